@@ -1,0 +1,44 @@
+"""Using widgets from Python as a person would."""
+
+import html
+
+import ipywidgets as ui
+
+from workbench_widgets.activity import Activity
+
+
+def parts(widget, *, hidden=False):
+    if hidden or widget.layout.display != "none":
+        yield widget
+        for child in getattr(widget, "children", ()):
+            yield from parts(child, hidden=hidden)
+
+
+def settle(widget):
+    """Wait for all work, and for the work that it starts."""
+    activities = [part for part in parts(widget, hidden=True) if isinstance(part, Activity)]
+    for activity in activities * 2:
+        activity.wait()
+
+
+def show(bench, step):
+    settle(bench)
+    tabs = next(part for part in parts(bench) if isinstance(part, ui.Tab))
+    tabs.selected_index = [panel.step for panel in tabs.children].index(step)
+    settle(bench)
+    return tabs.children[tabs.selected_index]
+
+
+def find(panel, label):
+    return next(part for part in parts(panel) if getattr(part, "description", None) == label)
+
+
+def press(panel, label):
+    button = find(panel, label)
+    assert not button.disabled
+    button.click()
+    settle(panel)
+
+
+def text_of(panel):
+    return html.unescape("\n".join(part.value for part in parts(panel) if isinstance(part, ui.HTML)))

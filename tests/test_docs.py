@@ -1,0 +1,26 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_examples_run(page):
+    text = page.read_text("utf-8")
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            assert anchor.replace("-", " ") in [
+                line.lstrip("# ").lower() for line in target.read_text("utf-8").splitlines()
+            ]
+    names = {}
+    for example in re.findall(r"^```python\n(.*?)^```", text, re.S | re.M):
+        if "wb.build" in example and wb.why_no_tensorrt():
+            pytest.skip(wb.why_no_tensorrt())
+        exec(example, names)

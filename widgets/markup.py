@@ -1,0 +1,18 @@
+"""HTML fragments. Names and messages come from models and people, so all of it goes through autoescaping."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+STATIC = Path(__file__).parent / "static"
+
+_environment = jinja2.Environment(loader=jinja2.FileSystemLoader(STATIC), autoescape=True)
+_macros = _environment.get_template("fragments.html").module
+
+
+def render(fragment: str, *arguments: Any) -> str:
+    """Render one of the macros in ``fragments.html``."""
+    return str(getattr(_macros, fragment)(*arguments))

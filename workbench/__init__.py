@@ -1,0 +1,79 @@
+"""Take a PyTorch model to a TensorRT engine, with every step checked.
+
+The names in ``__all__`` are the public interface. Each is imported on first use, so this import is instant.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from workbench import edits as edits
+    from workbench.comparison.comparing import compare as compare
+    from workbench.comparison.results import Comparison as Comparison
+    from workbench.engines.building import Engine as Engine
+    from workbench.engines.building import build as build
+    from workbench.engines.installation import why_no_tensorrt as why_no_tensorrt
+    from workbench.errors import BuildError as BuildError
+    from workbench.errors import CancelledError as CancelledError
+    from workbench.errors import EditError as EditError
+    from workbench.errors import ExportError as ExportError
+    from workbench.errors import InputError as InputError
+    from workbench.errors import LoadError as LoadError
+    from workbench.errors import RunError as RunError
+    from workbench.errors import WorkbenchError as WorkbenchError
+    from workbench.exporting.onnx_export import export as export
+    from workbench.findings import Finding as Finding
+    from workbench.graphs.graph import Graph as Graph
+    from workbench.graphs.nodes import Node as Node
+    from workbench.inputs.tensors import TensorInfo as TensorInfo
+    from workbench.jobs import Job as Job
+    from workbench.loading.load import load as load
+    from workbench.models.model import Model as Model
+    from workbench.reports.differences import plot_differences as plot_differences
+    from workbench.session.session import Session as Session
+    from workbench.tracing.trace import Trace as Trace
+    from workbench.tracing.trace import trace as trace
+
+_NAMES_BY_MODULE = {
+    "comparison.comparing": ["compare"],
+    "comparison.results": ["Comparison"],
+    "engines.building": ["Engine", "build"],
+    "engines.installation": ["why_no_tensorrt"],
+    "errors": [
+        "BuildError",
+        "CancelledError",
+        "EditError",
+        "ExportError",
+        "InputError",
+        "LoadError",
+        "RunError",
+        "WorkbenchError",
+    ],
+    "exporting.onnx_export": ["export"],
+    "findings": ["Finding"],
+    "graphs.graph": ["Graph"],
+    "graphs.nodes": ["Node"],
+    "inputs.tensors": ["TensorInfo"],
+    "jobs": ["Job"],
+    "loading.load": ["load"],
+    "models.model": ["Model"],
+    "reports.differences": ["plot_differences"],
+    "session.session": ["Session"],
+    "tracing.trace": ["Trace", "trace"],
+}
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+if not TYPE_CHECKING:  # a type checker reads the imports above, and so can tell a misspelt name
+    __all__ = sorted([*_HOMES, "edits"])
+
+    def __getattr__(name: str) -> Any:
+        if name == "edits":
+            return importlib.import_module("workbench.edits")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

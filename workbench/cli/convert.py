@@ -1,0 +1,63 @@
+"""``workbench convert``: the whole trip in one command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from workbench.cli.output import GOOD, STATUS_OF_VERDICT, Outcome
+from workbench.display import count
+from workbench.engines.installation import why_no_tensorrt
+from workbench.files import replacing
+
+if TYPE_CHECKING:
+    from workbench.session.session import Session
+
+
+def convert(
+    source: Annotated[str, typer.Argument(help="demo:NAME, timm:NAME or an ONNX file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for model.onnx and model.engine.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Export a model to ONNX, check it against PyTorch, and build a TensorRT engine."""
+    outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None)
+
+    def work() -> int:
+        from workbench.session.session import Session
+
+        return _convert(Session(source), output.expanduser(), outcome)
+
+    outcome.run(work)
+
+
+def _convert(session: Session, folder: Path, outcome: Outcome) -> int:
+    if session.model:
+        outcome.say(f"Loaded   {session.model._summary()}")
+        outcome.remark(session.model.findings)
+    path = session.graph.save(folder / "model.onnx")
+    outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
+    outcome.remark(session.graph.findings)
+    status = _report_verdict(session, folder, outcome) if session.model else GOOD
+    if reason := why_no_tensorrt():
+        outcome.say(f"Skipped  {reason}", skipped=reason)
+    else:
+        engine = session.build(folder / "model.engine")
+        outcome.say(f"Engine   {engine}", engine=engine.path, builder=engine.builder, engine_was_run=False)
+        outcome.remark(engine.findings)
+    return status
+
+
+def _report_verdict(session: Session, folder: Path, outcome: Outcome) -> int:
+    from workbench.reports.differences import plot_differences
+
+    result = session.compare()
+    facts = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate")}
+    outcome.say(f"Verdict  {result}", **facts)
+    outcome.remark(result.findings)
+    plot = folder / "differences.png"
+    with replacing(plot) as scratch:
+        plot_differences(result).savefig(scratch, format="png")
+    outcome.say(f"Wrote    {plot}", plot=plot)
+    return STATUS_OF_VERDICT[result.verdict]

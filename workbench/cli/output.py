@@ -1,0 +1,77 @@
+"""Text or JSON on stdout, progress on stderr, and the exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import typer
+from tqdm import tqdm
+
+from workbench.errors import InputError, LoadError, WorkbenchError
+from workbench.findings import Finding
+from workbench.jobs import Job
+
+GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
+STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}
+
+
+class Outcome:
+    """What a command has to say: lines for people as they come, or one JSON object at the end."""
+
+    def __init__(self, as_json: bool, **facts: Any) -> None:
+        self._stdout = None if as_json else sys.stdout
+        self.facts: dict[str, Any] = {**facts, "findings": [], "error": None}
+
+    def say(self, line: str, **facts: Any) -> None:
+        """Report something in words, and as data."""
+        self.facts.update(facts)
+        if self._stdout:
+            tqdm.write(line, file=self._stdout)
+
+    def remark(self, findings: Iterable[Finding]) -> None:
+        """Report findings."""
+        for finding in findings:
+            self.say(f"  {finding}".replace("\n", "\n  "))
+            self.facts["findings"].append(_as_data(finding))
+
+    def run(self, work: Callable[[], int]) -> NoReturn:
+        """Do a command's work with a progress line, and exit with the status that it returns or its error means."""
+        try:
+            # What a model's own code prints must not end up inside the JSON.
+            with contextlib.redirect_stdout(sys.stderr):
+                status = _with_progress(work)
+        except WorkbenchError as error:
+            status = BAD_INPUT if isinstance(error, LoadError | InputError) else BLOCKED
+            self.facts["error"] = str(error)
+            self.facts["findings"].extend(map(_as_data, error.findings))
+            typer.echo(f"Error: {error}", err=True)
+        if not self._stdout:
+            typer.echo(json.dumps({"status": status, **self.facts}, indent=2, default=str))
+        raise typer.Exit(status)
+
+
+def _with_progress(work: Callable[[], int]) -> int:
+    with tqdm(bar_format="[{elapsed}] {desc}", leave=False, disable=None) as line:
+
+        def show(activity: str, done: float | None) -> None:
+            line.set_description_str(activity if done is None else f"{activity} ({done:.0%})", refresh=False)
+
+        job = Job(work, on_progress=show)
+        try:
+            while not job.wait(timeout=0.2):
+                line.refresh()
+        except KeyboardInterrupt:
+            job.cancel()
+            job.wait(timeout=2)  # time enough to stop a build and remove its files
+            raise typer.Exit(INTERRUPTED) from None
+        return job.result()
+
+
+def _as_data(finding: Finding) -> dict[str, str | None]:
+    source = str(finding.source) if finding.source else None
+    facts = {name: getattr(finding, name) for name in ("stage", "message", "node", "module", "fix")}
+    return facts | {"source": source}

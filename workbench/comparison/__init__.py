@@ -1,0 +1,1 @@
+"""Metrics and verdicts. Nothing here knows which runtime it is judging."""

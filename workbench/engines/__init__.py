@@ -1,0 +1,1 @@
+"""TensorRT builds. Only `worker`, in a child process, ever imports TensorRT."""

@@ -1,0 +1,25 @@
+"""Which TensorRT is installed, told without importing it."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+
+PRODUCTS = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
+
+
+def installed_modules() -> list[str]:
+    """List the installed TensorRT packages, classic first."""
+    return [module for module in PRODUCTS if importlib.util.find_spec(module)]
+
+
+def why_no_tensorrt() -> str | None:
+    """Say why `build` can't work on this machine, or give None if it can."""
+    if installed_modules():
+        return None
+    advice = (
+        "NVIDIA has none for macOS: save the ONNX file, and build it on Linux or Windows"
+        if sys.platform == "darwin"
+        else "`pip install tensorrt-rtx` adds it"
+    )
+    return f"TensorRT is not installed, so no engine can be built here; {advice}."

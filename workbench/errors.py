@@ -1,0 +1,95 @@
+"""The exceptions that the library raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from workbench.findings import Finding, own_line, source_line
+
+
+class WorkbenchError(Exception):
+    """The base of every error here. ``findings`` holds the same facts as the message, as data."""
+
+    _stage: ClassVar[str] = "workbench"
+
+    def __init__(self, *findings: Finding | str) -> None:
+        super().__init__(*findings)
+        self.findings = tuple(Finding(self._stage, item) if isinstance(item, str) else item for item in findings)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.findings))
+
+
+class LoadError(WorkbenchError):
+    """A source can't be loaded."""
+
+    _stage = "load"
+
+
+class InputError(WorkbenchError):
+    """Inputs or options don't fit the model."""
+
+    _stage = "input"
+
+
+class RunError(WorkbenchError):
+    """A runtime can't run a model."""
+
+    _stage = "run"
+
+
+class ExportError(WorkbenchError):
+    """An export failed, or computes something else than the model. ``graph`` is the wrong export, if there is one."""
+
+    _stage = "export"
+
+    def __init__(self, *findings: Finding | str, graph: Any = None) -> None:
+        super().__init__(*findings)
+        self.graph = graph
+
+
+class EditError(WorkbenchError):
+    """An edit was refused, and nothing changed."""
+
+    _stage = "edit"
+
+
+class BuildError(WorkbenchError):
+    """TensorRT built no engine."""
+
+    _stage = "build"
+
+
+class CancelledError(WorkbenchError):
+    """The work was cancelled."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Offer the names near a misspelt one, or else a sample of all."""
+    known = list(known)
+    if near := difflib.get_close_matches(name, known, n=3):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    return f"Choose from {listing(known)}." if known else "There are none."
+
+
+def listing(names: Iterable[str], limit: int = 20) -> str:
+    """Join names for a message."""
+    names = list(names)
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def first_line(error: BaseException) -> str:
+    """Shorten an exception to the first line of its message."""
+    lines = str(error).strip().splitlines()
+    return lines[0].strip()[:400] if lines else type(error).__name__
+
+
+def finding_from(error: BaseException, stage: str, lead: str, *, fix: str | None = None, log: str = "") -> Finding:
+    """Turn an exception that passed through a model's code into one short finding at that line."""
+    frames = traceback.extract_tb(error.__traceback__)
+    source = own_line([source_line(frame.filename, frame.lineno or 0, frame.name) for frame in frames])
+    details = "".join(traceback.format_exception(error)) + log
+    return Finding(stage, f"{lead}: {first_line(error)}", source=source, fix=fix, details=details)

@@ -1,0 +1,1 @@
+"""Exports that are checked against the model before anyone gets them."""

@@ -1,0 +1,97 @@
+"""Telling model files apart by their content, without running any of it."""
+
+from __future__ import annotations
+
+import enum
+import zipfile
+from pathlib import Path
+
+from workbench.errors import LoadError, suggest
+
+
+class FileKind(enum.Enum):
+    """The kinds of model file."""
+
+    ONNX = "an ONNX model"
+    CHECKPOINT = "a PyTorch checkpoint"
+    SAFETENSORS = "a safetensors file"
+    TORCHSCRIPT = "a TorchScript file"
+    PT2 = "an exported PyTorch program"
+
+
+_OLD_TORCH = bytes.fromhex("8a0a6cfc9c46")
+_OTHER_SIGNS = {
+    b"version https://git-lfs": "a Git LFS pointer, not the file itself; `git lfs pull` fetches that",
+    b"\x89PNG": "a PNG image, not a model",
+    b"\xff\xd8\xff": "a JPEG image, not a model",
+    b"%PDF": "a PDF document, not a model",
+    b"\x93NUMPY": "a NumPy array, not a model",
+    b"\x1f\x8b": "a gzip archive; unpack it first",
+    b"\x89HDF": "an HDF5 (Keras) file, not a PyTorch or ONNX model",
+    b"GGUF": "a GGUF file, not a PyTorch or ONNX model",
+    b"ftrt": "a TensorRT engine; load the model that it was built from",
+    b"vtrt": "a TensorRT-RTX engine; load the model that it was built from",
+    b"<!doctype html": "a web page, not a model; download the file itself, not the page that shows it",
+    b"<html": "a web page, not a model; download the file itself, not the page that shows it",
+}
+
+
+def kind_of(path: Path) -> FileKind:
+    """Tell what a file is, or raise LoadError with one sentence on why it is no model."""
+    head = _first_bytes(path)
+    if not head:
+        raise LoadError(f"{path.name} is empty.")
+    if head.startswith(b"PK"):
+        return _kind_of_zip(path)
+    if head[:1] == b"\x80" and _OLD_TORCH in head[:24]:
+        return FileKind.CHECKPOINT
+    if head[8:9] == b"{" and head[5:8] == bytes(3):
+        return FileKind.SAFETENSORS
+    if head[:1] == b"\x08":  # the IR version, which protobuf writes first
+        return FileKind.ONNX
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    for sign, description in _OTHER_SIGNS.items():
+        if head.startswith(sign) or text.startswith(sign):
+            raise LoadError(f"{path.name} is {description}.")
+    if path.suffix.lower() == ".py":
+        raise LoadError(
+            f"{path.name} is Python code; name the function or class that makes the model, as in {path.name}:Net."
+        )
+    what = (
+        "a text file"
+        if b"\0" not in head and head.decode(errors="replace").count("\ufffd") < 2
+        else "of an unknown kind"
+    )
+    raise LoadError(f"{path.name} is {what}, not an ONNX or PyTorch model.")
+
+
+def _first_bytes(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            raise LoadError(f"{path} is a folder, not a file.")
+        if path.exists() and not path.is_file():
+            raise LoadError(f"{path} is not an ordinary file.")
+        with path.open("rb") as file:
+            return file.read(256)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        siblings = [file.name for file in path.parent.glob(f"*{path.suffix}")] if path.suffix[1:].isalnum() else []
+        hint = suggest(path.name, siblings)
+        near = f"; d{hint[1:]}" if hint.startswith("Did") else "."
+        raise LoadError(f"There is no file {path}{near}") from error
+    except (OSError, ValueError) as error:
+        raise LoadError(f"Can't read {path.name[:80]}: {getattr(error, 'strerror', error)}.") from error
+
+
+def _kind_of_zip(path: Path) -> FileKind:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.partition("/")[2] for name in archive.namelist()}
+    except zipfile.BadZipFile as error:
+        raise LoadError(f"{path.name} starts like a PyTorch file but is cut short or damaged.") from error
+    if "archive_format" in names:
+        return FileKind.PT2
+    if "constants.pkl" in names:
+        return FileKind.TORCHSCRIPT
+    if "data.pkl" in names:
+        return FileKind.CHECKPOINT
+    raise LoadError(f"{path.name} is a zip archive, but not one that PyTorch wrote.")

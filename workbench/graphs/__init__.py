@@ -1,0 +1,1 @@
+"""The immutable ONNX graph: open, save, find, provenance."""

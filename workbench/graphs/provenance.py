@@ -1,0 +1,63 @@
+"""The module and source line of a node.
+
+They are kept under the metadata keys of PyTorch's exporter, so files that others exported have them too.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+
+import onnx
+import onnx_ir as ir
+
+from workbench.findings import SourceLine, format_stack, own_line, parse_stack
+from workbench.graphs.walking import proto_parts
+
+STACK_KEY = "pkg.torch.onnx.stack_trace"
+SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+_FOLDERS = re.compile(r'(?<=File ")[^"\n]*[/\\]')
+
+
+def module_of(node: ir.Node) -> str | None:
+    """Give the path of the module that made a node: empty for the model itself, None if unknown."""
+    try:
+        # The last scope is the node's own name.
+        module = ["", *ast.literal_eval(node.metadata_props[SCOPES_KEY])][-2]
+    except (KeyError, IndexError, ValueError, SyntaxError, TypeError):
+        return None
+    return module if isinstance(module, str) else None
+
+
+def source_of(node: ir.Node) -> SourceLine | None:
+    """Give the line of the model's code that made a node."""
+    stack = parse_stack(node.metadata_props.get(STACK_KEY, ""))
+    return own_line(stack) or (stack[-1] if stack else None)
+
+
+def set_origin(node: ir.Node, module: str | None, source: SourceLine | None) -> None:
+    """Record where a node came from."""
+    if module is not None:
+        node.metadata_props[SCOPES_KEY] = repr(["", module, node.op_type] if module else ["", node.op_type])
+    if source:
+        node.metadata_props[STACK_KEY] = format_stack([source])
+
+
+def inherit_origin(nodes: Sequence[ir.Node], parent: ir.Node) -> None:
+    """Give ``parent``'s origin to those of the nodes that have none."""
+    for node in nodes:
+        for key in (SCOPES_KEY, STACK_KEY):
+            if parent.metadata_props.get(key) and not node.metadata_props.get(key):
+                node.metadata_props[key] = parent.metadata_props[key]
+
+
+def drop_folders(model: onnx.ModelProto) -> None:
+    """Cut each recorded path down to its file name. Mutates the model."""
+    for part in proto_parts(model):
+        for node in part.node:
+            for entry in node.metadata_props:
+                if entry.key == STACK_KEY:
+                    # Without its folder, a frame inside PyTorch would pass for the model's own.
+                    own = own_line(parse_stack(entry.value))
+                    entry.value = _FOLDERS.sub("", format_stack([own]) if own else entry.value)

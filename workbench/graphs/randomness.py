@@ -1,0 +1,29 @@
+"""Which nodes and outputs depend on random numbers."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from workbench.graphs.walking import subgraphs_of, values_read_by
+
+_RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+
+
+def draws_random_numbers(model: ir.Model, node: ir.Node) -> bool:
+    """Tell whether a node, or anything that it runs, is random."""
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and (training := node.inputs[2]) is not None:
+        constant = ir.convenience.get_const_tensor(training)
+        return constant is None or bool(constant.numpy())
+    function = model.functions.get(node.op_identifier())
+    inner = [inner for body in (*subgraphs_of(node), function or ()) for inner in body]
+    return node.op_type in _RANDOM_OPS or any(draws_random_numbers(model, each) for each in inner)
+
+
+def random_outputs(model: ir.Model) -> set[str]:
+    """Name the outputs that differ from run to run."""
+    random: set[ir.Value] = set()
+    for node in model.graph:
+        inherits = node.op_type not in ("Shape", "Size") and not random.isdisjoint(values_read_by(node))
+        if inherits or draws_random_numbers(model, node):
+            random.update(node.outputs)
+    return {value.name or "" for value in model.graph.outputs if value in random}

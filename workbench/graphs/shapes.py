@@ -1,0 +1,133 @@
+"""Keeping type and shape annotations true.
+
+Exporters know more than ONNX's inference does, such as that an axis is ``2*length``. So after an edit only the
+annotations that it may have touched are inferred afresh.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+import onnx_ir as ir
+
+from workbench.graphs.walking import all_graphs, all_nodes, own_values, subgraphs_of
+from workbench.graphs.weights import hold_by_reference
+
+ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+def infer(skeleton: onnx.ModelProto) -> onnx.ModelProto:
+    """Annotate a serialized model as far as ONNX can."""
+    try:
+        return onnx.shape_inference.infer_shapes(skeleton, data_prop=True)
+    except ONNX_ERRORS:
+        return skeleton
+
+
+def fill_in_shapes(model: ir.Model) -> None:
+    """Infer the annotations that a model lacks. Mutates the model."""
+    if any(value.shape is None for node in model.graph.all_nodes() for value in node.outputs if value.name):
+        hold_by_reference(model)  # or the weights would be serialized too
+        _adopt(model.graph, infer(ir.serde.serialize_model(model)).graph)
+
+
+class StaleShapes:
+    """Clears the annotations that an edit may have made wrong; `refresh` then puts true ones in their place."""
+
+    def __init__(self, edited: ir.Model, original: ir.Model) -> None:
+        self._model = edited
+        self._before = {node.name: node for node in all_nodes(original)}
+        self._previous = {
+            value: (value.type, value.shape) for graph in all_graphs(edited) for value in own_values(graph)
+        }
+        self._changed: set[ir.Node] = set()
+        for node, unchanged in self._review(edited.graph):
+            if not unchanged:
+                for value in node.outputs:
+                    value.type = value.shape = None
+
+    def refresh(self, inferred: onnx.ModelProto) -> None:
+        """Take annotations from an inference, and the earlier ones wherever the edit turns out to have no effect."""
+        _adopt(self._model.graph, inferred.graph)
+        cleared, self._changed = self._changed, set()
+        for node, unchanged in self._review(self._model.graph):
+            for value in node.outputs if node in cleared else ():
+                old_type, old_shape = self._previous.get(value, (None, None))
+                value.type = value.type or old_type
+                if unchanged and old_shape is not None and _agree(old_shape, value.shape):
+                    value.shape = old_shape
+                elif value.shape is None and old_shape is not None and value.is_graph_output():
+                    value.shape = ir.Shape([None] * len(old_shape))  # ONNX wants a rank for outputs
+
+    def _review(self, graph: ir.Graph) -> Iterator[tuple[ir.Node, bool]]:
+        """Tell for each node, in order, whether its results are sure to have the types and shapes that they had."""
+        for node in graph:
+            unchanged = self._is_unchanged(node)
+            bodies = list(subgraphs_of(node))
+            for body in bodies:
+                for value in () if unchanged else body.inputs:
+                    value.shape = None
+                yield from self._review(body)
+            if function := self._model.functions.get(node.op_identifier()):
+                bodies.append(function.graph)
+                yield from self._review(function.graph)
+            unchanged = unchanged and not any(inner in self._changed for body in bodies for inner in body)
+            if not unchanged:
+                self._changed.add(node)
+            yield node, unchanged
+
+    def _is_unchanged(self, node: ir.Node) -> bool:
+        old = self._before.get(node.name)
+        return (
+            old is not None
+            and old.op_identifier() == node.op_identifier()
+            and (len(old.inputs), len(old.outputs)) == (len(node.inputs), len(node.outputs))
+            and _settings(old) == _settings(node)
+            and all(map(self._is_alike, old.inputs, node.inputs))
+        )
+
+    def _is_alike(self, old: ir.Value | None, new: ir.Value | None) -> bool:
+        if old is None or new is None:
+            return old is new
+        if old.type != new.type or _dimensions(old.shape) != _dimensions(new.shape):
+            return False
+        if new.shape is not None and len(new.shape) > 1:
+            return True
+        # A scalar or a list may be a shape or an axis, so its content matters too.
+        return old.name == new.name and old.const_value is new.const_value and new.producer() not in self._changed
+
+
+def _settings(node: ir.Node) -> dict[str, object]:
+    return {
+        name: [value.name for value in attribute.value.outputs] if isinstance(attribute.value, ir.Graph) else attribute
+        for name, attribute in node.attributes.items()
+    }
+
+
+def _dimensions(shape: ir.Shape | None) -> list[str] | None:
+    return None if shape is None else [str(size) for size in shape]
+
+
+def _agree(old: ir.Shape, new: ir.Shape | None) -> bool:
+    if new is None:
+        return True
+    sizes = zip(old, new, strict=False)
+    return len(old) == len(new) and all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
+
+
+def _adopt(graph: ir.Graph, inferred: onnx.GraphProto) -> None:
+    types = {info.name: info.type for info in (*inferred.value_info, *inferred.input, *inferred.output)}
+    for value in own_values(graph):
+        if value.name in types and (value.shape is None or value.type is None):
+            value.type = ir.serde.deserialize_type_proto_for_type(types[value.name]) or value.type
+            if (
+                value.shape is None
+                and (shape := ir.serde.deserialize_type_proto_for_shape(types[value.name])) is not None
+            ):
+                # ONNX invents names for sizes that it can't work out. They say nothing, and may clash.
+                value.shape = ir.Shape([None if str(size).startswith("unk__") else size for size in shape])
+    for node, inferred_node in zip(graph, inferred.node, strict=True):
+        for attribute in inferred_node.attribute:
+            if attribute.HasField("g"):
+                _adopt(node.attributes[attribute.name].as_graph(), attribute.g)

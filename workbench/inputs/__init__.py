@@ -1,0 +1,1 @@
+"""Named arrays: what they look like, and where they come from."""

@@ -1,0 +1,88 @@
+"""Example inputs as people type them: ``1x3x224x224``, ``ids=[1, 16]:int64; image=cat.jpg``."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.errors import InputError
+
+MOST_ELEMENTS = 1_000_000_000
+_SHAPE = re.compile(
+    r"(?:torch\.Size)?[\[(\s]*(?P<sizes>-?\d+(?:(?:\s*[x×*,]\s*|\s+)-?\d+)*)[,\])\s]*(?::\s*(?P<dtype>[\w.]+))?", re.I
+)
+_ALMOST_A_SHAPE = re.compile(r"[\[(]?\s*(\w*\s*[x×,]\s*)+\d+(\s*[x×,]\s*\w*)*\s*[\])]?|\d+(\s*[x×,]\s*\w*)+", re.I)
+_NAMED = re.compile(r"(?P<name>[A-Za-z_][\w.]*)\s*(?:=|:(?=\s*[\d\[(]))\s*(?P<value>.*)")
+_BETWEEN_ENTRIES = re.compile(r"[;\r\n]|(?<=[\w\])])(?:\s*,\s*|\s+)(?=[A-Za-z_][\w.]*\s*(?:=|:\s*[\d\[(]))")
+_DTYPES = {
+    **{name: name for name in ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool")},
+    "float": "float32",
+    "fp32": "float32",
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "double": "float64",
+    "long": "int64",
+    "int": "int64",
+}
+
+
+@dataclass(frozen=True)
+class TypedShape:
+    """A shape to fill with made-up values."""
+
+    sizes: tuple[int, ...]
+    dtype: str | None = None
+
+    def __post_init__(self) -> None:
+        if min(self.sizes, default=1) < 1:
+            raise InputError(f"An example needs real sizes, and {list(self.sizes)} has none; free axes with dynamic=.")
+        if math.prod(self.sizes) > MOST_ELEMENTS:
+            raise InputError(f"The shape {list(self.sizes)} is past the limit of {MOST_ELEMENTS:,} elements.")
+
+
+def parse_shape(text: str) -> TypedShape | None:
+    """Read a shape, or give None for text that is not meant as one."""
+    text = text.strip()
+    if len(text) > 200:
+        return None
+    if not (match := _SHAPE.fullmatch(text)):
+        if _ALMOST_A_SHAPE.fullmatch(text):
+            raise InputError(f"{text!r} is not a shape; write whole numbers, as in 1x3x224x224.")
+        return None
+    dtype = match["dtype"] and match["dtype"].lower().removeprefix("torch.")
+    if dtype and dtype not in _DTYPES:
+        raise InputError(f"{dtype!r} in {text!r} is no type; choose from {', '.join(dict.fromkeys(_DTYPES.values()))}.")
+    return TypedShape(tuple(map(int, re.findall(r"-?\d+", match["sizes"]))), _DTYPES.get(dtype))
+
+
+def parse_entries(text: str) -> tuple[list[str], dict[str, Any]]:
+    """Split a typed example into its positional entries and its named ones."""
+    positional, named = [], {}
+    for entry in filter(None, (entry.strip() for entry in _BETWEEN_ENTRIES.split(text))):
+        if not (match := _NAMED.fullmatch(entry)):
+            positional.append(unquoted(entry))
+        elif match["name"] in named:
+            raise InputError(f"The example gives {match['name']} twice.")
+        else:
+            named[match["name"]] = parse_scalar(match["value"])
+    return positional, named
+
+
+def parse_scalar(text: str) -> Any:
+    """Read a number, a truth value or None. Anything else stays text."""
+    text = text.strip()
+    try:
+        value = ast.literal_eval(text.capitalize()) if len(text) < 40 and not text.lower().startswith("0x") else text
+    except (ValueError, SyntaxError):
+        return unquoted(text)
+    return value if value is None or isinstance(value, int | float) else unquoted(text)
+
+
+def unquoted(text: str) -> str:
+    """Drop the spaces and quotes that come along with a pasted path."""
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

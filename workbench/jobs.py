@@ -1,0 +1,78 @@
+"""Cancellable work with progress.
+
+Slow functions call `report`. Inside a `Job` that reaches the job's listener and is where a cancel takes effect;
+outside one it does nothing, so no function needs arguments for either.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
+
+from workbench.errors import CancelledError
+
+Result = TypeVar("Result")
+ProgressListener = Callable[[str, float | None], None]
+
+_current: ContextVar[Job[Any] | None] = ContextVar("job", default=None)
+
+
+class Job(Generic[Result]):
+    """Runs ``work()`` on a thread of its own, starting at once.
+
+    Args:
+        work: Any function that calls the library.
+        on_progress: Gets what is happening and the share done, from 0 to 1, or None where that is unknown.
+        on_done: Gets the job when it has ended, however it did.
+    """
+
+    def __init__(
+        self,
+        work: Callable[[], Result],
+        *,
+        on_progress: ProgressListener | None = None,
+        on_done: Callable[[Job[Result]], None] | None = None,
+    ) -> None:
+        self._on_progress = on_progress
+        self._cancelled = threading.Event()
+        self._future: futures.Future[Result] = futures.Future()
+        if on_done:
+            self._future.add_done_callback(lambda _: on_done(self))
+        threading.Thread(target=self._run, args=(work,), name="workbench-job", daemon=True).start()
+
+    def cancel(self) -> None:
+        """Ask the work to stop. A build stops at once, other work at the end of its current stage."""
+        self._cancelled.set()
+
+    def wait(self, *, timeout: float | None = None) -> bool:
+        """Wait for the work to end, for at most ``timeout`` seconds, and tell whether it has."""
+        return bool(futures.wait([self._future], timeout).done)
+
+    def result(self) -> Result:
+        """Wait for the work, and return its result or raise its exception."""
+        return self._future.result()
+
+    def _run(self, work: Callable[[], Result]) -> None:
+        _current.set(self)
+        try:
+            result = work()
+        except BaseException as error:  # sys.exit() in a model's code must end the job too
+            self._future.set_exception(error)
+        else:
+            self._future.set_result(result)
+
+
+def stop_if_cancelled() -> None:
+    """Raise CancelledError if the surrounding job was cancelled."""
+    if (job := _current.get()) and job._cancelled.is_set():
+        raise CancelledError("Cancelled.")
+
+
+def report(activity: str, done: float | None = None) -> None:
+    """Tell the surrounding job what is happening."""
+    stop_if_cancelled()
+    if (job := _current.get()) and job._on_progress:
+        job._on_progress(activity, done)

@@ -1,0 +1,44 @@
+"""What kind of source a piece of text names."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.errors import LoadError
+from workbench.files import StrPath
+from workbench.inputs.typed import unquoted
+
+_PREFIXES = ("demo", "hf", "timm", "torchvision")
+_FACTORY = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):[A-Za-z_][\w.]*", re.IGNORECASE)
+_HUB_PAGE = re.compile(r"https?://(?:huggingface\.co|hf\.co)/([\w.-]+/[\w.-]+)")
+
+
+@dataclass(frozen=True)
+class Address:
+    """A source's kind (a prefix, ``factory``, ``folder`` or ``file``), and the rest of its name."""
+
+    kind: str
+    place: str
+
+
+def parse_address(source: StrPath) -> Address:
+    """Tell what a source is. A file or folder that exists always wins."""
+    text = unquoted(source) if isinstance(source, str) else os.fspath(source)
+    if not text:
+        raise LoadError("No model is named; try demo:classifier.")
+    path = os.path.expanduser(text)  # noqa: PTH111 (Path raises on an unknown user)
+    if not os.path.exists(path):  # noqa: PTH110 (Path raises on a long text)
+        prefix, colon, name = text.partition(":")
+        if colon and prefix.strip().lower() in _PREFIXES:
+            return Address(prefix.strip().lower(), name.strip())
+        if "://" in text:
+            page = _HUB_PAGE.match(text)
+            raise LoadError(
+                f"Addresses are not fetched; {f'write hf:{page[1]}' if page else 'download the file first'}."
+            )
+        if _FACTORY.fullmatch(text):
+            return Address("factory", text)
+    return Address("folder" if os.path.isdir(path) else "file", str(Path(path).absolute()))  # noqa: PTH112

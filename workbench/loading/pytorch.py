@@ -1,0 +1,86 @@
+"""Which of the PyTorch sources is meant."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.errors import LoadError
+from workbench.file_kinds import kind_of
+from workbench.files import split_section
+from workbench.findings import Finding
+from workbench.loading.addresses import Address
+from workbench.models.assembling import assemble
+from workbench.models.configs import GivenConfig, plain_arguments
+from workbench.models.model import Model
+from workbench.models.sources.base import Loaded
+from workbench.models.sources.demos import load_demo
+from workbench.models.sources.factories import call_factory, load_named_factory
+from workbench.models.sources.model_files import load_model_file
+from workbench.models.sources.pretrained import load_pretrained
+from workbench.models.sources.timm_models import load_timm
+from workbench.models.sources.torchvision_models import load_torchvision
+
+_UNTRAINED = Finding("load", "The weights are untrained, so the outputs mean nothing.")
+
+
+def load_pytorch(source: Any, *, weights: Any, config: GivenConfig, subfolder: str | None, **options: Any) -> Model:
+    """Load any source but an ONNX file."""
+    untrained = isinstance(weights, str) and weights.strip().lower() == "random"
+    loaded = _fetch(source, weights, config, subfolder, options["trust"], untrained)
+    is_new = isinstance(source, Address) and source.kind == "factory"
+    if untrained or (is_new and weights is None):
+        remark = (
+            _UNTRAINED if untrained else Finding("load", "No weights= was given, so they are as the factory made them.")
+        )
+        loaded = dataclasses.replace(loaded, findings=(*loaded.findings, remark))
+    return assemble(loaded, weights=None if untrained else weights, **options)
+
+
+def _fetch(
+    source: Any, weights: Any, config: GivenConfig, subfolder: str | None, trust: bool, untrained: bool
+) -> Loaded:
+    kind = (
+        source.kind if isinstance(source, Address) else "module" if isinstance(source, torch.nn.Module) else "callable"
+    )
+    if kind == "callable" and not callable(source):
+        hint = "; name the model's code, and pass this as weights=" if isinstance(source, dict) else ""
+        raise LoadError(f"A {type(source).__name__} is not a model{hint}.")
+    _refuse_unless(kind in ("hf", "folder"), subfolder, "subfolder is for hf: models and from_pretrained folders.")
+    _refuse_unless(kind not in ("module", "demo", "file"), config, "config is for sources that construct a model.")
+    _refuse_unless(
+        kind not in ("module", "demo", "file"),
+        untrained or None,
+        "weights='random' is for sources that construct a model.",
+    )
+    checkpoint = split_section(weights)[0] if isinstance(weights, str | os.PathLike) and not untrained else None
+    if checkpoint:
+        kind_of(checkpoint)  # a wrong path is refused before a slow download
+    pretrained = weights is None
+    if kind == "module":
+        return Loaded(source, type(source).__name__)
+    if kind == "callable":
+        return call_factory(source, getattr(source, "__name__", "The factory"), config, checkpoint)
+    if kind == "factory":
+        place, _, attribute = source.place.rpartition(":")
+        return load_named_factory(place, attribute, config, checkpoint)
+    if kind == "demo":
+        return load_demo(source.place)
+    if kind == "file":
+        return load_model_file(Path(source.place), kind_of(Path(source.place)), trust=trust)
+    if kind in ("timm", "torchvision"):
+        loader = load_timm if kind == "timm" else load_torchvision
+        return loader(source.place, pretrained=pretrained, config=plain_arguments(config))
+    place = Path(source.place) if kind == "folder" else source.place
+    return load_pretrained(
+        place, subfolder=subfolder, pretrained=pretrained, trust=trust, config=plain_arguments(config)
+    )
+
+
+def _refuse_unless(applies: bool, option: object, message: str) -> None:
+    if option is not None and not applies:
+        raise LoadError(message)

@@ -1,0 +1,1 @@
+"""PyTorch models: sources, checkpoints, call signatures, demos."""

@@ -1,0 +1,40 @@
+"""The conditions under which torch captures a model, and what to say when that fails."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import re
+from collections.abc import Iterator
+
+from workbench.errors import finding_from
+from workbench.findings import Finding
+from workbench.models.borrowing import borrowed
+from workbench.models.model import Model
+from workbench.models.quiet import collected_output
+from workbench.models.shared_caches import shared_caches_kept_real
+from workbench.models.torch_private import whole_stack_traces
+
+_DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent", re.IGNORECASE)
+
+
+@contextlib.contextmanager
+def capturing(model: Model) -> Iterator[io.StringIO]:
+    """Protect the model from a capture, record whole stack traces, and collect torch's log."""
+    with borrowed(model.module), shared_caches_kept_real(model.module), whole_stack_traces(), collected_output() as log:
+        yield log
+
+
+def capture_finding(error: BaseException, stage: str, log: str) -> Finding:
+    """Shorten a failed capture to one finding at the person's line."""
+    finding = finding_from(error, stage, "PyTorch can't capture the model", log=log)
+    if "unhashable" in str(error) and "SymInt" in str(error):
+        message = "PyTorch can't capture the model: this line uses a size that may vary as a dictionary key."
+        fix = "Skip the cache when torch.compiler.is_exporting(), or keep that axis fixed."
+    elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
+        message = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
+        fix = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
+    else:
+        return finding
+    return dataclasses.replace(finding, message=message, fix=fix)

@@ -1,0 +1,49 @@
+"""The wrapper that people otherwise write by hand: tensors in, tensors out."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import re
+from collections.abc import Iterable
+
+import torch
+
+from workbench.models.model import Model
+
+_CHILD = "model"
+
+
+def flat_module(model: Model) -> torch.nn.Module:
+    """Wrap a model in a module that takes its inputs, and returns its outputs, as plain tensors in order."""
+    names = list(model._arguments.tensors)
+
+    class Flat(torch.nn.Module):
+        def forward(self, *tensors: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
+            outputs = tuple(model._call(dict(zip(names, tensors, strict=True))).values())
+            return outputs[0] if len(outputs) == 1 else outputs
+
+    # Captured programs take their input names from the signature.
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind) for name in identifiers(["self", *names])]
+    Flat.forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    flat = Flat()
+    flat.training = False
+    flat.add_module(_CHILD, model.module)
+    return flat
+
+
+def identifiers(names: Iterable[str]) -> list[str]:
+    """Turn names into distinct Python identifiers."""
+    made: list[str] = []
+    for name in names:
+        name = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
+        while name in made or keyword.iskeyword(name):
+            name += "_"
+        made.append(name)
+    return made
+
+
+def unwrapped(path: str) -> str:
+    """Turn a module or weight path inside the wrapper into the path inside the model."""
+    return "" if path == _CHILD else path.removeprefix(f"{_CHILD}.")

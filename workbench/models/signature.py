@@ -1,0 +1,150 @@
+"""A model's call, seen as named tensors in and named tensors out."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from workbench.errors import InputError, suggest
+from workbench.models.trees import TreePath, leaves, map_leaves
+
+Tensors = dict[str, torch.Tensor]
+
+CACHE_PARAMETERS = ("cache", "past_key_values")  # transformers has used both
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+# transformers' caches, under the names that ONNX users know them by.
+_CACHE_WORDS = {
+    "layers": None,
+    "keys": "key",
+    "values": "value",
+    "self_attention_cache": "decoder",
+    "cross_attention_cache": "encoder",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """The example arguments of a call. Their tensors can be swapped by name; all else stays as given."""
+
+    positional: dict[str, Any]  # by parameter name
+    keywords: dict[str, Any]
+    names: dict[TreePath, str]
+
+    @classmethod
+    def bind(cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        """Name the tensors of a call after the function's parameters."""
+        positional = dict(zip(_positional_names(function, len(args)), args, strict=True))
+        if repeated := positional.keys() & kwargs.keys():
+            raise InputError(f"The example gives {', '.join(repeated)} twice.")
+        paths = [path for path, _ in leaves({**positional, **kwargs})]
+        return cls(positional, dict(kwargs), _input_names(paths))
+
+    @property
+    def tensors(self) -> Tensors:
+        """The example's tensors."""
+        return {self.names[path]: tensor for path, tensor in leaves({**self.positional, **self.keywords})}
+
+    def call(self, function: Callable[..., Any], tensors: Mapping[str, torch.Tensor]) -> Any:
+        """Call the function with other tensors in the example's places."""
+        filled = map_leaves({**self.positional, **self.keywords}, lambda path, _: tensors[self.names[path]])
+        return function(*(filled[name] for name in self.positional), **{name: filled[name] for name in self.keywords})
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """List a function's parameters, also for TorchScript methods."""
+    if schema := getattr(function, "schema", None):
+        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        return [
+            inspect.Parameter(
+                argument.name.replace(".", "_"),
+                kind,
+                default=argument.default_value if argument.has_default_value() else empty,
+            )
+            for argument in schema.arguments[1:]
+        ]
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # a built-in
+        return []
+
+
+def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    names = [parameter.name for parameter in parameters_of(function) if parameter.kind in kinds][:count]
+    return names + [f"input_{index}" for index in range(len(names), count)]
+
+
+def _input_names(paths: Sequence[TreePath]) -> dict[TreePath, str]:
+    # The tensors of a dict or a dataclass go by their own keys, unless that makes two names alike.
+    full = {path: _dotted(path) for path in paths}
+    short = {
+        path: _dotted(path[1:]) if len(path) > 1 and isinstance(path[1], str) and not _is_cache(path) else name
+        for path, name in full.items()
+    }
+    uses = Counter(short.values())
+    return _distinct({path: name if uses[name] == 1 else full[path] for path, name in short.items()}, ())
+
+
+def name_outputs(result: Any, input_names: Collection[str], wanted: Sequence[str] | None) -> Tensors:
+    """Give the tensors and numbers of a result by name: all of them, or the wanted ones in that order."""
+    found = {
+        path: leaf
+        for path, leaf in leaves(result, (torch.Tensor, *_NUMBERS))
+        if isinstance(leaf, torch.Tensor) or _is_plain_result(result, path)
+    }
+    plain = {path: _output_name(path) for path in found}
+    names = _distinct(plain, input_names)
+    if not found:
+        raise InputError(f"The model returns no tensor, but a {type(result).__name__}.")
+    chosen = list(found) if wanted is None else [path for name in wanted for path in _select(name, plain, names)]
+    return {names[path]: _as_real_tensor(found[path]) for path in chosen}
+
+
+def _is_plain_result(result: Any, path: TreePath) -> bool:
+    """Tell a number that the model returns from the bookkeeping of an object that it returns."""
+    return len(path) <= 1 and (isinstance(result, (Mapping, tuple, list, *_NUMBERS)))
+
+
+def _select(name: str, plain: Mapping[TreePath, str], names: Mapping[TreePath, str]) -> list[TreePath]:
+    paths = [path for path in plain if name in (plain[path], names[path]) or plain[path].startswith(f"{name}.")]
+    if not paths:
+        raise InputError(f"The model has no output named {name!r}. {suggest(name, names.values())}")
+    return paths
+
+
+def _output_name(path: TreePath) -> str:
+    if not path or isinstance(path[0], int):
+        return _dotted(("output", *path))
+    return _dotted(("present", *path[1:]) if path[0] in CACHE_PARAMETERS and len(path) > 1 else path)
+
+
+def _is_cache(path: TreePath) -> bool:
+    return "layers" in path and path[-1] in ("keys", "values")
+
+
+def _dotted(path: TreePath) -> str:
+    words = (_CACHE_WORDS.get(word, word) if _is_cache(path) else word for word in map(str, path))
+    return ".".join(word for word in words if word is not None)
+
+
+def _distinct(names: Mapping[TreePath, str], taken: Collection[str]) -> dict[TreePath, str]:
+    used, distinct = set(taken), {}
+    for path, name in names.items():
+        while name in used:
+            name += "_out" if taken else "_"
+        used.add(name)
+        distinct[path] = name
+    return distinct
+
+
+def _as_real_tensor(leaf: Any) -> torch.Tensor:
+    if isinstance(leaf, torch.Tensor):
+        return torch.view_as_real(leaf.resolve_conj()) if leaf.is_complex() else leaf
+    if isinstance(leaf, bool):
+        return torch.tensor(leaf)
+    return torch.full((), leaf, dtype=torch.int64 if isinstance(leaf, int | torch.SymInt) else torch.float32)

@@ -1,0 +1,44 @@
+"""Files that hold a whole model, code included."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.errors import LoadError
+from workbench.file_kinds import FileKind
+from workbench.models.checkpoints import read_checkpoint
+from workbench.models.signature import Arguments
+from workbench.models.sources.base import Loaded, Usage, load_errors
+
+
+def load_model_file(path: Path, kind: FileKind, *, trust: bool) -> Loaded:
+    """Load a pickled module, a TorchScript file or an exported program."""
+    if kind in (FileKind.CHECKPOINT, FileKind.SAFETENSORS):
+        return Loaded(_module_in(read_checkpoint(path, trust=trust), path), path.stem)
+    if not trust:
+        raise LoadError(f"{path.name} is {kind.value}, which can run code, so it loads only with trust=True.")
+    with load_errors(f"Can't load {path.name}"), path.open("rb") as file:
+        if kind is FileKind.TORCHSCRIPT:
+            return Loaded(torch.jit.load(file, map_location="cpu"), path.stem)
+        program = torch.export.load(file)
+        module = program.module()
+    if program.example_inputs is None:
+        return Loaded(module, path.stem)
+    arguments = Arguments.bind(module.forward, *program.example_inputs)
+    return Loaded(module, path.stem, Usage(arguments.positional | arguments.keywords))
+
+
+def _module_in(content: Any, path: Path) -> torch.nn.Module:
+    if isinstance(content, torch.nn.Module):
+        return content
+    items = content.items() if isinstance(content, dict) else ()
+    if modules := {str(key): value for key, value in items if isinstance(value, torch.nn.Module)}:
+        if "model" in modules or len(modules) == 1:
+            return modules.get("model", next(iter(modules.values())))
+        raise LoadError(f"{path.name} holds several modules ({', '.join(modules)}); pass one of them to load.")
+    raise LoadError(
+        f"{path.name} holds only weights, so name the model's code too: wb.load('net.py:Net', weights={path.name!r})."
+    )

@@ -1,0 +1,58 @@
+"""``torchvision:NAME``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench.errors import LoadError, suggest
+from workbench.inputs.images import plain
+from workbench.models.signature import parameters_of
+from workbench.models.sources.base import Loaded, Usage, load_errors, noise, optional_package
+
+_USUAL_SIDE, _CLIP_FRAMES = 224, 16
+
+
+def load_torchvision(name: str, *, pretrained: bool, config: dict[str, Any]) -> Loaded:
+    """Make a torchvision model. ``NAME.TAG`` picks one of several sets of weights."""
+    models = optional_package("torchvision.models")
+    name, _, tag = name.lower().partition(".")
+    if name not in models.list_models():
+        raise LoadError(f"torchvision has no model named {name!r}. {suggest(name, models.list_models())}")
+    choices = models.get_model_weights(name).__members__
+    if (tag := tag.upper() or "DEFAULT") not in choices and (pretrained or tag != "DEFAULT"):
+        raise LoadError(f"{name} has no weights named {tag}. {suggest(tag, choices)}")
+    weights = choices.get(tag)
+    if not pretrained and any(
+        item.name == "weights_backbone" for item in parameters_of(models.get_model_builder(name))
+    ):
+        config = {"weights_backbone": None, **config}
+    fix = (
+        "Without a connection, give weights= a file, or 'random' to look at the untrained model."
+        if pretrained
+        else None
+    )
+    with load_errors(f"torchvision can't load {name}", fix):
+        module = models.get_model(name, **{"weights": weights if pretrained else None, **config}).eval()
+    return Loaded(module, f"torchvision:{name}", torchvision_usage(module, weights and weights.transforms()))
+
+
+def torchvision_usage(module: torch.nn.Module, preset: Any = None) -> Usage:
+    """Make an example from a model's family, and the preprocessing that its weights were trained with."""
+    family = type(module).__module__.split(".")[2]
+    names = [parameter.name for parameter in parameters_of(module.forward)]
+    crop = getattr(preset, "crop_size", None) or getattr(preset, "resize_size", None) or [_USUAL_SIDE]
+    side = getattr(module, "image_size", None) or (299 if family == "inception" else crop[0])
+    image = noise(1, 3, side, side)
+    if family == "video":
+        return Usage({names[0]: noise(1, 3, _CLIP_FRAMES, side, side)})
+    if family == "optical_flow":
+        return Usage({names[0]: image.tanh(), names[1]: image.tanh().roll(2, -1)}, prepare_image=plain(3, low=-1))
+    if family == "detection":
+        return Usage({names[0]: image.sigmoid()}, prepare_image=plain(3))
+    preset = preset or optional_package("torchvision.models").ResNet18_Weights.DEFAULT.transforms(
+        crop_size=side, resize_size=round(side / 0.875)
+    )
+    return Usage({names[0]: image}, prepare_image=lambda picture: np.asarray(preset(picture.convert("RGB"))))

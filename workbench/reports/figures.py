@@ -1,0 +1,27 @@
+"""The look that all figures share."""
+
+from __future__ import annotations
+
+import io
+
+from matplotlib.figure import Figure
+
+# Told apart with any colour vision.
+REFERENCE_COLOUR, CANDIDATE_COLOUR, ERROR_COLOUR = "#0072b2", "#e69f00", "#d55e00"
+
+
+class NotebookFigure(Figure):
+    """A figure that shows in a notebook without pyplot, on its own white ground in light and dark themes alike."""
+
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__(figsize=(width, height), dpi=100, facecolor="white", layout="constrained")
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def literal(text: str, limit: int = 140) -> str:
+    """Keep matplotlib from reading a name as mathematics, and a long one from covering the figure."""
+    return (text if len(text) <= limit else f"{text[: limit - 1]}…").replace("$", r"\$")

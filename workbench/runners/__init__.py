@@ -1,0 +1,1 @@
+"""One interface, named arrays in and out, with a file for each runtime."""

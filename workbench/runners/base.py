@@ -1,0 +1,62 @@
+"""The interface of all runners."""
+
+from __future__ import annotations
+
+import abc
+from typing import Self
+
+from workbench.inputs.batches import Batch
+from workbench.inputs.tensors import Array, Arrays, TensorInfo
+
+
+class Runner(abc.ABC):
+    """Runs one model in one runtime, inside a ``with`` block."""
+
+    @property
+    @abc.abstractmethod
+    def label(self) -> str:
+        """The runtime, device and precision."""
+
+    @property
+    @abc.abstractmethod
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The inputs that `run` needs."""
+
+    @abc.abstractmethod
+    def run(self, inputs: Arrays) -> dict[str, Array]:
+        """Compute the outputs, or raise RunError. Arrays that name no input are ignored."""
+
+    @abc.abstractmethod
+    def _dtypes(self) -> set[str]:
+        """Name the types that the model computes in."""
+
+    def _checked_on(self) -> list[Batch]:
+        """Give the inputs that the model was verified on when it was exported."""
+        return []
+
+    @abc.abstractmethod
+    def _make_up_inputs(self) -> list[Batch]:
+        """Give a few different batches of valid inputs."""
+
+    def _accepted_names(self) -> set[str]:
+        """Name the inputs, optional ones included."""
+        return {tensor.name for tensor in self.inputs}
+
+    def _random_outputs(self) -> set[str] | None:
+        """Name the outputs that depend on random numbers, or give None if only running twice can tell."""
+        return None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return f"<Runner: {self.label}>"
+
+
+def precision_label(dtypes: set[str]) -> str:
+    """Name the floating-point types among ``dtypes``."""
+    short = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+    return " and ".join(name for dtype, name in short.items() if dtype in dtypes) or "no floats"

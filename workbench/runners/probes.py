@@ -1,0 +1,72 @@
+"""Inputs that are like an example, yet not the example: a graph that only remembers its example fails on them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from workbench.inputs.tensors import Array, Arrays, is_float
+
+
+def is_mask_name(name: str) -> bool:
+    """Tell an input that is a mask by its name."""
+    return "mask" in name.lower()
+
+
+def padding_mask(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Make a mask whose rows are ones, and then zeros for up to half their length."""
+    length = shape[-1]
+    padding = rng.integers(min(1, length // 2), length // 2, (*shape[:-1], 1), endpoint=True)
+    return np.asarray(np.arange(length) < length - padding)
+
+
+def fresh(example: Arrays, seed: int, shapes: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, Array]:
+    """Draw new values in the range of the example's, for its shapes or for others."""
+    rng = np.random.default_rng(seed)
+    return {
+        name: np.asarray(_like(name, array, (shapes or {}).get(name, array.shape), rng)).astype(array.dtype)
+        for name, array in example.items()
+    }
+
+
+def stretched(example: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    """Repeat or cut the example's own values to fill other shapes."""
+    arrays = dict(example)
+    for name, shape in shapes.items():
+        for axis, size in enumerate(shape):
+            array = arrays[name]
+            if array.size == 0:
+                arrays[name] = np.zeros(shape, array.dtype)
+            elif size != array.shape[axis]:
+                arrays[name] = array.take(np.arange(size), axis, mode="wrap")
+    return arrays
+
+
+def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:
+    """Multiply the floating-point inputs, masks aside, by a factor."""
+    return {
+        name: np.asarray(array * factor).astype(array.dtype) if is_float(array) and not is_mask_name(name) else array
+        for name, array in inputs.items()
+    }
+
+
+def _like(name: str, example: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    if example.size == 0 or not (is_float(example) or example.dtype.kind in "iub"):
+        return stretched({name: example}, {name: shape})[name]
+    values = example.astype(np.float64) if is_float(example) else example
+    low, high = values.min(), values.max()
+    is_binary = bool(((values == 0) | (values == 1)).all())
+    if is_binary and (is_mask_name(name) or example.dtype == bool) and len(shape) == 2:
+        # Padding is ones and then zeros, or the reverse where the mask marks what to ignore.
+        mask = padding_mask(shape, rng)
+        return mask if values.flat[0] or values.mean() > 0.5 else ~mask
+    if is_binary and (is_mask_name(name) or low != high or example.dtype == bool):
+        return rng.random(shape) < np.clip(values.mean(), 0.1, 0.9) if shape else np.asarray(not values)
+    if not is_float(example):
+        return rng.integers(low, high, shape, example.dtype, endpoint=True)
+    if is_mask_name(name) or not np.isfinite(values).all():
+        return np.asarray(rng.choice(values.ravel(), shape))
+    if low == high:  # torch.zeros or torch.ones stood in for data
+        return rng.standard_normal(shape) if low == 0 else low * rng.uniform(0.5, 1.5, shape)
+    return np.asarray(np.clip(rng.normal(values.mean(), values.std(), shape), low, high))

@@ -1,0 +1,1 @@
+"""One model's trip: current graph, history, results and change events."""

@@ -1,0 +1,222 @@
+"""One model's trip from loading to an engine."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from workbench.comparison.baseline import Baseline
+from workbench.comparison.comparing import baseline_for
+from workbench.comparison.results import Comparison
+from workbench.edits import Edit
+from workbench.engines.building import Engine, build
+from workbench.errors import EditError, InputError, listing
+from workbench.files import StrPath
+from workbench.graphs.graph import Graph
+from workbench.loading.load import load
+from workbench.runners.choosing import runner_for
+from workbench.session import code
+
+if TYPE_CHECKING:
+    from workbench.models.model import Model
+    from workbench.tracing.trace import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One state of the graph.
+
+    Attributes:
+        edits: What led to it from the step before. Empty for the first.
+        graph: The graph.
+        comparison: Its verdict against the original model, once that is known.
+        engine: The engine that was built from it, if any.
+    """
+
+    edits: tuple[Edit, ...]
+    graph: Graph
+    comparison: Comparison | None = None
+    engine: Engine | None = None
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.edits)) or "Original"
+
+
+class Session:
+    """A model and all that was done to it: what a `Workbench` widget shows.
+
+    Args:
+        source: Anything that `load` takes or returns.
+        **options: The options of `load`.
+
+    Attributes:
+        model: The PyTorch model, or None if the source is an ONNX graph.
+    """
+
+    def __init__(self, source: Any, **options: Any) -> None:
+        loaded = load(source, **options)
+        self.model: Model | None = None if isinstance(loaded, Graph) else loaded
+        self._steps = [Step((), loaded)] if isinstance(loaded, Graph) else []
+        self._undone: list[Step] = []
+        self._trace: Trace | None = None
+        self._baseline: Baseline | None = None
+        self._source = code.literal(source, "source")
+        self._options: dict[str, dict[str, Any]] = {"load": options, "export": {}, "build": {}}
+        self._engine_path: StrPath = "model.engine"
+        self._listeners: list[Callable[[], None]] = []
+        self._lock = threading.RLock()
+
+    @property
+    def graph(self) -> Graph:
+        """The current graph. A PyTorch model is exported when this is first needed."""
+        return self._current.graph
+
+    @property
+    def history(self) -> tuple[Step, ...]:
+        """The original graph and each step since, up to the current one. Empty until there is a graph."""
+        return tuple(self._steps)
+
+    @property
+    def undone(self) -> tuple[Step, ...]:
+        """The steps that `redo` would bring back, the next one first."""
+        return tuple(reversed(self._undone))
+
+    def observe(self, listener: Callable[[], None]) -> Callable[[], None]:
+        """Call ``listener()`` after each change, on the thread that made it. Returns a function that ends that."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    def trace(self) -> Trace:
+        """Trace the PyTorch model, once."""
+        from workbench.tracing.trace import trace  # torch is slow to import, and an ONNX file needs none
+
+        self._trace = self._trace or trace(self._pytorch_model("trace"))
+        return self._trace
+
+    def export(self, **options: Any) -> Graph:
+        """Export the PyTorch model with the options of `export`, and make the edits so far again on the result."""
+        from workbench.exporting.onnx_export import export
+
+        graph = export(self._pytorch_model("export"), **options)
+        with self._lock:
+            steps = [Step((), graph, graph.comparison)]
+            for step in self._steps[1:]:
+                try:
+                    steps.append(Step(step.edits, steps[-1].graph.apply(*step.edits)))
+                except EditError as error:
+                    message = f"The step '{step}' doesn't fit the new export, so the old one is kept; undo it first."
+                    raise EditError(message, *error.findings) from error
+            self._steps, self._undone, self._baseline = steps, [], graph._baseline
+            self._options["export"] = options
+        self._announce()
+        return steps[-1].graph
+
+    def apply(self, *edits: Edit, check: bool = True) -> Comparison | None:
+        """Make the edits as one step, and return the verdict against the original model.
+
+        With ``check=False`` the verdict is left for `compare`, and None is returned.
+        """
+        if not edits:
+            raise EditError("apply needs at least one edit.")
+        with self._lock:
+            step = Step(edits, self.graph.apply(*edits))
+            self._steps.append(step)
+            self._undone.clear()
+        self._announce()
+        return self.compare() if check else None
+
+    def undo(self) -> None:
+        """Go back one step."""
+        with self._lock:
+            if len(self._steps) < 2:
+                raise EditError("There is nothing to undo.")
+            self._undone.append(self._steps.pop())
+        self._announce()
+
+    def redo(self) -> None:
+        """Bring back the step that was undone last."""
+        with self._lock:
+            if not self._undone:
+                raise EditError("There is nothing to redo.")
+            self._steps.append(self._undone.pop())
+        self._announce()
+
+    def compare(self) -> Comparison:
+        """Judge the current graph against the PyTorch model, or against the ONNX graph as it was loaded."""
+        step = self._current
+        if step.comparison:
+            return step.comparison
+        candidate = runner_for(step.graph)
+        if step.edits:
+            self._baseline = self._baseline or baseline_for(runner_for(self._steps[0].graph), candidate)
+            comparison = self._baseline.judge(candidate)
+        else:
+            reason = "The graph is as it was loaded, so there is nothing to compare it with."
+            comparison = Comparison("inconclusive", reason, "nothing", "nothing", (), ())
+        if self.model is None and step.edits:
+            sides = {
+                "reference": f"original in {comparison.reference}",
+                "candidate": f"edited in {comparison.candidate}",
+            }
+            comparison = dataclasses.replace(comparison, **sides)  # type: ignore[arg-type]
+        self._record(step.graph, comparison=comparison)
+        return comparison
+
+    def build(self, path: StrPath, **options: Any) -> Engine:
+        """Build an engine from the current graph, with the options of `build`."""
+        graph = self.graph
+        engine = build(graph, path, **options)
+        self._engine_path, self._options["build"] = path, options
+        for step in (*self._steps, *self._undone):
+            if step.engine and step.engine.path == engine.path:  # that file now holds another graph
+                self._record(step.graph, engine=None)
+        self._record(graph, engine=engine)
+        return engine
+
+    def code(self, step: str | None = None) -> str:
+        """Give the Python for the whole trip, or for one step: load, trace, export, edit, build or compare."""
+        original = "model" if self.model else "original"
+        loading = code.call("load", self._source, options=self._options["load"])
+        building = code.call("build", "graph", code.literal(self._engine_path, "path"), options=self._options["build"])
+        steps = {
+            "load": f"import workbench as wb\n\n{'model' if self.model else 'graph = original'} = {loading}",
+            "trace": "trace = wb.trace(model)" if self.model else "nodes = graph.nodes",
+            "export": f"graph = {code.call('export', 'model', options=self._options['export'])}" if self.model else "",
+            "edit": "\n".join(code.apply_line(step.edits) for step in self._steps[1:]),
+            "build": f"engine = {building}",
+            "compare": f"result = wb.compare({original}, graph)\nwb.plot_differences(result)",
+        }
+        if step is None:
+            return "\n".join(filter(None, steps.values()))
+        if step not in steps:
+            raise InputError(f"There is no step {step!r}; the steps are {listing(steps)}.")
+        return steps[step]
+
+    @property
+    def _current(self) -> Step:
+        if not self._steps:
+            self.export()
+        return self._steps[-1]
+
+    def _pytorch_model(self, action: str) -> Model:
+        if self.model is None:
+            raise InputError(f"This is an ONNX graph already; only a PyTorch model has something to {action}.")
+        return self.model
+
+    def _record(self, graph: Graph, **results: Any) -> None:
+        """Attach results to a graph's step, wherever undo and redo have put it meanwhile."""
+        with self._lock:
+            for steps in (self._steps, self._undone):
+                steps[:] = [dataclasses.replace(step, **results) if step.graph is graph else step for step in steps]
+        self._announce()
+
+    def _announce(self) -> None:
+        for listener in list(self._listeners):
+            listener()
+
+    def __repr__(self) -> str:
+        name = self.model.name if self.model else self.graph.name
+        return f"<Session {name}: {listing(map(str, self._steps)) or 'not exported yet'}>"

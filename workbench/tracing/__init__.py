@@ -1,0 +1,1 @@
+"""What a model runs: its captured graph, op logs and matrix products."""
