@@ -37,7 +37,7 @@ def test_the_whole_trip_from_the_first_notebook(notebook):
 
     press(notebook.page, "Next: Trace")
     panel = notebook.page.locator(".wb-step-trace")
-    panel.get_by_role("searchbox").fill("max_pool")
+    panel.get_by_role("searchbox").fill("max_pool2d")
     rows = panel.locator("tbody tr:visible")
     expect(rows).to_have_count(1)
     for text in ("1×64×56×56", "maxpool", "resnet.py:"):
