@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: lab test lint
+.PHONY: lab test zoo lint
 
 lab: $(READY)  ## Open the first notebook in JupyterLab
 	$(BIN)/workbench lab $(ARGS)
 
 test: $(READY)  ## Run the tests
 	$(BIN)/pytest $(ARGS)
+
+zoo: $(READY)  ## Run the tests on large models
+	$(BIN)/pytest -m zoo -v $(ARGS)
 
 lint: $(READY)  ## Check style, types and layering
 	$(BIN)/ruff check .

@@ -75,6 +75,11 @@ class Activity(ui.VBox):
 
         return call
 
+    @property
+    def failed(self) -> bool:
+        """Whether an error is on show."""
+        return bool(self._outcome.value)
+
     def clear(self) -> None:
         """Remove the last error."""
         self._outcome.value = ""

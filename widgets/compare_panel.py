@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import io
-
 import ipywidgets as ui
 
 import workbench as wb
 
 from .build_panel import engine_html
-from .controls import LABEL_STYLE, set_visible
+from .controls import LABEL_STYLE, Plot, set_visible
 from .markup import render
 from .panel import GraphPanel
 
@@ -26,7 +24,7 @@ class ComparePanel(GraphPanel):
         self._verdict_slot, self._figures, self._engine = ui.HTML(), ui.HTML(), ui.HTML()
         self._output = ui.Dropdown(description="Output", style=LABEL_STYLE)
         self._output.observe(lambda _: self.refresh(), "value")
-        self._plot = ui.Image(format="png").add_class("wb-plot")
+        self._plot = Plot()
         self._lay_out([self.activity, self._verdict_slot, self._output, self._plot, self._figures, self._engine])
 
     def _draw(self, session: wb.Session) -> None:
@@ -40,7 +38,5 @@ class ComparePanel(GraphPanel):
         if result and names and self._plotted != (result, self._output.value):
             set_visible(self._plot, False)
             self._plotted = result, self._output.value
-            picture = io.BytesIO()
-            wb.plot_differences(result, output=self._output.value).savefig(picture, format="png", dpi=150)
-            self._plot.value = picture.getvalue()
+            self._plot.show(wb.plot_differences(result, output=self._output.value))
         set_visible(self._plot, names)

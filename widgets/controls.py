@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -31,6 +32,23 @@ def close_all(widget: ui.Widget) -> None:
         if isinstance(part, ui.Widget):
             close_all(part)
             part.close()
+
+
+class Plot(ui.Image):
+    """A matplotlib figure."""
+
+    def __init__(self) -> None:
+        super().__init__(format="png")
+        self.add_class("wb-plot")
+        set_visible(self, False)
+
+    def show(self, figure: Any) -> None:
+        """Draw a figure, or vanish for None."""
+        if figure is not None:
+            picture = io.BytesIO()
+            figure.savefig(picture, format="png", dpi=150)
+            self.value = picture.getvalue()
+        set_visible(self, figure is not None)
 
 
 class DataTable(ui.Box):

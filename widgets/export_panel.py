@@ -1,42 +1,117 @@
-"""Step 3: exporting to ONNX."""
+"""Step 3: exporting."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
 
-from .controls import row
+from .controls import LABEL_STYLE, row, set_visible, text_box
 from .markup import render
+from .netron_view import NetronView
+from .options import Options, choice_option, text_option
 from .panel import Panel
+
+_FILE_FORMATS = {"TorchScript": ("export_torchscript", "model.pt"), ".pt2": ("export_pt2", "model.pt2")}
+_ONLY_FOR_ONNX = ("exporter", "opset", "input_names", "output_names")
+_AUTOMATIC = ("automatic", None)
 
 
 class ExportPanel(Panel):
     """Exports the model, and shows the verdict against PyTorch."""
 
     step = "export"
-    purpose = "Export to ONNX. The result is run, and held against PyTorch on the example and on inputs it hasn't seen."
+    purpose = (
+        "Export the model. The result is run, and held against PyTorch on the example and on inputs it hasn't seen."
+    )
 
     def __init__(self) -> None:
         super().__init__()
+        self._format = ui.Dropdown(description="Format", options=["ONNX", *_FILE_FORMATS], style=LABEL_STYLE)
+        self._format.layout.width = "190px"
+        self._format.observe(lambda _: self._fit_format(), "value")
+        self._path = text_box("File", width="240px")
         self._export = self._button("Export to ONNX", self._start, primary=True)
-        self._result = ui.HTML()
-        self._lay_out([row(self._export), self.activity, self._result])
+        self._options = Options(
+            "Dynamic axes and other options",
+            dynamic=text_option("Dynamic axes", "auto, or image:0=batch,2=height"),
+            exporter=choice_option("Exporter", [_AUTOMATIC, ("default", "default"), ("legacy", "legacy")]),
+            input_names=text_option("Input names", "all in order, or old=new"),
+            output_names=text_option("Output names", "all in order, or old=new"),
+            opset=choice_option("Opset", [_AUTOMATIC, *((str(opset), opset) for opset in range(23, 10, -1))]),
+            autocast=choice_option("Autocast", [("off", None), ("float16", "float16"), ("bfloat16", "bfloat16")]),
+        )
+        self._result, self._file_result, self._file_code = ui.HTML(), ui.HTML(), ""
+        self._wrong = ui.VBox()
+        controls = row(self._format, self._path, self._export)
+        self._lay_out([controls, self._options, self.activity, self._wrong, self._result, self._file_result])
+        self._fit_format()
+
+    def _fit_format(self) -> None:
+        is_onnx = self._format.value == "ONNX"
+        self._export.description = f"Export to {self._format.value}"
+        self._path.value = "" if is_onnx else _FILE_FORMATS[self._format.value][1]
+        self._forget_attempt()
+        set_visible(self._path, not is_onnx)
+        for part in (self._result, *(self._options.fields[name] for name in _ONLY_FOR_ONNX)):
+            set_visible(part, is_onnx)
+        self.refresh()
+
+    def _forget_attempt(self) -> None:
+        self.activity.clear()
+        self._file_result.value = self._file_code = ""
+        old, self._wrong.children = self._wrong.children, []
+        for part in old:
+            part.close()
 
     def _start(self) -> None:
-        self.activity.run("Exporting", self._session.export)
+        self._forget_attempt()
+        work = self._to_onnx if self._format.value == "ONNX" else self._to_file
+        session, options = self._session, self._options.given
+        self.activity.run("Exporting", lambda: work(session, options))
+
+    def _to_onnx(self, session: wb.Session, options: dict[str, Any]) -> None:
+        try:
+            session.export(**options)
+        except wb.ExportError as error:
+            if error.graph is not None:
+                view = NetronView(self.activity.fail)
+                view.show(error.graph)
+                view.selected = next((finding.node for finding in error.findings if finding.node), "")
+                self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), view]
+            raise
+
+    def _to_file(self, session: wb.Session, options: dict[str, Any]) -> None:
+        function, path = _FILE_FORMATS[self._format.value][0], self._path.value.strip()
+        file = getattr(wb, function)(session.model, path, **options)
+        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+        self._file_code = f"wb.{function}(model, {path!r}{keywords})"
+        self._file_result.value = _checked(file.comparison) + render(
+            "hint", f"Saved {file.path}. The next steps need ONNX."
+        )
 
     def _obstacle(self) -> str | None:
         if self.session and not self.session.model:
             return "This model is ONNX already, so there is nothing to export."
         return super()._obstacle()
 
+    def _reset(self) -> None:
+        super()._reset()
+        self._forget_attempt()
+
+    def _python(self, session: wb.Session) -> str:
+        return super()._python(session) if self._format.value == "ONNX" else self._file_code
+
     def _draw(self, session: wb.Session) -> None:
-        self._export.disabled = self.activity.busy
+        self._export.disabled = self._format.disabled = self.activity.busy
         self._export.button_style = "" if session.history else "primary"
+        kept = render("hint", "The earlier export is kept:") if self.activity.failed else ""
         self._result.value = "".join(
-            render("verdict", step.comparison)
-            + render("figures", step.comparison)
-            + render("findings", step.graph.findings)
-            for step in session.history[:1]
+            kept + _checked(step.comparison) + render("interface", step.graph) for step in session.history[:1]
         )
+
+
+def _checked(result: wb.Comparison | None) -> str:
+    return render("verdict", result) + render("figures", result)

@@ -10,9 +10,15 @@ import ipywidgets as ui
 import workbench as wb
 
 from .controls import LABEL_STYLE, row
+from .options import Options, text_option, tick_option
 from .panel import Panel
 
-_SUGGESTIONS = ("demo:classifier", "timm:resnet18.a1_in1k")
+_SUGGESTIONS = (
+    *(f"demo:{name}" for name in ("classifier", "inpaint", "multiview", "vae", "overflow")),
+    "timm:resnet18.a1_in1k",
+    "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "hf:openai/whisper-tiny",
+)
 
 
 class LoadPanel(Panel):
@@ -20,7 +26,8 @@ class LoadPanel(Panel):
 
     step = "load"
     purpose = (
-        "Name a model: demo:classifier (built in), timm:resnet18.a1_in1k (a download), or the path of an .onnx file."
+        "Name a model: demo:classifier (built in); hf:ID, timm:NAME or torchvision:NAME (downloads); "
+        "your own code, as net.py:Net; or a file or from_pretrained folder."
     )
 
     def __init__(self, on_loaded: Callable[[wb.Session], None]) -> None:
@@ -33,13 +40,41 @@ class LoadPanel(Panel):
         self._source.on_msg(self.activity.guarded(self._on_key))
         self._load = self._button("Load", self._load_typed, primary=True)
         self._summary = ui.HTML()
-        self._lay_out([row(self._source, self._load), self.activity, self._summary])
+        self._trust = tick_option("Trust it to run code")
+        self._trust.tooltip = "Pickled modules, TorchScript and .pt2 files can run any code when they load."
+        self._source.observe(lambda _: setattr(self._trust, "value", False), "value")  # consent is for one source
+        self._options = Options(
+            "Inputs, weights and other options",
+            example=text_option("Example inputs", "1x3x224x224, or image=cat.jpg; mask=mask.npy"),
+            weights=text_option("Weights", "last.ckpt, model.safetensors or random"),
+            config=text_option("Arguments", "config.yaml, or width=64, depth=4"),
+            method=text_option("Method", "forward"),
+            outputs=text_option("Outputs to keep", "all, unless you name some"),
+            subfolder=text_option("Subfolder", "a pipeline's part, such as vae"),
+            device=text_option("Device", "cpu or cuda"),
+            cache=tick_option("With a KV cache"),
+            allow_missing=tick_option("Allow missing weights"),
+        )
+        self._lay_out([row(self._source, self._load, self._trust), self._options, self.activity, self._summary])
 
     def load(self, source: Any, **options: Any) -> None:
         """Load a source in the background."""
         if isinstance(source, str):
             self._source.value = source
-        self.activity.run("Loading", lambda: wb.Session(source, **options), self._on_loaded)
+            self._options.fill(options)
+            self._trust.value = bool(options.get("trust"))
+        self.activity.run("Loading", lambda: self._open(source, options), self._on_loaded)
+
+    def _open(self, source: Any, options: dict[str, Any]) -> wb.Session:
+        try:
+            session = wb.Session(source, **options)
+            if session.model and isinstance(source, str):
+                session.model.inputs  # noqa: B018 (raises without an example, and this is the place to give one)
+        except (wb.LoadError, wb.InputError) as error:
+            if any(f"{name}=" in str(error) for name in self._options.fields):
+                self._options.unfold()
+            raise
+        return session
 
     def _on_key(self, _: object, message: dict[str, Any], __: object) -> None:
         if message.get("event") == "submit":  # Enter
@@ -50,7 +85,7 @@ class LoadPanel(Panel):
         if len(history) > 1 and self._warned_about is not history[-1].graph:
             self._warned_about = history[-1].graph
             raise wb.InputError("Loading drops the edits to the current model. Press Load again to go ahead.")
-        self.load(self._source.value)
+        self.load(self._source.value, **self._options.given, **{"trust": True} if self._trust.value else {})
 
     def _obstacle(self) -> None:
         return None

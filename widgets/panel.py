@@ -60,7 +60,10 @@ class Panel(ui.VBox):
         set_visible(self._body, not obstacle)
         if self.session and not obstacle:
             self._draw(self.session)
-        self._code.value = render("code", self.session.code(self.step)) if self.session and not obstacle else ""
+        self._code.value = render("code", self._python(self.session)) if self.session and not obstacle else ""
+
+    def _python(self, session: wb.Session) -> str:
+        return session.code(self.step)
 
     def _lay_out(self, children: Sequence[ui.Widget]) -> None:
         self._body.children = children

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from workbench.errors import RunError as RunError
     from workbench.errors import WorkbenchError as WorkbenchError
     from workbench.exporting.onnx_export import export as export
+    from workbench.exporting.torch_formats import export_pt2 as export_pt2
+    from workbench.exporting.torch_formats import export_torchscript as export_torchscript
     from workbench.findings import Finding as Finding
     from workbench.graphs.graph import Graph as Graph
     from workbench.graphs.nodes import Node as Node
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from workbench.loading.load import load as load
     from workbench.models.model import Model as Model
     from workbench.reports.differences import plot_differences as plot_differences
+    from workbench.reports.flops import plot_flops as plot_flops
     from workbench.session.session import Session as Session
     from workbench.tracing.trace import Trace as Trace
     from workbench.tracing.trace import trace as trace
@@ -52,6 +55,7 @@ _NAMES_BY_MODULE = {
         "WorkbenchError",
     ],
     "exporting.onnx_export": ["export"],
+    "exporting.torch_formats": ["export_pt2", "export_torchscript"],
     "findings": ["Finding"],
     "graphs.graph": ["Graph"],
     "graphs.nodes": ["Node"],
@@ -60,6 +64,7 @@ _NAMES_BY_MODULE = {
     "loading.load": ["load"],
     "models.model": ["Model"],
     "reports.differences": ["plot_differences"],
+    "reports.flops": ["plot_flops"],
     "session.session": ["Session"],
     "tracing.trace": ["Trace", "trace"],
 }

@@ -82,9 +82,9 @@ def listing(names: Iterable[str], limit: int = 20) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """Shorten an exception to the first line of its message."""
-    lines = str(error).strip().splitlines()
-    return lines[0].strip()[:400] if lines else type(error).__name__
+    """Shorten an exception to the first line of its message, and the next if that one only announces it."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return " ".join(lines[: 2 if lines[0].endswith(":") else 1])[:400]
 
 
 def finding_from(error: BaseException, stage: str, lead: str, *, fix: str | None = None, log: str = "") -> Finding:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import csv
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from workbench.errors import InputError
@@ -39,3 +40,15 @@ def split_section(given: StrPath) -> tuple[Path, str | None]:
     if file and not Path(text).expanduser().exists() and Path(file).expanduser().is_file():
         return Path(file).expanduser().absolute(), section
     return Path(text).expanduser().absolute(), None
+
+
+def write_csv(path: StrPath, rows: Sequence[Mapping[str, object]]) -> Path:
+    """Write rows that share their keys. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    path = Path(path).expanduser()
+    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([*map(list, rows[:1]), *(map(_inert, row.values()) for row in rows)])
+    return path
+
+
+def _inert(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -65,6 +65,11 @@ class Job(Generic[Result]):
             self._future.set_result(result)
 
 
+def in_job() -> bool:
+    """Tell whether this code runs inside a `Job`."""
+    return _current.get() is not None
+
+
 def stop_if_cancelled() -> None:
     """Raise CancelledError if the surrounding job was cancelled."""
     if (job := _current.get()) and job._cancelled.is_set():

@@ -1,12 +1,17 @@
+import inspect
 import json
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
+import workbench as wb
 from support.graphs import needs_tensorrt, noise, open_text, run_file
+from support.models import write_net
 from workbench.cli import app
+from workbench.cli.convert import convert as convert_command
 
 
 def convert(*arguments):
@@ -51,3 +56,19 @@ def test_a_blocker_is_status_1_and_names_the_node():
     open_text("(float[2, 2] x) => (float y) { [volume] y = Det(x) }").save("det.onnx")
     report = convert("det.onnx")
     assert (report["status"], report["findings"][0]["node"]) == (1, "volume")
+
+
+@pytest.mark.usefixtures("_no_tensorrt")
+def test_the_options_of_load_and_export_are_flags():
+    torch.save({"model": write_net(width=8).state_dict()}, "last.ckpt")
+    loading = ["--weights", "last.ckpt", "--config", "width=8", "--config", "scale=2", "--example", "x=[2, 3]"]
+    exporting = ["--dynamic", "x:0=batch", "--opset", "17", "--output-names", "scores"]
+    assert convert("net.py:Net", *loading, *exporting)["verdict"] == "match"
+    assert run_file("out/model.onnx", x=noise(5, 3))["scores"].shape == (5, 2)
+    assert convert("out/model.onnx", "--opset", "17")["status"] == 2
+
+
+def test_every_option_has_a_flag():
+    flags = inspect.signature(convert_command).parameters
+    for function in (wb.load, wb.export):
+        assert set(list(inspect.signature(function).parameters)[1:]) <= set(flags)

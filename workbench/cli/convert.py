@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from workbench.cli import options
 from workbench.cli.output import GOOD, STATUS_OF_VERDICT, Outcome
 from workbench.display import count
 from workbench.engines.installation import why_no_tensorrt
@@ -17,9 +18,27 @@ if TYPE_CHECKING:
 
 
 def convert(
-    source: Annotated[str, typer.Argument(help="demo:NAME, timm:NAME or an ONNX file.")],
+    context: typer.Context,
+    source: options.Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for model.onnx and model.engine.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    example: options.Example = None,
+    weights: options.Weights = None,
+    method: options.Method = None,
+    outputs: options.Outputs = None,
+    trust: options.Trust = False,
+    config: options.Config = None,
+    subfolder: options.Subfolder = None,
+    cache: options.Cache = False,
+    allow_missing: options.AllowMissing = False,
+    device: options.Device = None,
+    dynamic: options.Dynamic = None,
+    opset: options.Opset = None,
+    exporter: options.Exporter = None,
+    input_names: options.InputNames = None,
+    output_names: options.OutputNames = None,
+    autocast: options.Autocast = None,
+    keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Export a model to ONNX, check it against PyTorch, and build a TensorRT engine."""
     outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None)
@@ -27,16 +46,19 @@ def convert(
     def work() -> int:
         from workbench.session.session import Session
 
-        return _convert(Session(source), output.expanduser(), outcome)
+        session = Session(source, **options.given(context.params, options.LOAD))
+        if session.model:
+            outcome.say(f"Loaded   {session.model._summary()}")
+            outcome.remark(session.model.findings)
+        if (export_options := options.given(context.params, options.EXPORT)) or session.model:
+            session.export(**export_options)
+        return _write(session, output.expanduser(), keep_paths, outcome)
 
     outcome.run(work)
 
 
-def _convert(session: Session, folder: Path, outcome: Outcome) -> int:
-    if session.model:
-        outcome.say(f"Loaded   {session.model._summary()}")
-        outcome.remark(session.model.findings)
-    path = session.graph.save(folder / "model.onnx")
+def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -> int:
+    path = session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
     outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
     outcome.remark(session.graph.findings)
     status = _report_verdict(session, folder, outcome) if session.model else GOOD

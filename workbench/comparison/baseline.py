@@ -16,7 +16,7 @@ from workbench.errors import RunError, listing
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
-from workbench.runners.base import Runner
+from workbench.runners.base import Runner, UnsupportedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +45,19 @@ class Baseline:
         failures = []
         tolerance = max(self._tolerance, default_tolerance(*candidate._dtypes()))
         # A candidate whose axes were fixed is judged at the sizes that it still takes, unless there are none.
-        trials = [trial for trial in self.trials if trial.batch.fits(candidate.inputs)] or self.trials
+        former = candidate._former_names()
+        trials = [
+            trial for trial in self.trials if trial.batch.also_under(former).fits(candidate.inputs)
+        ] or self.trials
         with candidate:
             for index, trial in enumerate(trials):
                 batch = trial.batch
                 jobs.report(f"Checking on {batch.label}", index / len(trials))
                 try:
-                    actual = _run(candidate, batch.arrays)
+                    actual = _run(candidate, batch)
+                except UnsupportedError as error:
+                    reason = f"The candidate didn't run. {error.findings[0].message}"
+                    return Comparison("inconclusive", reason, self.label, candidate.label, (), (), error.findings)
                 except RunError as error:
                     failures = [_on_batch(finding, batch) for finding in error.findings]
                     break
@@ -98,10 +104,14 @@ class Baseline:
         return "match", f"All outputs agree on {count(tried, 'set')} of inputs, to within {largest:.2g}."
 
 
-def _run(candidate: Runner, inputs: Arrays) -> Arrays:
+def _run(candidate: Runner, batch: Batch) -> Arrays:
+    """Run a candidate, and give its outputs under their former names too."""
+    former = candidate._former_names()
+    inputs = batch.also_under(former).arrays
     if missing := [tensor.name for tensor in candidate.inputs if tensor.name not in inputs]:
         raise RunError(f"The candidate needs {listing(missing)}, and the reference's inputs are {listing(inputs)}.")
-    return candidate.run(inputs)
+    outputs = candidate.run(inputs)
+    return {former[name]: array for name, array in outputs.items() if name in former} | outputs
 
 
 def _on_batch(finding: Finding, batch: Batch) -> Finding:

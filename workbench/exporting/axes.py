@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import fnmatch
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.errors import InputError, listing
 from workbench.inputs.tensors import TensorInfo
+from workbench.inputs.typed import parse_list
 from workbench.models.model import Model
 
 AxisNames = dict[int, str]
-GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]] | bool | None
+GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]] | str | bool | None
+
+_TYPED_AXIS = re.compile(r"(?:(?P<tensor>[^\s:=]+)\s*:\s*)?(?P<axis>-?\d+)(?:\s*=\s*(?P<name>[\w+ ]+))?")
 
 
 @dataclass(frozen=True)
@@ -23,20 +27,24 @@ class DynamicAxes:
     example_shapes: dict[str, tuple[int, ...]]
 
     @classmethod
-    def of(cls, model: Model, given: GivenAxes) -> DynamicAxes:
-        """Check what the person asked for against the model."""
+    def of(cls, model: Model, given: GivenAxes, new_names: Mapping[str, str]) -> DynamicAxes:
+        """Check what the person asked for against the model. They may use the names that the export will have."""
+        if isinstance(given, str):
+            given = _parse(given)
         if given is True:
-            given = model._free_axes or _batch_axes(model.inputs)
+            given = _usual_axes(model)
         given = given or {}
         if not isinstance(given, Mapping):
             raise InputError("dynamic must be True, or a dict such as {'image': {0: 'batch'}}.")
+        old_names = {new: old for old, new in new_names.items()}
+        given = {old_names.get(key, key): axes for key, axes in given.items()}
         inputs, outputs = _resolve(given, model.inputs), _resolve(given, model.outputs)
         for key in given:
             if not any(_covers(key, name) for name in (*inputs, *outputs)):
                 raise InputError(
                     f"dynamic names {key!r}, which is no input or output. The inputs are "
-                    f"{listing(tensor.name for tensor in model.inputs)}, and the outputs are "
-                    f"{listing(tensor.name for tensor in model.outputs)}."
+                    f"{listing(new_names.get(item.name, item.name) for item in model.inputs)}, and the outputs are "
+                    f"{listing(new_names.get(item.name, item.name) for item in model.outputs)}."
                 )
         if outputs and not inputs:
             raise InputError("dynamic names only outputs, whose sizes follow from the inputs'; name an input too.")
@@ -86,9 +94,27 @@ def _covers(key: str, name: str) -> bool:
     return key == name or name.startswith(f"{key}.") or fnmatch.fnmatchcase(name, str(key))
 
 
-def _batch_axes(inputs: Sequence[TensorInfo]) -> dict[str, AxisNames]:
-    batched = [(tensor.name, tensor.shape[0]) for tensor in inputs if tensor.shape]
-    return {name: {0: "batch"} for name, size in batched if size == batched[0][1]}
+def _parse(text: str) -> dict[str, AxisNames] | bool:
+    """Read ``image:0=batch,2=height; mask:0=batch``, or ``auto``."""
+    if text.strip().lower() in ("auto", "true"):
+        return True
+    axes: dict[str, AxisNames] = {}
+    tensor = None
+    for entry in parse_list(text):
+        match = _TYPED_AXIS.fullmatch(entry)
+        if not match or not (tensor := match["tensor"] or tensor):
+            raise InputError(f"{entry!r} names no axis; write auto, or INPUT:AXIS=NAME as in image:0=batch,2=height.")
+        axes.setdefault(tensor, {})[int(match["axis"])] = match["name"] or f"{tensor}_{match['axis']}"
+    return axes
+
+
+def _usual_axes(model: Model) -> dict[str, Mapping[int, str]]:
+    """Free the axes that the model's library knows of, and else the first axis of inputs that agree on its size."""
+    batched = [(tensor.name, tensor.shape[0]) for tensor in model.inputs if tensor.shape]
+    usual: dict[str, Mapping[int, str]] = {name: {0: "batch"} for name, size in batched if size == batched[0][1]}
+    known = {key: axes for key, axes in model._free_axes.items() if any(_covers(key, name) for name, _ in batched)}
+    covers_all = all(any(_covers(key, name) for key in known) for name, _ in batched)
+    return known if covers_all else usual
 
 
 def _resolve(

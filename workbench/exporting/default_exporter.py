@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -10,9 +11,11 @@ import torch
 
 from workbench.errors import ExportError, finding_from
 from workbench.exporting.axes import DynamicAxes
-from workbench.findings import Finding, layer_line, own_line, parse_stack
+from workbench.exporting.missing_ops import missing_op_finding
+from workbench.findings import Finding, best_line, own_line, parse_stack
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
 from workbench.graphs.walking import all_graphs, all_nodes, own_values
+from workbench.graphs.weights import copy_weights
 from workbench.models.capturing import capture_finding, capturing
 from workbench.models.flat import flat_module, unwrapped
 from workbench.models.model import Model
@@ -21,11 +24,13 @@ from workbench.models.torch_private import one_capture_attempt
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
 
 
-def export_default(model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None) -> ir.Model:
+def export_default(
+    model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
+) -> tuple[ir.Model, list[Finding]]:
     """Export without the exporter's optimizer, which takes ``x + 1e-8`` for ``x``."""
     input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
-    with capturing(model) as log, one_capture_attempt():
-        try:
+    try:
+        with capturing(model) as log, one_capture_attempt():
             program = torch.onnx.export(
                 flat_module(model),
                 tuple(inputs),
@@ -36,11 +41,12 @@ def export_default(model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAx
                 optimize=False,
                 verbose=False,
             )
-        except Exception as error:
-            raise ExportError(_explain(error, log.getvalue())) from error
-    assert program is not None
+            assert program is not None
+            copy_weights(program.model)
+    except Exception as error:
+        raise ExportError(_explain(model, error, log.getvalue())) from error
     _condense_metadata(program.model)
-    return program.model
+    return program.model, []
 
 
 def _condense_metadata(model: ir.Model) -> None:
@@ -49,7 +55,7 @@ def _condense_metadata(model: ir.Model) -> None:
         module, stack = module_of(node), parse_stack(node.metadata_props.get(STACK_KEY, ""))
         node.metadata_props.clear()
         # Nodes that torch's own passes added carry the lines of those passes. They take a neighbour's origin later.
-        if source := own_line(stack) or layer_line(stack):
+        if source := best_line(stack):
             set_origin(node, module and unwrapped(module), source)
     for graph in all_graphs(model):
         graph.metadata_props.clear()
@@ -57,18 +63,16 @@ def _condense_metadata(model: ir.Model) -> None:
             value.metadata_props.clear()
 
 
-def _explain(error: BaseException, log: str) -> Finding:
+def _explain(model: Model, error: BaseException, log: str) -> Finding:
     causes = [error]
     while causes[-1].__cause__:
         causes.append(causes[-1].__cause__)
     if type(error).__name__ == "TorchExportError":
-        return capture_finding(causes[1], "export", log)
+        return capture_finding(model, causes[1], "export", log)
     finding = finding_from(causes[-1], "export", "The exporter fails", log=f"\n{error}\n{log}")
     # The exporter works on a captured graph, so the person's line is in its message and not in the traceback.
     text = "\n".join(map(str, causes))
     source = own_line(parse_stack(text)) or finding.source
-    message, fix = finding.message, None
     if missing := _MISSING_OP.search(text):
-        message = f"The exporter has no ONNX translation for {missing[1]}."
-        fix = "Write that line with other operations."
-    return Finding("export", message, source=source, fix=fix, details=finding.details)
+        return missing_op_finding(model, missing[1], "default", source, finding.details)
+    return dataclasses.replace(finding, source=source, fix="exporter='legacy' may take this model.")

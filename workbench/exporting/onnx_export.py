@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
 
+import onnx
 import onnx_ir as ir
 
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.results import Comparison
-from workbench.errors import ExportError
+from workbench.errors import ExportError, InputError
 from workbench.exporting.axes import DynamicAxes, GivenAxes
 from workbench.exporting.default_exporter import export_default
+from workbench.exporting.legacy_exporter import export_legacy
+from workbench.exporting.names import GivenNames, renames
 from workbench.exporting.tidying import tidy
-from workbench.exporting.verification import Verifier, wrong_export_findings
+from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.graphs.graph import Graph
-from workbench.graphs.naming import name_by_origin
+from workbench.graphs.naming import FreshNames, name_by_origin
+from workbench.graphs.provenance import spread_origins
 from workbench.graphs.shapes import fill_in_shapes
 from workbench.graphs.walking import all_nodes, own_values
-from workbench.graphs.weights import replace_tensors
 from workbench.models.flat import unwrapped
 from workbench.models.model import Model, require_model
 from workbench.models.quiet import collected_output
 from workbench.runners.onnx_runtime import OnnxRunner
+
+_OLDEST_OPSET, _OLDEST_DEFAULT_OPSET = 7, 18
 
 
 class ExportedGraph(Graph):
@@ -40,66 +46,93 @@ class ExportedGraph(Graph):
         return super()._repr_html_() + self.comparison._repr_html_()
 
 
-def export(model: Model, *, dynamic: GivenAxes = None, opset: int | None = None) -> ExportedGraph:
+def export(
+    model: Model,
+    *,
+    dynamic: GivenAxes = None,
+    opset: int | None = None,
+    exporter: str | None = None,
+    input_names: GivenNames = None,
+    output_names: GivenNames = None,
+    autocast: str | None = None,
+) -> ExportedGraph:
     """Export a model to ONNX, and check the result against the model.
 
     Args:
         model: What `load` returned. It is exported in eval mode, and left as it was.
         dynamic: The axes whose size may vary, such as ``{"image": {0: "batch"}}``. True picks the usual ones.
         opset: The ONNX opset. By default, the exporter's.
+        exporter: ``"default"`` or ``"legacy"``. TorchScript models and opsets below 18 get the legacy one unasked.
+        input_names: Other names for the inputs: a list of all, or a dict from old to new.
+        output_names: The same for the outputs.
+        autocast: ``"float16"`` or ``"bfloat16"``, to run the reference under autocast. The graph is not affected.
 
     Raises:
         ExportError: The export fails, or disagrees with the model. In that case its ``graph`` is the wrong export.
         InputError: An option doesn't fit the model.
     """
     model = require_model(model, "export")
-    axes = DynamicAxes.of(model, dynamic)
-    verifier = Verifier(model, axes)
+    if opset is not None and (type(opset) is not int or not _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version()):
+        raise InputError(f"opset must be a number from {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}.")
+    legacy = _is_legacy(exporter, model, opset)
+    new_names = renames(model, input_names, output_names)
+    axes = DynamicAxes.of(model, dynamic, new_names)
+    verifier = Verifier(model, axes, autocast)
     jobs.report("Exporting")
-    exported = export_default(model, verifier.capture_inputs, axes, opset)
-    _own_weights(exported)
+    with verifier.explaining_failures():
+        exported, suspects = (export_legacy if legacy else export_default)(model, verifier.capture_inputs, axes, opset)
+    if opset and (actual := exported.opset_imports[""]) != opset:
+        raise ExportError(f"The exporter can't bring this model from opset {actual} to {opset}; try exporter='legacy'.")
     wrong = []
-    for version in _versions(exported):
-        graph = _finish(version, model, axes)
-        graph.comparison = verifier.judge(lambda: OnnxRunner(graph))  # noqa: B023
+    for version in [exported] if legacy else _versions(exported):
+        graph = _finish(version, model, axes, new_names)
+        graph.comparison = verifier.judge(functools.partial(OnnxRunner, graph))
         graph._baseline = verifier.baseline
         graph._batches = tuple(trial.batch for trial in verifier.baseline.trials)
         if graph.comparison.verdict != "mismatch":
+            warn_if_inconclusive(graph.comparison)
             return graph
         wrong.append(graph)
-    raise ExportError(*wrong_export_findings(wrong[0].comparison), graph=wrong[0])
+    raise ExportError(*wrong_export_findings(wrong[0].comparison, suspects), graph=wrong[0])
 
 
-def _own_weights(exported: ir.Model) -> None:
-    """Copy the weights, which are still the model's own tensors and would change if it trained on."""
-    replace_tensors(exported, lambda tensor: ir.Tensor(tensor.numpy().copy(), tensor.dtype, name=tensor.name))
-    taken = {value.name for value in own_values(exported.graph)}
-    for value in list(exported.graph.initializers.values()):
-        if (name := unwrapped(value.name or "")) and name not in taken:
-            value.name = name
+def _is_legacy(exporter: str | None, model: Model, opset: int | None) -> bool:
+    if exporter is None:
+        return model._has_script or (opset is not None and opset < _OLDEST_DEFAULT_OPSET)
+    if (choice := str(exporter).strip().lower()) not in ("default", "legacy"):
+        raise InputError(f"exporter must be 'default' or 'legacy', not {exporter!r}.")
+    return choice == "legacy"
 
 
 def _versions(exported: ir.Model) -> Iterator[ir.Model]:
     """Yield the export tidied, and then in case that was wrong, with no trust in the exporter's shape annotations."""
     jobs.report("Tidying the graph")
-    tidied: Any = exported.clone()
-    with collected_output():
-        try:
-            tidy(tidied)
-        except Exception:  # the plain export is as good, only larger
-            tidied = None
+    tidied = None
+    with collected_output(), contextlib.suppress(Exception):  # the plain export is as good, only larger
+        tidied = tidy(exported.clone())
     if tidied is not None:
         yield tidied
     for value in (value for node in all_nodes(exported) for value in node.outputs):
-        value.shape = ir.Shape([None] * len(value.shape)) if value.is_graph_output() and value.shape else None
+        value.shape = (
+            ir.Shape([None] * len(value.shape)) if value.is_graph_output() and value.shape is not None else None
+        )
     yield exported
 
 
-def _finish(exported: ir.Model, model: Model, axes: DynamicAxes) -> ExportedGraph:
+def _finish(exported: ir.Model, model: Model, axes: DynamicAxes, new_names: Mapping[str, str]) -> ExportedGraph:
+    interface = {*exported.graph.inputs, *exported.graph.outputs}
+    for value in interface:
+        axis_names = axes.inputs.get(value.name or "") or axes.outputs.get(value.name or "")
+        if axis_names and value.shape is not None:
+            value.shape = ir.Shape([axis_names.get(position, size) for position, size in enumerate(value.shape)])
+    weights = [value for value in exported.graph.initializers.values() if value not in interface]
+    names = FreshNames([*new_names.values(), *(value.name for value in own_values(exported.graph))])
+    for value in weights:
+        if (name := unwrapped(value.name or "")) != value.name or name in new_names.values():
+            value.name = names.like(name)
+    for value in interface:
+        value.name = new_names.get(value.name or "", value.name)
+    spread_origins(exported)
     name_by_origin(exported)
     fill_in_shapes(exported)
-    for value in (*exported.graph.inputs, *exported.graph.outputs):
-        names = axes.inputs.get(value.name or "") or axes.outputs.get(value.name or "")
-        if names and value.shape is not None:
-            value.shape = ir.Shape([names.get(position, size) for position, size in enumerate(value.shape)])
-    return ExportedGraph(exported, name=model.name)
+    return ExportedGraph(exported, name=model.name, former_names={new: old for old, new in new_names.items()})

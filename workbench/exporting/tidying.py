@@ -7,7 +7,7 @@ from onnx_ir.passes import common as passes
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
-from workbench.graphs.provenance import STACK_KEY, inherit_origin
+from workbench.graphs.provenance import inherit_origin
 from workbench.graphs.walking import all_nodes
 
 # Left out: the rules that compare constants with a tolerance, and fusions, which would merge two lines of the
@@ -31,7 +31,7 @@ _EXACT_RULES = (
 _SHARED_CONSTANT_ELEMENTS = 6
 
 
-def tidy(model: ir.Model) -> None:
+def tidy(model: ir.Model) -> ir.Model:
     """Fold constants and drop what does nothing. Mutates the model."""
     passes.InlinePass()(model)
     origins = {value.name: node for node in all_nodes(model) for value in node.outputs}
@@ -48,10 +48,9 @@ def tidy(model: ir.Model) -> None:
         passes.OutputFixPass(),
         passes.NameFixPass(),
     )(model)
-    for node in reversed(list(all_nodes(model))):
+    for node in all_nodes(model):
         node.metadata_props.pop(rewriter.RULE_NAME_TAG, None)
-        if STACK_KEY not in node.metadata_props:
-            # A node that a pass made stands for the one whose result it gives, or else for a neighbour.
-            relatives = (origins.get(node.outputs[0].name), *node.successors(), *node.predecessors())
-            for relative in filter(None, relatives):
-                inherit_origin([node], relative)
+        # A node that a pass made stands for the one whose result it gives.
+        if replaced := origins.get(node.outputs[0].name):
+            inherit_origin([node], replaced)
+    return model

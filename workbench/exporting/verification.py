@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -25,6 +27,7 @@ from workbench.runners.pytorch import TorchRunner
 
 _JITTER = 2.0**-22  # about what summing in another order does to an fp32 value
 _NOISE_MARGIN = 8
+_MOST_SUSPECTS = 5
 _ROUNDING_AT_MOST = 0.01  # relative L2; more than this is never put down to rounding
 
 
@@ -36,15 +39,24 @@ class Verifier:
         capture_inputs: The tensors to capture the model with.
     """
 
-    def __init__(self, model: Model, axes: DynamicAxes) -> None:
+    def __init__(self, model: Model, axes: DynamicAxes, autocast: str | None) -> None:
         self._model = model
-        self._reference = TorchRunner(model)
+        self._reference = TorchRunner(model, autocast=autocast)
         try:
             plan = TrialPlan(self._reference, model.example, axes)
         except RunError as error:
             raise ExportError(*error.findings) from error
         self.baseline = Baseline(self._reference, plan.trials, plan.findings)
         self.capture_inputs = tuple(to_tensor(array).to(model._device) for array in plan.capture_inputs().values())
+
+    @contextlib.contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        """Add to a failed export the axes that the model itself won't let vary: they are the likely cause."""
+        try:
+            yield
+        except ExportError as error:
+            error.findings += self.baseline.findings
+            raise
 
     def judge(self, runner: Callable[[], Runner]) -> Comparison:
         """Give the verdict on an export."""
@@ -84,9 +96,15 @@ class Verifier:
         return Trial(dataclasses.replace(trial.batch, slack=slack), trial.expected)
 
 
-def wrong_export_findings(result: Comparison, suspects: tuple[Finding, ...] = ()) -> list[Finding]:
+def wrong_export_findings(result: Comparison, suspects: Sequence[Finding]) -> list[Finding]:
     """Explain a mismatch, followed by the lines that may have caused it."""
     failure = next((finding for finding in result.findings if finding.message == result.reason), None)
     finding = failure or Finding("export", result.reason)
     message = f"The export doesn't compute what the model does. {finding.message}"
-    return [dataclasses.replace(finding, stage="export", message=message), *suspects]
+    return [dataclasses.replace(finding, stage="export", message=message), *suspects[:_MOST_SUSPECTS]]
+
+
+def warn_if_inconclusive(result: Comparison) -> None:
+    """Keep an export that could not be checked from passing for a verified one in a script. A job shows its verdict."""
+    if result.verdict == "inconclusive" and not jobs.in_job():
+        warnings.warn(f"The export could not be verified. {result.reason}", stacklevel=3)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -54,12 +54,14 @@ class Graph:
         findings: Iterable[Finding] = (),
         external_data: bool = False,
         batches: Iterable[Batch] = (),
+        former_names: Mapping[str, str] | None = None,
     ) -> None:
         self.name = name
         self.findings = tuple(findings)
         self._ir = model
         self._weights = hold_by_reference(model)
         self._external_data = external_data
+        self._former_names = former_names or {}  # of renamed inputs and outputs, to pair them with the model's
         self._batches = tuple(batches)  # what the export was checked on, the example first
 
     @cached_property
@@ -110,7 +112,13 @@ class Graph:
             edit._change(model)
         name_nodes(model)
         settle(model, self._ir)
-        return Graph(model, name=self.name, external_data=self._external_data, batches=self._batches)
+        return Graph(
+            model,
+            name=self.name,
+            external_data=self._external_data,
+            batches=self._batches,
+            former_names=self._former_names,
+        )
 
     def save(self, path: StrPath, *, external_data: bool | None = None, keep_paths: bool = False) -> Path:
         """Write an ONNX file, whole or not at all, and return its path.
@@ -148,7 +156,9 @@ class Graph:
 
     def _usual_shapes(self) -> dict[str, tuple[int, ...]]:
         """Give a shape for each input: that of the example where there was one, or else a guess."""
-        return usual_shapes(self.inputs, self._batches[0].arrays if self._batches else {})
+        return usual_shapes(
+            self.inputs, self._batches[0].also_under(self._former_names).arrays if self._batches else {}
+        )
 
     def _skeleton(self) -> onnx.ModelProto:
         return ir.serde.serialize_model(self._ir)

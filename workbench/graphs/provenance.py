@@ -6,18 +6,16 @@ They are kept under the metadata keys of PyTorch's exporter, so files that other
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
 
-from workbench.findings import SourceLine, format_stack, own_line, parse_stack
-from workbench.graphs.walking import proto_parts
+from workbench.findings import SourceLine, best_line, format_stack, parse_stack, parse_traced_stack, without_folders
+from workbench.graphs.walking import all_nodes, proto_parts
 
 STACK_KEY = "pkg.torch.onnx.stack_trace"
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"
-_FOLDERS = re.compile(r'(?<=File ")[^"\n]*[/\\]')
 
 
 def module_of(node: ir.Node) -> str | None:
@@ -32,8 +30,8 @@ def module_of(node: ir.Node) -> str | None:
 
 def source_of(node: ir.Node) -> SourceLine | None:
     """Give the line of the model's code that made a node."""
-    stack = parse_stack(node.metadata_props.get(STACK_KEY, ""))
-    return own_line(stack) or (stack[-1] if stack else None)
+    stack = parse_stack(node.metadata_props.get(STACK_KEY, "")) or parse_traced_stack(node.doc_string or "")
+    return best_line(stack) or (stack[-1] if stack else None)
 
 
 def set_origin(node: ir.Node, module: str | None, source: SourceLine | None) -> None:
@@ -52,12 +50,23 @@ def inherit_origin(nodes: Sequence[ir.Node], parent: ir.Node) -> None:
                 node.metadata_props[key] = parent.metadata_props[key]
 
 
+def spread_origins(model: ir.Model) -> None:
+    """Give each node without an origin that of a neighbour. Mutates the model."""
+    nodes = list(all_nodes(model))
+    for order, neighbours in ((reversed(nodes), ir.Node.successors), (iter(nodes), ir.Node.predecessors)):
+        for node in order:
+            for neighbour in () if STACK_KEY in node.metadata_props else neighbours(node):
+                inherit_origin([node], neighbour)
+
+
 def drop_folders(model: onnx.ModelProto) -> None:
     """Cut each recorded path down to its file name. Mutates the model."""
     for part in proto_parts(model):
         for node in part.node:
             for entry in node.metadata_props:
                 if entry.key == STACK_KEY:
-                    # Without its folder, a frame inside PyTorch would pass for the model's own.
-                    own = own_line(parse_stack(entry.value))
-                    entry.value = _FOLDERS.sub("", format_stack([own]) if own else entry.value)
+                    entry.value = without_folders(entry.value)
+            # The legacy exporter leaves its stacks here when it is verbose.
+            if traced := parse_traced_stack(node.doc_string):
+                node.ClearField("doc_string")
+                node.metadata_props.add(key=STACK_KEY, value=without_folders(format_stack(traced)))

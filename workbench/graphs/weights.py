@@ -123,3 +123,17 @@ def hold_by_reference(model: ir.Model) -> dict[str, Weight]:
 
     replace_tensors(model, hold)
     return weights
+
+
+def copy_weights(model: ir.Model) -> None:
+    """Give a model weights of its own, in place of a file's or of a live PyTorch module's. Mutates the model."""
+
+    def copied(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype == ir.DataType.STRING:
+            return tensor
+        copy = ir.Tensor(tensor.numpy().copy(), tensor.dtype, name=tensor.name)
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor.release()
+        return copy
+
+    replace_tensors(model, copied)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from workbench.inputs.tensors import Arrays, TensorInfo
 
@@ -23,6 +23,11 @@ class Batch:
     arrays: Arrays
     slack: Mapping[str, float] = field(default_factory=dict)
     ignored: frozenset[str] = frozenset()
+
+    def also_under(self, former_names: Mapping[str, str]) -> Batch:
+        """Offer each array under the new name of its input too."""
+        renamed = {new: self.arrays[old] for new, old in former_names.items() if old in self.arrays}
+        return replace(self, arrays=renamed | dict(self.arrays))
 
     def fits(self, inputs: Iterable[TensorInfo]) -> bool:
         """Tell whether there is an array of an acceptable shape for each input."""

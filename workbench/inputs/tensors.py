@@ -24,6 +24,13 @@ class TensorInfo:
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype} {format_shape(self.shape)}"
 
+    @property
+    def sizes(self) -> str:
+        """The shape in short, as ``1×3×224×224``."""
+        if self.shape is None:
+            return "?"
+        return "×".join("?" if size is None else str(size) for size in self.shape) or "scalar"
+
     def accepts(self, shape: Sequence[int]) -> bool:
         """Tell whether an array of that shape fits."""
         if self.shape is None:

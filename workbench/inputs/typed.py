@@ -53,10 +53,21 @@ def parse_shape(text: str) -> TypedShape | None:
         if _ALMOST_A_SHAPE.fullmatch(text):
             raise InputError(f"{text!r} is not a shape; write whole numbers, as in 1x3x224x224.")
         return None
-    dtype = match["dtype"] and match["dtype"].lower().removeprefix("torch.")
-    if dtype and dtype not in _DTYPES:
-        raise InputError(f"{dtype!r} in {text!r} is no type; choose from {', '.join(dict.fromkeys(_DTYPES.values()))}.")
-    return TypedShape(tuple(map(int, re.findall(r"-?\d+", match["sizes"]))), _DTYPES.get(dtype))
+    dtype = dtype_named(match["dtype"] or "")
+    if match["dtype"] and not dtype:
+        choices = ", ".join(dict.fromkeys(_DTYPES.values()))
+        raise InputError(f"{match['dtype']!r} in {text!r} is no type; choose from {choices}.")
+    return TypedShape(tuple(map(int, re.findall(r"-?\d+", match["sizes"]))), dtype)
+
+
+def dtype_named(text: str) -> str | None:
+    """Give NumPy's name for a type that is spelt as ``fp16``, ``half`` or ``torch.float16``."""
+    return _DTYPES.get(text.strip().lower().removeprefix("torch."))
+
+
+def parse_list(text: str) -> list[str]:
+    """Split names that are typed with commas, semicolons or line ends between them."""
+    return [unquoted(entry) for entry in re.split(r"[,;\r\n]", text.strip().strip("[]")) if entry.strip()]
 
 
 def parse_entries(text: str) -> tuple[list[str], dict[str, Any]]:
@@ -76,7 +87,9 @@ def parse_scalar(text: str) -> Any:
     """Read a number, a truth value or None. Anything else stays text."""
     text = text.strip()
     try:
-        value = ast.literal_eval(text.capitalize()) if len(text) < 40 and not text.lower().startswith("0x") else text
+        value = (
+            ast.literal_eval(text.capitalize()) if len(text) < 40 and not text.lower().startswith(("0x", "(")) else text
+        )
     except (ValueError, SyntaxError):
         return unquoted(text)
     return value if value is None or isinstance(value, int | float) else unquoted(text)

@@ -11,6 +11,7 @@ import torch
 
 from workbench import jobs
 from workbench.errors import InputError, LoadError, finding_from, listing, suggest
+from workbench.inputs.typed import parse_list
 from workbench.models.examples import ExampleReader
 from workbench.models.missing_weights import judge_missing
 from workbench.models.model import Model
@@ -39,7 +40,7 @@ def assemble(
     """Put the weights in, work out the call, and run it once."""
     module = without_wrappers(loaded.module)
     method = _checked_method(module, method or loaded.method)
-    wanted = None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+    wanted = None if outputs is None else tuple(parse_list(outputs) if isinstance(outputs, str) else outputs)
     if wanted == ():
         raise LoadError("outputs is empty; leave it out to keep all.")
     missing, findings = loaded.missing, list(loaded.findings)
@@ -52,9 +53,7 @@ def assemble(
             with load_errors(f"Can't move the model to {device}"):
                 module.to(device)
         usage = (loaded.usage if method == loaded.method else None) or _usage_of(module, method, cache)
-        model = Model(
-            loaded.name, module, method, _wanted=wanted, _free_axes=usage.free_axes if example is None else {}
-        )
+        model = Model(loaded.name, module, method, _wanted=wanted, _free_axes=usage.free_axes)
         if example is not None or usage.example:
             jobs.report("Running the example")
             reader = ExampleReader(module, getattr(module, method), usage)
@@ -126,5 +125,5 @@ def _first_that_runs(model: Model, readings: Iterator[Arguments], *, made_up: bo
     candidate, cause = failures[0]
     parameters = listing(parameter.name for parameter in parameters_of(getattr(model.module, model.method)))
     fix = f"{model.method}({parameters}) was given {listing(map(str, candidate.inputs), 6)}."
-    lead = "The model fails on the example made from its config" if made_up else "The model fails on the example"
+    lead = "The model fails on the example that was made for it" if made_up else "The model fails on the example"
     raise LoadError(finding_from(cause, "load", lead, fix=fix + " Give example= yourself." * made_up)) from cause

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from workbench.errors import finding_from
-from workbench.findings import Finding
+from workbench.findings import Finding, is_model_code, source_line
 from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
 from workbench.models.quiet import collected_output
@@ -17,6 +17,9 @@ from workbench.models.shared_caches import shared_caches_kept_real
 from workbench.models.torch_private import whole_stack_traces
 
 _DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent", re.IGNORECASE)
+_TRACER_WARNING = re.compile(
+    r"^(.+?):(\d+): TracerWarning: (Converting a tensor|Iterating over|Using len|torch\.\w+ results)", re.M
+)
 
 
 @contextlib.contextmanager
@@ -26,10 +29,13 @@ def capturing(model: Model) -> Iterator[io.StringIO]:
         yield log
 
 
-def capture_finding(error: BaseException, stage: str, log: str) -> Finding:
+def capture_finding(model: Model, error: BaseException, stage: str, log: str) -> Finding:
     """Shorten a failed capture to one finding at the person's line."""
     finding = finding_from(error, stage, "PyTorch can't capture the model", log=log)
-    if "unhashable" in str(error) and "SymInt" in str(error):
+    if model._has_script:
+        message = "torch.export can't capture TorchScript code."
+        fix = "The op log, the matrix products and the legacy ONNX exporter all work with it."
+    elif "unhashable" in str(error) and "SymInt" in str(error):
         message = "PyTorch can't capture the model: this line uses a size that may vary as a dictionary key."
         fix = "Skip the cache when torch.compiler.is_exporting(), or keep that axis fixed."
     elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
@@ -38,3 +44,10 @@ def capture_finding(error: BaseException, stage: str, log: str) -> Finding:
     else:
         return finding
     return dataclasses.replace(finding, message=message, fix=fix)
+
+
+def frozen_values(log: str) -> list[Finding]:
+    """List the lines at which TorchScript's tracer took a value for a constant."""
+    places = dict.fromkeys((file, int(line)) for file, line, _ in _TRACER_WARNING.findall(log) if is_model_code(file))
+    message = "A suspect: the tracer froze a value on this line at what it was for the example."
+    return [Finding("export", message, source=source_line(*place)) for place in places]

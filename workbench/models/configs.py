@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import json
 import os
@@ -12,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from workbench.errors import LoadError, listing, suggest
+from workbench.errors import LoadError, first_line, listing, suggest
 from workbench.files import StrPath, split_section
 from workbench.findings import Finding
 from workbench.models.signature import parameters_of
@@ -21,6 +22,7 @@ GivenConfig = Mapping[str, Any] | StrPath | Sequence[Mapping[str, Any] | StrPath
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_BYTES, _MOST_VALUES, _MAX_DEPTH = 2_000_000, 500_000, 40
+_TYPED = re.compile(r"\s*[A-Za-z_]\w*\s*=(?!.*\.(?i:ya?ml|json)(:[\w.]+)?\s*$)")
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
 
@@ -78,7 +80,24 @@ def _parts(config: GivenConfig) -> list[Mapping[str, Any] | StrPath]:
     parts = list(config) if isinstance(config, list | tuple) else [] if config is None else [config]
     if not all(isinstance(part, Mapping | str | os.PathLike) for part in parts):
         raise LoadError("config must be a dict, the path of a YAML or JSON file, or a list of those.")
-    return parts  # type: ignore[return-value]
+    return [_typed(part) if isinstance(part, str) and _TYPED.match(part) else part for part in parts]  # type: ignore[misc]
+
+
+def _typed(text: str) -> dict[str, Any]:
+    """Read ``width=64, blocks=[2, 2]``."""
+    _, *parts = re.split(r"(?:^|[,;\s])\s*([A-Za-z_]\w*)\s*=", text)
+    try:
+        values = (value.strip(" \t\r\n,;") for value in parts[1::2])
+        return _unique(zip(parts[::2], map(_typed_value, values), strict=True))
+    except (ValueError, yaml.YAMLError) as error:
+        raise LoadError(f"The config {text!r} can't be read: {first_line(error)}.") from error
+
+
+def _typed_value(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return yaml.load(text, _Loader)
 
 
 def _beside(checkpoint: Path) -> Path | None:

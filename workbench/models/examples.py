@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -98,6 +99,9 @@ class ExampleReader:
         return declared or isinstance(self._usage.example.get(name), torch.Tensor)
 
     def _bind(self, args: list[Any], kwargs: dict[str, Any]) -> Arguments:
+        args, kwargs = list(args), dict(kwargs)
+        for name in itertools.takewhile(kwargs.__contains__, self._usage.positional[len(args) :]):
+            args.append(kwargs.pop(name))
         bound = Arguments.bind(self._function, args, kwargs)
         given = bound.positional | bound.keywords
         settings = {key: value for key, value in self._usage.settings.items() if key not in given}

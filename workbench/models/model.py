@@ -74,6 +74,10 @@ class Model:
         return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
     @property
+    def _has_script(self) -> bool:
+        return any(isinstance(part, torch.jit.ScriptModule) for part in self.module.modules())
+
+    @property
     def _function(self) -> Callable[..., Any]:
         return self.module if self.method == "forward" else getattr(self.module, self.method)
 

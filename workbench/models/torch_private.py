@@ -11,7 +11,7 @@ from unittest import mock
 import torch.fx.proxy
 from torch.utils import _python_dispatch
 
-from workbench.findings import is_model_code
+from workbench.models.stacks import model_frames
 
 TorchDispatchMode: Any = _python_dispatch.TorchDispatchMode
 
@@ -21,21 +21,10 @@ def whole_stack_traces() -> Iterator[None]:
     """Record every frame of the model's code. torch keeps only those of methods named ``forward``."""
 
     def keep(_: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
-        return traceback.StackSummary.from_list(model_frames(list(stack)))
+        return traceback.StackSummary.from_list(model_frames(stack))
 
     with mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", keep):
         yield
-
-
-def model_frames(stack: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """Keep the frames, from the call into the model on, of its own code and of torch.nn's layers."""
-    paths = [frame.filename.replace("\\", "/") for frame in stack]
-    entries = [index for index, path in enumerate(paths) if path.endswith("workbench/models/signature.py")]
-    return [
-        frame
-        for frame, path in list(zip(stack, paths, strict=True))[entries[0] if entries else len(stack) :]
-        if is_model_code(path) or (frame.name == "forward" and "/torch/nn/modules/" in path)
-    ]
 
 
 @contextlib.contextmanager
@@ -45,6 +34,20 @@ def one_capture_attempt() -> Iterator[None]:
 
     with mock.patch.object(strategies, "CAPTURE_STRATEGIES", (strategies.TorchExportNonStrictStrategy,)):
         yield
+
+
+@contextlib.contextmanager
+def legacy_graph_dumps_dropped() -> Iterator[None]:
+    """Keep the legacy exporter from printing whole graphs, which it does from C++ and past any redirection."""
+    with mock.patch.object(torch._C, "_jit_onnx_log"):
+        yield
+
+
+def sizes_of_one_allowed() -> contextlib.AbstractContextManager[Any]:
+    """Keep a capture from assuming that a dynamic axis is at least 2, as the ONNX exporter does for its own."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined,no-any-return]
 
 
 def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Mapping
 from typing import Self
 
+from workbench.errors import RunError
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
+
+
+class UnsupportedError(RunError):
+    """The runtime lacks something that a valid model needs, which says nothing against the model."""
 
 
 class Runner(abc.ABC):
@@ -37,6 +43,10 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def _make_up_inputs(self) -> list[Batch]:
         """Give a few different batches of valid inputs."""
+
+    def _former_names(self) -> Mapping[str, str]:
+        """Give the earlier name of each input and output that was renamed."""
+        return {}
 
     def _accepted_names(self) -> set[str]:
         """Name the inputs, optional ones included."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ from workbench.graphs.randomness import random_outputs
 from workbench.graphs.walking import own_values
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
-from workbench.runners.base import Runner, precision_label
+from workbench.runners.base import Runner, UnsupportedError, precision_label
 from workbench.runners.generated import generate_inputs
 
 _SILENT = 4
+_LACKING = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version|under development")
 _NODE = re.compile(r"Name:'(.*?)'|[Nn]ode \((.*?)\)|node with name '(.*?)'")
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code .*?Status Message: "
@@ -52,6 +54,8 @@ class OnnxRunner(Runner):
     def run(self, inputs: Arrays) -> dict[str, Array]:
         self._session = self._session or self._open()
         accepted = self._accepted_names()
+        if any(tensor.dtype == "bfloat16" for tensor in (*self.inputs, *self._graph.outputs)):
+            raise UnsupportedError("ONNX Runtime can't exchange bfloat16 arrays with NumPy.")
         try:
             results = self._session.run(None, {name: array for name, array in inputs.items() if name in accepted})
         except Exception as error:  # ONNX Runtime's exceptions share no base class
@@ -81,7 +85,8 @@ class OnnxRunner(Runner):
         try:
             return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:
-            raise RunError(self._finding(error, "ONNX Runtime refuses the graph")) from error
+            kind = UnsupportedError if _LACKING.search(str(error)) else RunError
+            raise kind(self._finding(error, "ONNX Runtime refuses the graph")) from error
 
     def _finding(self, error: Exception, lead: str) -> Finding:
         text = str(error)
@@ -99,7 +104,11 @@ class OnnxRunner(Runner):
         return {dtype.numpy().name for dtype in dtypes if dtype and dtype.is_floating_point()}
 
     def _checked_on(self) -> list[Batch]:
-        return [batch for batch in self._graph._batches if batch.fits(self.inputs)]
+        batches = (batch.also_under(self._former_names()) for batch in self._graph._batches)
+        return [batch for batch in batches if batch.fits(self.inputs)]
+
+    def _former_names(self) -> Mapping[str, str]:
+        return self._graph._former_names
 
     def _make_up_inputs(self) -> list[Batch]:
         return [Batch(f"generated inputs {seed}", generate_inputs(self._graph, seed)) for seed in (1, 2, 3)]

@@ -64,7 +64,7 @@ class Session:
         self._trace: Trace | None = None
         self._baseline: Baseline | None = None
         self._source = code.literal(source, "source")
-        self._options: dict[str, dict[str, Any]] = {"load": options, "export": {}, "build": {}}
+        self._options: dict[str, dict[str, Any]] = {"load": options, "trace": {}, "export": {}, "build": {}}
         self._engine_path: StrPath = "model.engine"
         self._listeners: list[Callable[[], None]] = []
         self._lock = threading.RLock()
@@ -89,11 +89,12 @@ class Session:
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
-    def trace(self) -> Trace:
-        """Trace the PyTorch model, once."""
+    def trace(self, **options: Any) -> Trace:
+        """Trace the PyTorch model with the options of `trace`, unless that was done already."""
         from workbench.tracing.trace import trace  # torch is slow to import, and an ONNX file needs none
 
-        self._trace = self._trace or trace(self._pytorch_model("trace"))
+        if self._trace is None or options != self._options["trace"]:
+            self._trace, self._options["trace"] = trace(self._pytorch_model("trace"), **options), options
         return self._trace
 
     def export(self, **options: Any) -> Graph:
@@ -180,10 +181,11 @@ class Session:
         """Give the Python for the whole trip, or for one step: load, trace, export, edit, build or compare."""
         original = "model" if self.model else "original"
         loading = code.call("load", self._source, options=self._options["load"])
+        tracing = code.call("trace", "model", options=self._options["trace"])
         building = code.call("build", "graph", code.literal(self._engine_path, "path"), options=self._options["build"])
         steps = {
             "load": f"import workbench as wb\n\n{'model' if self.model else 'graph = original'} = {loading}",
-            "trace": "trace = wb.trace(model)" if self.model else "nodes = graph.nodes",
+            "trace": f"trace = {tracing}" if self.model else "nodes = graph.nodes",
             "export": f"graph = {code.call('export', 'model', options=self._options['export'])}" if self.model else "",
             "edit": "\n".join(code.apply_line(step.edits) for step in self._steps[1:]),
             "build": f"engine = {building}",

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from workbench import jobs
 from workbench.display import card, count
+from workbench.errors import InputError, RunError, finding_from, listing
+from workbench.files import StrPath, write_csv
 from workbench.findings import Finding
-from workbench.inputs.tensors import format_shape
+from workbench.inputs.tensors import TensorInfo
 from workbench.models.capturing import capture_finding, capturing
 from workbench.models.flat import flat_module
 from workbench.models.model import Model, require_model
-from workbench.tracing.captured import TraceNode, captured_nodes
+from workbench.tracing.captured import captured_nodes, generated_code
+from workbench.tracing.gemms import Gemm, grouped
+from workbench.tracing.module_tree import ModuleCost, module_tree
+from workbench.tracing.op_log import OpLog
+from workbench.tracing.operations import Operation, named
+
+Row = dict[str, str | int]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,33 +32,119 @@ class Trace:
 
     Attributes:
         nodes: The captured ATen graph. Empty if the capture failed.
-        findings: Why the capture failed, if it did.
+        code: That graph as Python.
+        calls: The op log of a real run: each torch function, followed by the ATen ops that it dispatched to.
+        gemms: The matrix products, by kind and shape.
+        modules: The module tree, with parameters and FLOPs.
+        findings: Why the capture failed, and which products could not be counted.
     """
 
-    nodes: tuple[TraceNode, ...]
+    nodes: tuple[Operation, ...]
+    code: str
+    calls: tuple[Operation, ...]
+    gemms: tuple[Gemm, ...]
+    modules: tuple[ModuleCost, ...]
     findings: tuple[Finding, ...]
 
+    @property
+    def flops(self) -> int:
+        """The FLOPs of all matrix products, at two for each multiply-add."""
+        return sum(gemm.flops for gemm in self.gemms)
+
+    def find(self, op: str) -> tuple[Operation, ...]:
+        """Give each use of an op, spelt as ``aten::relu``, ``aten.relu.default``, ``torch.relu`` or ``relu``.
+
+        They come from the first of these that has any: the captured graph, the torch functions, the ATen calls.
+        """
+        places = (self.nodes, self._calls_at("function"), self._calls_at("aten"))
+        return next(filter(None, (named(operations, op) for operations in places)), ())
+
+    def rows(self, table: str) -> list[Row]:
+        """Give a table as a list of dicts: ``nodes``, ``functions``, ``aten``, ``gemms`` or ``modules``."""
+        tables = {
+            "nodes": map(_operation_row, self.nodes),
+            "functions": map(_operation_row, self._calls_at("function")),
+            "aten": map(_operation_row, self._calls_at("aten")),
+            "gemms": map(_gemm_row, self.gemms),
+            "modules": map(_module_row, self.modules),
+        }
+        if table not in tables:
+            raise InputError(f"There is no table {table!r}; the tables are {listing(tables)}.")
+        return list(tables[table])
+
+    def save_csv(self, path: StrPath, *, table: str = "gemms") -> Path:
+        """Write one of the tables of `rows` as CSV, and return the path."""
+        return write_csv(path, self.rows(table))
+
+    def _calls_at(self, level: str) -> list[Operation]:
+        return [call for call in self.calls if call.level == level]
+
+    def _summary(self) -> str:
+        return f"{count(len(self.nodes), 'captured operation')}, {count(self.flops, 'FLOP')} in matrix products"
+
     def __repr__(self) -> str:
-        return f"<Trace: {count(len(self.nodes), 'operation')}>"
+        return f"<Trace: {self._summary()}>"
 
     def _repr_html_(self) -> str:
-        rows = [
-            (node.op, " ".join(format_shape(tensor.shape) for tensor in node.outputs), node.module, node.source)
-            for node in self.nodes
-        ]
-        return card(
-            f"Trace: {count(len(self.nodes), 'operation')}", self.findings, ("op", "shape", "module", "source"), rows
-        )
+        rows = self.rows("nodes" if self.nodes else "functions")
+        return card(f"Trace: {self._summary()}", self.findings, list(*rows[:1]), (list(row.values()) for row in rows))
 
 
-def trace(model: Model) -> Trace:
-    """Capture the operations that a model runs on its example. The model is left as it was."""
+def trace(model: Model, *, arguments: bool = False) -> Trace:
+    """Capture a model's graph, and log a real run on its example. The model is left as it was.
+
+    A failed capture raises nothing: it is a finding, and all that comes from the real run is still there.
+
+    Args:
+        model: What `load` returned.
+        arguments: Also keep each operation's arguments.
+    """
     model = require_model(model, "trace")
     inputs = tuple(model._fresh_tensors().values())
+    jobs.report("Logging a run")
+    try:
+        log = OpLog(model, arguments=arguments)
+    except Exception as error:
+        raise RunError(finding_from(error, "trace", "PyTorch fails")) from error
+    nodes: tuple[Operation, ...] = ()
+    code, findings = "", []
     jobs.report("Capturing the graph")
-    with capturing(model) as log:
+    with capturing(model) as output:
         try:
             program = torch.export.export(flat_module(model), inputs, strict=False)
         except Exception as error:
-            return Trace((), (capture_finding(error, "trace", log.getvalue()),))
-    return Trace(captured_nodes(program), ())
+            findings.append(capture_finding(model, error, "trace", output.getvalue()))
+        else:
+            nodes, code = captured_nodes(program, arguments=arguments), generated_code(program)
+    for call in {call.op: call for call in log.uncounted}.values():
+        message = f"The FLOPs leave out the products inside {call.op}."
+        findings.append(Finding("trace", message, module=call.module, source=call.source))
+    return Trace(
+        nodes, code, tuple(log.calls), grouped(log.gemms), module_tree(model.module, log.gemms), tuple(findings)
+    )
+
+
+def _operation_row(item: Operation) -> Row:
+    row: Row = {"name": item.name} if item.name else {}
+    row |= {"op": item.op, "inputs": _shapes(item.inputs), "outputs": _shapes(item.outputs)}
+    row["type"] = ", ".join(dict.fromkeys(tensor.dtype for tensor in item.outputs or item.inputs))
+    row |= {"module": item.module, "source": str(item.source or "")}
+    return row if item.arguments is None else row | {"arguments": item.arguments}
+
+
+def _gemm_row(gemm: Gemm) -> Row:
+    sizes: Row = {"M": gemm.m, "K": gemm.k, "N": gemm.n, "count": gemm.count, "FLOPs": gemm.flops}
+    return {"kind": gemm.kind} | sizes | {"modules": listing((path or "(model)" for path in gemm.modules), 1)}
+
+
+def _module_row(module: ModuleCost) -> Row:
+    return {
+        "module": module.path or "(model)",
+        "type": module.type,
+        "parameters": module.parameters,
+        "FLOPs": module.flops,
+    }
+
+
+def _shapes(tensors: Iterable[TensorInfo]) -> str:
+    return listing((tensor.sizes for tensor in tensors), 8)

@@ -26,12 +26,14 @@ class Usage:
         settings: Arguments that are added to the person's example too, unless that has them.
         free_axes: The axes that ``dynamic=True`` frees.
         prepare_image: How a picture becomes an input.
+        positional: The parameters that refuse to be given by keyword.
     """
 
     example: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     prepare_image: Preparation | None = None
+    positional: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

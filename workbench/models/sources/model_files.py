@@ -28,7 +28,8 @@ def load_model_file(path: Path, kind: FileKind, *, trust: bool) -> Loaded:
     if program.example_inputs is None:
         return Loaded(module, path.stem)
     arguments = Arguments.bind(module.forward, *program.example_inputs)
-    return Loaded(module, path.stem, Usage(arguments.positional | arguments.keywords))
+    usage = Usage(arguments.positional | arguments.keywords, positional=tuple(arguments.positional))
+    return Loaded(module, path.stem, usage)
 
 
 def _module_in(content: Any, path: Path) -> torch.nn.Module:

@@ -1,0 +1,93 @@
+"""PyTorch's legacy ONNX exporter, which builds on TorchScript's tracer."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+
+from workbench.errors import ExportError, finding_from
+from workbench.exporting.axes import DynamicAxes
+from workbench.exporting.missing_ops import missing_op_finding
+from workbench.findings import Finding, best_line, parse_traced_stack, source_line
+from workbench.graphs.provenance import set_origin
+from workbench.graphs.shapes import fill_in_shapes
+from workbench.graphs.walking import all_nodes
+from workbench.graphs.weights import copy_weights
+from workbench.models.capturing import capturing, frozen_values
+from workbench.models.flat import flat_module, unwrapped
+from workbench.models.model import Model
+from workbench.models.torch_private import legacy_graph_dumps_dropped
+
+_MISSING_OP = re.compile(r"Exporting the operator '(.*?)'")
+
+
+def export_legacy(
+    model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
+) -> tuple[ir.Model, list[Finding]]:
+    """Export, and list the lines at which the tracer froze a value."""
+    input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
+    flat = flat_module(model)
+    with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "model.onnx")
+        try:
+            with capturing(model) as log, legacy_graph_dumps_dropped():
+                torch.onnx.export(
+                    # The exporter's own tracer can't enter TorchScript code.
+                    torch.jit.trace(flat, tuple(inputs), check_trace=False) if model._has_script else flat,
+                    tuple(inputs),
+                    str(path),
+                    input_names=input_names,
+                    output_names=output_names,
+                    dynamic_axes=axes.inputs | axes.outputs,
+                    opset_version=opset,
+                    dynamo=False,
+                    verbose=True,  # keeps each node's stack
+                )
+        except Exception as error:
+            finding = finding_from(error, "export", "The legacy exporter fails", log=log.getvalue())
+            if missing := _MISSING_OP.search(str(error)):
+                finding = missing_op_finding(model, missing[1], "legacy", None, finding.details)
+            raise ExportError(finding) from error
+        exported = ir.load(path)
+        copy_weights(exported)
+    _record_origins(exported, {path for path, _ in flat.named_modules(remove_duplicate=False)})
+    _describe_outputs_truly(exported)
+    return exported, frozen_values(log.getvalue())
+
+
+def _describe_outputs_truly(model: ir.Model) -> None:
+    """Infer the dynamic sizes of outputs. The exporter invents names for them, and may give two sizes one name."""
+    declared = {value: value.shape for value in model.graph.outputs if value.shape and not value.shape.is_static()}
+    for value in declared:
+        value.shape = None
+    fill_in_shapes(model)
+    for value, shape in declared.items():
+        inferred = value.shape if value.shape and len(value.shape) == len(shape) else ir.Shape([None] * len(shape))
+        value.shape = ir.Shape([old if isinstance(old, int) else new for old, new in zip(shape, inferred, strict=True)])
+
+
+def _record_origins(model: ir.Model, modules: Collection[str]) -> None:
+    for node in all_nodes(model):
+        source = best_line(parse_traced_stack(node.doc_string or ""))
+        node.doc_string = None
+        if source:
+            module = unwrapped(_module_in(node.name or "", modules))
+            set_origin(node, module, source_line(source.file, source.line, source.function))
+
+
+def _module_in(node_name: str, modules: Collection[str]) -> str:
+    """Read a name such as ``/model/layer1/layer1.0/act_1/Relu``, which skips modules that were not called."""
+    path = ""
+    for scope in node_name.split("/")[1:-1]:
+        for name in (scope, re.sub(r"_\d+$", "", scope)):
+            parent = path.rpartition(".")[0] if path.endswith(f".{name.partition('.')[0]}") and "." in name else path
+            inside = [module for module in modules if module.startswith(parent) and f".{module}".endswith(f".{name}")]
+            if inside:
+                path = min(inside, key=len)
+                break
+    return path

@@ -1,0 +1,22 @@
+"""From an op that an exporter lacks to the line that calls it."""
+
+from __future__ import annotations
+
+from workbench.findings import Finding, SourceLine
+from workbench.models.model import Model
+from workbench.tracing.op_log import OpLog
+from workbench.tracing.operations import named
+
+
+def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine | None, details: str) -> Finding:
+    """Name the op and its line, which a real run tells where the exporter doesn't."""
+    call = next(iter(named(OpLog(model).calls, op)), None)
+    other = "legacy" if exporter == "default" else "default"
+    return Finding(
+        "export",
+        f"The {exporter} exporter has no ONNX translation for {op}.",
+        module=call.module if call else None,
+        source=source or (call.source if call else None),
+        fix=f"Write that line with other operations, or try exporter={other!r} or a later opset.",
+        details=details,
+    )

@@ -1,0 +1,141 @@
+"""TorchScript and .pt2 files: captured, saved, reloaded, and only then held against the model."""
+
+from __future__ import annotations
+
+import functools
+import pickletools
+import re
+import shutil
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from workbench import jobs
+from workbench.comparison.results import Comparison
+from workbench.display import card, file_size
+from workbench.errors import ExportError, finding_from
+from workbench.exporting.axes import DynamicAxes, GivenAxes
+from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
+from workbench.files import StrPath, replacing
+from workbench.findings import Finding, without_folders
+from workbench.models.capturing import capture_finding, capturing, frozen_values
+from workbench.models.flat import flat_module
+from workbench.models.model import Model, require_model
+from workbench.models.quiet import collected_output
+from workbench.models.torch_private import sizes_of_one_allowed
+from workbench.runners.programs import ProgramRunner
+
+_FOLDER = re.compile(rb"(?:[A-Za-z]:\\|/)[^\x00-\x1f\"<>|*?]*[/\\](?=[^/\\\x00-\x1f]+\.py)")
+
+Inputs = tuple[torch.Tensor, ...]
+Writer = Callable[[Model, Inputs, DynamicAxes, Path, bool], tuple[torch.nn.Module, list[Finding]]]
+
+
+@dataclass(frozen=True)
+class ExportedFile:
+    """A TorchScript or .pt2 file. It takes the model's inputs, and returns its outputs, as plain tensors in order.
+
+    Attributes:
+        path: Where it is.
+        comparison: How the reloaded file compares with the model.
+    """
+
+    path: Path
+    comparison: Comparison
+
+    def _repr_html_(self) -> str:
+        return card(f"{self.path} ({file_size(self.path.stat().st_size)})") + self.comparison._repr_html_()
+
+
+def export_torchscript(
+    model: Model, path: StrPath, *, dynamic: GivenAxes = None, autocast: str | None = None, keep_paths: bool = False
+) -> ExportedFile:
+    """Trace a model into a TorchScript file, which is kept only if it agrees with the model when it is reloaded.
+
+    A trace takes any size. ``dynamic`` names the axes at whose other sizes it is checked. See `export` for the rest.
+    """
+    return _export(_write_torchscript, "TorchScript", model, path, dynamic, autocast, keep_paths)
+
+
+def export_pt2(
+    model: Model, path: StrPath, *, dynamic: GivenAxes = None, autocast: str | None = None, keep_paths: bool = False
+) -> ExportedFile:
+    """Capture a model into a .pt2 file, which is kept only if it agrees with the model when it is reloaded.
+
+    See `export` for the options.
+    """
+    return _export(_write_pt2, "exported program", model, path, dynamic, autocast, keep_paths)
+
+
+def _export(
+    write: Writer, kind: str, model: Model, path: StrPath, dynamic: GivenAxes, autocast: str | None, keep_paths: bool
+) -> ExportedFile:
+    model, path = require_model(model, "export"), Path(path).expanduser()
+    axes = DynamicAxes.of(model, dynamic, {})
+    with replacing(path) as scratch:
+        verifier = Verifier(model, axes, autocast)
+        jobs.report("Exporting")
+        with verifier.explaining_failures():
+            reloaded, suspects = write(model, verifier.capture_inputs, axes, scratch, keep_paths)
+        comparison = verifier.judge(functools.partial(ProgramRunner, reloaded, model, kind))
+        if comparison.verdict == "mismatch":
+            raise ExportError(*wrong_export_findings(comparison, suspects), graph=reloaded)
+    warn_if_inconclusive(comparison)
+    return ExportedFile(path, comparison)
+
+
+def _write_torchscript(
+    model: Model, inputs: Inputs, _: DynamicAxes, path: Path, keep_paths: bool
+) -> tuple[torch.nn.Module, list[Finding]]:
+    with capturing(model) as log:
+        try:
+            with path.open("wb") as file:
+                torch.jit.save(torch.jit.trace(flat_module(model), inputs, check_trace=False), file)
+        except Exception as error:
+            raise ExportError(finding_from(error, "export", "TorchScript can't trace the model")) from error
+    if not keep_paths:
+        _blank_folders(path)
+    with collected_output(), path.open("rb") as saved:
+        return torch.jit.load(saved), frozen_values(log.getvalue())
+
+
+def _blank_folders(path: Path) -> None:
+    """Overwrite the folders in a TorchScript file's debug records with spaces: the records hold offsets."""
+    with replacing(path) as scratch, zipfile.ZipFile(path) as old, zipfile.ZipFile(scratch, "w") as new:
+        for entry in old.infolist():
+            with old.open(entry) as source, new.open(entry.filename, "w", force_zip64=True) as target:
+                if entry.filename.endswith(".debug_pkl"):
+                    target.write(_blanked(source.read()))
+                else:
+                    shutil.copyfileobj(source, target)
+
+
+def _blanked(record: bytes) -> bytes:
+    blanked = bytearray(record)
+    for opcode, text, position in pickletools.genops(record):
+        if opcode.name == "BINUNICODE" and position is not None:
+            start, data = position + 5, str(text).encode()
+            blanked[start : start + len(data)] = _FOLDER.sub(lambda folder: b" " * len(folder[0]), data)
+    return bytes(blanked)
+
+
+def _write_pt2(
+    model: Model, inputs: Inputs, axes: DynamicAxes, path: Path, keep_paths: bool
+) -> tuple[torch.nn.Module, list[Finding]]:
+    shapes = [dict.fromkeys(axes.inputs.get(tensor.name, ()), torch.export.Dim.DYNAMIC) for tensor in model.inputs]
+    with capturing(model) as log, sizes_of_one_allowed():
+        try:
+            program = torch.export.export(flat_module(model), inputs, dynamic_shapes=shapes, strict=False)
+            for graph in () if keep_paths else program.graph_module.modules():
+                for node in graph.graph.nodes:
+                    if node.meta.get("stack_trace"):
+                        node.meta["stack_trace"] = without_folders(node.meta["stack_trace"])
+            with path.open("wb") as file:
+                torch.export.save(program, file)
+            with path.open("rb") as saved:
+                return torch.export.load(saved).module(), []
+        except Exception as error:
+            raise ExportError(capture_finding(model, error, "export", log.getvalue())) from error

@@ -1,0 +1,109 @@
+"""Running a model for real, and writing down each call at both levels."""
+
+from __future__ import annotations
+
+import contextlib
+import reprlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from workbench.inputs.tensors import format_shape
+from workbench.models.arrays import dtype_name
+from workbench.models.borrowing import borrowed
+from workbench.models.model import Model
+from workbench.models.stacks import current_stack
+from workbench.models.torch_private import TorchDispatchMode
+from workbench.tracing.gemms import Gemm, gemms_of
+from workbench.tracing.operations import Level, Operation, describe_tensors
+
+# Of the calls that give no tensor, these matter: they make Python depend on the data, or write into a tensor.
+_WORTH_LOGGING = ("item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__index__", "__setitem__")
+
+
+class OpLog:
+    """What one run of a model called.
+
+    Attributes:
+        calls: Each torch function, followed by the ATen ops that it dispatched to.
+        gemms: Each matrix product.
+        uncounted: The calls that hold products which can't be seen.
+    """
+
+    def __init__(self, model: Model, *, arguments: bool = False) -> None:
+        self.calls: list[Operation] = []
+        self.gemms: list[Gemm] = []
+        self.uncounted: list[Operation] = []
+        self._arguments = arguments
+        self._modules = [""]
+        self._function = ""
+        log = self
+
+        class Functions(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                return log._on_function(function, args, kwargs or {})
+
+        class Dispatches(TorchDispatchMode):
+            def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                return log._on_dispatch(op, args, kwargs or {})
+
+        inputs = model._fresh_tensors()
+        # In inference mode, composite ops such as linear would reach the dispatcher whole.
+        with (
+            torch.inference_mode(False),
+            borrowed(model.module),
+            self._following(model.module),
+            Functions(),
+            Dispatches(),
+        ):
+            model._arguments.call(model._function, inputs)
+
+    @contextlib.contextmanager
+    def _following(self, root: torch.nn.Module) -> Iterator[None]:
+        def leave(*_: object) -> None:
+            self._modules.pop()
+
+        with contextlib.ExitStack() as hooks:
+            for path, module in root.named_modules():
+                if not isinstance(module, torch.jit.ScriptModule):
+                    enter = module.register_forward_pre_hook(
+                        lambda *_, path=path: self._modules.append(path), prepend=True
+                    )
+                    hooks.callback(enter.remove)
+                    hooks.callback(module.register_forward_hook(leave, always_call=True).remove)
+            yield
+
+    def _on_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        name = torch.overrides.resolve_name(function) or str(getattr(function, "__name__", function))
+        position, inputs = len(self.calls), describe_tensors((args, kwargs))
+        self._function = name
+        result = function(*args, **kwargs)
+        self._function = ""
+        call = self._describe(name.removesuffix(".__get__"), "function", inputs, args, kwargs, result)
+        if call.outputs or name.endswith(_WORTH_LOGGING):
+            self.calls.insert(position, call)
+        return result
+
+    def _on_dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
+        inputs = describe_tensors((args, kwargs))
+        result = op(*args, **kwargs)
+        self.calls.append(call := self._describe(str(op), "aten", inputs, args, kwargs, result))
+        gemms = gemms_of(call.op, args, result, self._function, call.module)
+        if gemms is None:
+            self.uncounted.append(call)
+        self.gemms += gemms or []
+        return result
+
+    def _describe(self, op: str, level: Level, inputs: Any, args: Any, kwargs: Any, result: Any) -> Operation:
+        keywords = (f"{name}={_brief(value)}" for name, value in kwargs.items())
+        arguments = ", ".join([*map(_brief, args), *keywords]) if self._arguments else None
+        return Operation(op, level, "", inputs, describe_tensors(result), self._modules[-1], current_stack(), arguments)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{dtype_name(value.dtype)}{format_shape(value.shape)}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_brief, value[:16]))}{', ...' * (len(value) > 16)}]"
+    return reprlib.repr(value)
