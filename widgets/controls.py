@@ -65,7 +65,10 @@ class DataTable(ui.Box):
         from itables.widget import ITable
 
         table = ITable(
-            pd.DataFrame(list(rows), columns=list(columns)),
+            pd.DataFrame(
+                [[f"{cell:,}" if isinstance(cell, int) else cell for cell in cells] for cells in rows],
+                columns=list(columns),
+            ),
             select="single" if self._on_select else False,
             maxBytes=0,
             pageLength=12,

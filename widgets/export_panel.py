@@ -43,7 +43,7 @@ class ExportPanel(Panel):
             opset=choice_option("Opset", [_AUTOMATIC, *((str(opset), opset) for opset in range(23, 10, -1))]),
             autocast=choice_option("Autocast", [("off", None), ("float16", "float16"), ("bfloat16", "bfloat16")]),
         )
-        self._result, self._file_result, self._file_code = ui.HTML(), ui.HTML(), ""
+        self._result, self._file_result, self._attempt = ui.HTML(), ui.HTML(), ""
         self._wrong = ui.VBox()
         controls = row(self._format, self._path, self._export)
         self._lay_out([controls, self._options, self.activity, self._wrong, self._result, self._file_result])
@@ -61,7 +61,7 @@ class ExportPanel(Panel):
 
     def _forget_attempt(self) -> None:
         self.activity.clear()
-        self._file_result.value = self._file_code = ""
+        self._file_result.value = self._attempt = ""
         old, self._wrong.children = self._wrong.children, []
         for part in old:
             part.close()
@@ -73,8 +73,10 @@ class ExportPanel(Panel):
         self.activity.run("Exporting", lambda: work(session, options))
 
     def _to_onnx(self, session: wb.Session, options: dict[str, Any]) -> None:
+        self._attempt = f"graph = wb.export(model{_keywords(options)})"
         try:
             session.export(**options)
+            self._attempt = ""
         except wb.ExportError as error:
             if error.graph is not None:
                 view = NetronView(self.activity.fail)
@@ -85,9 +87,8 @@ class ExportPanel(Panel):
 
     def _to_file(self, session: wb.Session, options: dict[str, Any]) -> None:
         function, path = _FILE_FORMATS[self._format.value][0], self._path.value.strip()
+        self._attempt = f"wb.{function}(model, {path!r}{_keywords(options)})"
         file = getattr(wb, function)(session.model, path, **options)
-        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
-        self._file_code = f"wb.{function}(model, {path!r}{keywords})"
         self._file_result.value = _checked(file.comparison) + render(
             "hint", f"Saved {file.path}. The next steps need ONNX."
         )
@@ -99,10 +100,11 @@ class ExportPanel(Panel):
 
     def _reset(self) -> None:
         super()._reset()
+        self._options.fill({})
         self._forget_attempt()
 
     def _python(self, session: wb.Session) -> str:
-        return super()._python(session) if self._format.value == "ONNX" else self._file_code
+        return self._attempt or (super()._python(session) if self._format.value == "ONNX" else "")
 
     def _draw(self, session: wb.Session) -> None:
         self._export.disabled = self._format.disabled = self.activity.busy
@@ -111,6 +113,10 @@ class ExportPanel(Panel):
         self._result.value = "".join(
             kept + _checked(step.comparison) + render("interface", step.graph) for step in session.history[:1]
         )
+
+
+def _keywords(options: dict[str, Any]) -> str:
+    return "".join(f", {name}={value!r}" for name, value in options.items())
 
 
 def _checked(result: wb.Comparison | None) -> str:

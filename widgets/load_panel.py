@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -73,6 +74,9 @@ class LoadPanel(Panel):
         except (wb.LoadError, wb.InputError) as error:
             if any(f"{name}=" in str(error) for name in self._options.fields):
                 self._options.unfold()
+            if "trust=True" in str(error):
+                advice = "If you trust where it came from, tick “Trust it to run code” and load it again."
+                raise wb.LoadError(dataclasses.replace(error.findings[0], fix=advice)) from error
             raise
         return session
 

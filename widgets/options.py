@@ -42,7 +42,10 @@ class Options(ui.Accordion):
         """Show the options of a call, as far as a field can hold them."""
         for name, field in self.fields.items():
             value, kind = options.get(name), type(field.value)
-            field.value = value if isinstance(value, kind) else kind()
+            if isinstance(field, ui.Dropdown):
+                field.index = 0
+            else:
+                field.value = value if isinstance(value, kind) else kind()
 
     def unfold(self) -> None:
         """Bring the fields into view."""

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from workbench import edits as edits
     from workbench.comparison.comparing import compare as compare
     from workbench.comparison.results import Comparison as Comparison
+    from workbench.edits.recipe import Recipe as Recipe
     from workbench.engines.building import Engine as Engine
     from workbench.engines.building import build as build
     from workbench.engines.installation import why_no_tensorrt as why_no_tensorrt
@@ -27,14 +28,18 @@ if TYPE_CHECKING:
     from workbench.exporting.torch_formats import export_pt2 as export_pt2
     from workbench.exporting.torch_formats import export_torchscript as export_torchscript
     from workbench.findings import Finding as Finding
+    from workbench.graphs.diff import GraphDiff as GraphDiff
     from workbench.graphs.graph import Graph as Graph
     from workbench.graphs.nodes import Node as Node
+    from workbench.graphs.tensors import Tensor as Tensor
     from workbench.inputs.tensors import TensorInfo as TensorInfo
     from workbench.jobs import Job as Job
+    from workbench.loading.graph_files import diff as diff
     from workbench.loading.load import load as load
     from workbench.models.model import Model as Model
     from workbench.reports.differences import plot_differences as plot_differences
     from workbench.reports.flops import plot_flops as plot_flops
+    from workbench.reports.weights import plot_weight as plot_weight
     from workbench.session.session import Session as Session
     from workbench.tracing.trace import Trace as Trace
     from workbench.tracing.trace import trace as trace
@@ -42,6 +47,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "comparison.comparing": ["compare"],
     "comparison.results": ["Comparison"],
+    "edits.recipe": ["Recipe"],
     "engines.building": ["Engine", "build"],
     "engines.installation": ["why_no_tensorrt"],
     "errors": [
@@ -57,14 +63,18 @@ _NAMES_BY_MODULE = {
     "exporting.onnx_export": ["export"],
     "exporting.torch_formats": ["export_pt2", "export_torchscript"],
     "findings": ["Finding"],
+    "graphs.diff": ["GraphDiff"],
     "graphs.graph": ["Graph"],
     "graphs.nodes": ["Node"],
+    "graphs.tensors": ["Tensor"],
     "inputs.tensors": ["TensorInfo"],
     "jobs": ["Job"],
+    "loading.graph_files": ["diff"],
     "loading.load": ["load"],
     "models.model": ["Model"],
     "reports.differences": ["plot_differences"],
     "reports.flops": ["plot_flops"],
+    "reports.weights": ["plot_weight"],
     "session.session": ["Session"],
     "tracing.trace": ["Trace", "trace"],
 }

@@ -77,6 +77,8 @@ def _first_bytes(path: Path) -> bytes:
         siblings = [file.name for file in path.parent.glob(f"*{path.suffix}")] if path.suffix[1:].isalnum() else []
         hint = suggest(path.name, siblings)
         near = f"; d{hint[1:]}" if hint.startswith("Did") else "."
+        if len(parts := path.parts) > 2 and not path.parent.exists() and not path.suffix[1:].isalpha():
+            near = f"; for a model on the hub, write hf:{parts[-2]}/{parts[-1]}."
         raise LoadError(f"There is no file {path}{near}") from error
     except (OSError, ValueError) as error:
         raise LoadError(f"Can't read {path.name[:80]}: {getattr(error, 'strerror', error)}.") from error

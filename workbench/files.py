@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import csv
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -24,6 +25,8 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
         yield scratch
+        with contextlib.suppress(OSError):  # there may be no old file
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     except OSError as error:
         reason = f"{path.parent} is a file" if path.parent.is_file() else error.strerror

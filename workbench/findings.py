@@ -18,7 +18,7 @@ _FOLDERS = re.compile(r'(?<=File ")[^"\n]*[/\\]')
 _MACHINERY = re.compile(
     r"(^|/)(torch|torchgen|onnxscript|onnx_ir|sympy|numpy)/|^<frozen |^<eval_with_key>|^<string>$"
     r"|(^|/)(lib/python[\d.]+|Lib)/(?!(site|dist)-packages/)"
-    r"|(^|/)workbench/(?:(?:cli|comparison|exporting|loading|models|models/sources|runners|session|tracing)/\w+|jobs)\.py$"
+    r"|(^|/)workbench/(?:(?:cli|comparison|edits|exporting|graphs|loading|models|models/sources|runners|session|tracing)/\w+|jobs)\.py$"
 )
 
 

@@ -35,7 +35,7 @@ def test_a_branch_sees_outwards_and_nothing_sees_into_it():
     graph = open_text(BRANCHES)
     edited = graph.apply(RewireInput("negate", 0, "x"))
     assert run(edited, x=np.float32([5, 6]), flag=np.array(False))["y"].tolist() == [-5, -6]
-    with pytest.raises(wb.EditError, match="can see no tensor named 'big'"):
+    with pytest.raises(wb.EditError, match="big lies in another body"):
         graph.apply(RewireInput("negate", 0, "big"))
 
 

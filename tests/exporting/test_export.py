@@ -152,3 +152,46 @@ def test_torch_formats_are_reloaded_checked_and_hold_no_folders(export):
         content = b"".join(map(archive.read, archive.namelist()))
     assert (FOLDER in content, b"site-packages" in content, b"inpaint.py" in content) == (False, False, True)
     assert names(wb.load(file.path, trust=True, example=tuple(model.example.values())).inputs) == ["image", "mask"]
+
+
+def test_a_frozen_timestep_is_caught():
+    table = torch.linspace(0, 1, 1000)
+    model = load_function(lambda self, x, t: x * table[int(t)], "2x4", torch.tensor([500]))
+    with pytest.raises(wb.ExportError, match="On t=250"):
+        wb.export(model, exporter="legacy")
+    with pytest.raises(wb.ExportError, match="On t=250"):
+        wb.export_torchscript(model, "model.pt")
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_a_branch_on_a_far_size_is_caught(exporter):
+    model = load_function(lambda self, x: x * 5 if x.shape[1] > 64 else x + 1, "1x16")
+    with pytest.raises(wb.ExportError, match="On n=65"):
+        wb.export(model, exporter=exporter, dynamic="x:1=n")
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_an_input_may_be_returned_and_a_result_twice(exporter):
+    def forward(self, x, state, idle):
+        total = x + state
+        return {"y": total, "kept": state, "again": total}
+
+    graph = wb.export(load_function(forward, "2x4", "2x4", "1"), exporter=exporter, dynamic="x:0=n;state:0=n")
+    assert (names(graph.inputs)[:2], names(graph.outputs)) == (["x", "state"], ["y", "kept", "again"])
+    assert "doesn't read idle" in str(graph.findings)
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_keeps_its_time_axis_after_an_earlier_export(layer):
+    model = load_function(lambda self, x: self.rnn(x)[0], "2x5x4", rnn=layer(4, 8, batch_first=True))
+    wb.export(model)
+    assert wb.export(model, dynamic="x:0=batch,1=time").outputs[0].shape == ("batch", "time", 8)
+
+
+def test_state_between_calls_is_reported_and_randomness_is_not():
+    def forward(self, x):
+        self.total = self.total + x
+        return self.total * 2
+
+    assert "keeps state" in str(wb.export(load_function(forward, total=0)).findings)
+    assert not load_function(lambda self, x: x + torch.randn_like(x)).findings

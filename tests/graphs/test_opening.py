@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from support.graphs import noise, open_proto, open_text, parse, run
+from support.graphs import noise, open_text, parse, run
 
 MATMUL = "(float[2, 32] x) => (float[2, 32] y) { [product] y = MatMul(x, weight) }"
 
@@ -78,14 +78,6 @@ def test_a_broken_graph_is_refused(body, cause):
         open_text(f"(float[2] x) => (float[2] y) {{ {body} }}")
 
 
-def test_sparse_initializers_are_not_dropped_silently():
-    model = parse("(float[2] x) => (float[2] y) { y = Add(x, w) }")
-    values, places = onnx.numpy_helper.from_array(np.float32([1]), "w"), onnx.numpy_helper.from_array(np.int64([0]))
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [2]))
-    with pytest.raises(wb.LoadError, match="sparse"):
-        open_proto(model)
-
-
 def test_a_weights_file_is_found_after_a_change_of_folder(tmp_path, monkeypatch):
     save_with_weights_file("model.onnx", noise(32, 32))
     graph = wb.load("model.onnx")
@@ -111,12 +103,3 @@ def test_weights_outside_the_folder_are_refused():
     Path("inner/weights.bin").symlink_to("../outside.bin")
     with pytest.raises(wb.LoadError, match="outside its own folder"):
         wb.load("inner/model.onnx")
-
-
-def test_weights_that_were_overwritten_are_an_error():
-    save_with_weights_file("model.onnx", noise(32, 32))
-    graph = wb.load("model.onnx")
-    Path("weights.bin").write_bytes(bytes(8192))
-    with pytest.raises(wb.LoadError, match="was changed after it was opened"):
-        graph.save("copy.onnx")
-    assert not Path("copy.onnx").exists()

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -81,3 +82,14 @@ def test_a_folder_of_frames_stacks_in_the_order_of_their_numbers():
 def test_an_example_that_fails_says_what_was_given():
     with pytest.raises(wb.LoadError, match=r"(?s)classifier\.py:\d+.*image: float32 \[1, 5, 8, 8\]"):
         wb.load("demo:classifier", example="1x5x8x8")
+
+
+def test_a_pil_image_and_a_saved_tensor_are_examples():
+    torch.save(torch.arange(3.0), "x.pt")
+    assert example_from("x.pt")["x"].tolist() == [0, 1, 2]
+    assert wb.load("demo:classifier", example=Image.new("RGB", (9, 9))).inputs[0].shape == (1, 3, 32, 32)
+
+
+def test_a_misnamed_input_is_pointed_out():
+    with pytest.raises(wb.LoadError, match="no argument 'img'"):
+        example_from("img=1x3")

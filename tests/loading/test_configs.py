@@ -59,3 +59,23 @@ def test_a_bad_config_names_the_cause(content, cause):
 def test_a_misspelt_argument_suggests_the_right_one():
     with pytest.raises(wb.LoadError, match="Did you mean 'width'"):
         write_net(widht=3)
+
+
+@pytest.mark.parametrize(
+    "content", ["model: {name: net}\naugment: {scale: 0.5}", "data: {width: 640, scale: 0.5}\nx: {_target_: net.Net}"]
+)
+def test_other_sections_of_a_training_config_are_not_the_models(content):
+    torch.save(write_net().state_dict(), "last.ckpt")
+    Path("config.yaml").write_text(content)
+    assert wb.load("net.py:Net", weights="last.ckpt").module.scale == 1
+
+
+def test_lightnings_hyper_parameters_are_used():
+    torch.save({"state_dict": write_net(width=8).state_dict(), "hyper_parameters": {"width": 8, "scale": 3}}, "a.ckpt")
+    assert wb.load("net.py:Net", weights="a.ckpt").module.scale == 3
+
+
+def test_a_factory_may_take_the_whole_config():
+    Path("a.json").write_text('{"sizes": {"width": 5}}')
+    model = wb.load(lambda cfg: torch.nn.Linear(cfg.sizes.width, cfg["sizes"]["width"]), config="a.json")
+    assert model.module.weight.shape == (5, 5)

@@ -23,12 +23,27 @@ def prefixed(prefix, state):
     return {prefix + name: value for name, value in state.items()}
 
 
+def trained(state):
+    return {name: value for name, value in state.items() if name.endswith(("weight", "bias"))}
+
+
+def spoilt(state):
+    return state | {name: value + 1 for name, value in trained(state).items()}
+
+
 LAYOUTS = {
     "plain": lambda state: state,
     "lightning": lambda state: {"state_dict": prefixed("net.", state), "epoch": 3},
     "data parallel": lambda state: {"model": prefixed("module.", state), "best": np.float64(0.9), "at": np.int64(2)},
     "compiled": lambda state: prefixed("_orig_mod.", state),
     "both wrappers": lambda state: {"model": prefixed("module._orig_mod.", state), "losses": np.zeros(3)},
+    "ema-pytorch": lambda state: {"ema": prefixed("ema_model.", state) | prefixed("online_model.", spoilt(state))},
+    "torch_ema": lambda state: {"model": spoilt(state), "ema": {"shadow_params": list(trained(state).values())}},
+    "mmcv": lambda state: spoilt(state) | {f"ema_{k.replace('.', '_')}": v for k, v in trained(state).items()},
+    "stable diffusion": lambda state: (
+        prefixed("model.unet.", spoilt(state))
+        | {f"model_ema.unet{name.replace('.', '')}": value for name, value in trained(state).items()}
+    ),
     "ema": lambda state: {"model": {name: value * 0 for name, value in state.items()}, "state_dict_ema": state},
 }
 
@@ -118,3 +133,9 @@ def test_files_that_are_no_weights_are_named(content, cause):
     Path("weights.pt").write_bytes(content)
     with pytest.raises(wb.LoadError, match=cause):
         load("weights.pt")
+
+
+def test_quantized_weights_are_not_taken_for_floats():
+    state = write_net().state_dict()
+    with pytest.raises(wb.LoadError, match="quantized"):
+        load(state | {"first.weight": state["first.weight"].to(torch.int8)})

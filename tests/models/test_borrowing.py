@@ -63,3 +63,9 @@ def test_a_model_in_training_mode_is_exported_without_dropout():
     graph = wb.export(wb.load(nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.9)), example="2x4"))
     assert graph.comparison.verdict == "match"
     assert not graph.find("Dropout")
+
+
+def test_a_lazy_module_works_afterwards():
+    net = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d())
+    assert wb.export(wb.load(net, example="2x4")).comparison.verdict == "match"
+    assert net(torch.randn(2, 4)).shape == (2, 3)

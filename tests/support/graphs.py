@@ -38,6 +38,7 @@ def run_file(path, **inputs):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.add_session_config_entry("session.disable_prepacking", "1")  # which rounds otherwise for a weight
     session = ort.InferenceSession(str(path), options)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))
 
@@ -60,3 +61,26 @@ BRANCHES = """(float[2] x, bool flag) => (float[2] y) <float[2] gain = {2, 3}> {
         else_branch = no () => (float[2] negated) { [negate] negated = Neg(hidden) }
     >
 }"""
+
+
+FUNCTION = """(float[2] x) => (float[2] y) { [once] a = local.Shift<by = 4.0>(x) [twice] y = local.Shift<by = 9.0>(a) }
+<domain: "local", opset_import: ["": 18]>
+Shift <by> (x) => (result) {
+    amount = Constant<value_float: float = @by>() [root] root = Sqrt(amount)
+    two = Constant<value_float = 2.0>() [half] one = Div(two, two)
+    [same] kept = Mul(x, one) [shift] result = Add(kept, root)
+}"""
+
+
+def open_function():
+    return open_text(FUNCTION, imports=', "local": 1')
+
+
+def assert_same(first, second, atol=0):
+    """Hold two sets of outputs to each other, by default bit for bit."""
+    assert first.keys() == second.keys()
+    for name, array in first.items():
+        if atol:
+            np.testing.assert_allclose(second[name], array, atol=atol, strict=True)
+        else:
+            np.testing.assert_array_equal(second[name], array, strict=True)

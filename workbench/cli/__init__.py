@@ -5,7 +5,9 @@ from __future__ import annotations
 import typer
 
 from workbench.cli.convert import convert
+from workbench.cli.inspect import inspect
 from workbench.cli.lab import lab
+from workbench.cli.replay import replay
 
 app = typer.Typer(
     help="Take a PyTorch model to a TensorRT engine, with every step checked.",
@@ -16,7 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab)
-app.command()(convert)
+for command in (convert, inspect, replay):
+    app.command()(command)
 
 
 def main() -> None:

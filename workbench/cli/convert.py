@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,26 +18,11 @@ if TYPE_CHECKING:
     from workbench.session.session import Session
 
 
+@options.with_flags(options.LOAD, options.EXPORT)
 def convert(
     context: typer.Context,
     source: options.Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for model.onnx and model.engine.")],
-    example: options.Example = None,
-    weights: options.Weights = None,
-    method: options.Method = None,
-    outputs: options.Outputs = None,
-    trust: options.Trust = False,
-    config: options.Config = None,
-    subfolder: options.Subfolder = None,
-    cache: options.Cache = False,
-    allow_missing: options.AllowMissing = False,
-    device: options.Device = None,
-    dynamic: options.Dynamic = None,
-    opset: options.Opset = None,
-    exporter: options.Exporter = None,
-    input_names: options.InputNames = None,
-    output_names: options.OutputNames = None,
-    autocast: options.Autocast = None,
     keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -54,13 +40,24 @@ def convert(
             session.export(**export_options)
         return _write(session, output.expanduser(), keep_paths, outcome)
 
-    outcome.run(work)
+    outcome.run(lambda: _telling_of_old_files(work, output.expanduser(), outcome))
+
+
+def _telling_of_old_files(work: Callable[[], int], folder: Path, outcome: Outcome) -> int:
+    try:
+        return work()
+    finally:
+        files = {"onnx": folder / "model.onnx", "engine": folder / "model.engine"}
+        if old := [str(file) for fact, file in files.items() if not outcome.facts[fact] and file.is_file()]:
+            outcome.say(f"Stale    {' and '.join(old)}: left by an earlier run", stale=old)
 
 
 def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -> int:
     path = session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
     outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
     outcome.remark(session.graph.findings)
+    recipe = session.recipe.save(folder / "recipe.json")
+    outcome.say(f"Wrote    {recipe}", recipe=recipe)
     status = _report_verdict(session, folder, outcome) if session.model else GOOD
     if reason := why_no_tensorrt():
         outcome.say(f"Skipped  {reason}", skipped=reason)
@@ -75,9 +72,7 @@ def _report_verdict(session: Session, folder: Path, outcome: Outcome) -> int:
     from workbench.reports.differences import plot_differences
 
     result = session.compare()
-    facts = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate")}
-    outcome.say(f"Verdict  {result}", **facts)
-    outcome.remark(result.findings)
+    outcome.verdict(result)
     plot = folder / "differences.png"
     with replacing(plot) as scratch:
         plot_differences(result).savefig(scratch, format="png")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -34,11 +35,55 @@ InputNames = Annotated[list[str] | None, Option(help="Names for all inputs, or O
 OutputNames = Annotated[list[str] | None, Option(help="The same for the outputs.")]
 Autocast = Annotated[str | None, Option(help="Run the reference under autocast: float16 or bfloat16.")]
 
-LOAD = ("example", "weights", "method", "outputs", "trust", "config", "subfolder", "cache", "allow_missing", "device")
-EXPORT = ("dynamic", "opset", "exporter", "input_names", "output_names", "autocast")
+LOAD = {
+    "example": Example,
+    "weights": Weights,
+    "method": Method,
+    "outputs": Outputs,
+    "trust": Trust,
+    "config": Config,
+    "subfolder": Subfolder,
+    "cache": Cache,
+    "allow_missing": AllowMissing,
+    "device": Device,
+}
+EXPORT = {
+    "dynamic": Dynamic,
+    "opset": Opset,
+    "exporter": Exporter,
+    "input_names": InputNames,
+    "output_names": OutputNames,
+    "autocast": Autocast,
+}
 
 
-def given(flags: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+def with_flags(*groups: Mapping[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command some groups of flags. It finds their values in its context's ``params``."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = inspect.signature(command, eval_str=True).parameters
+        added = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                annotation=kind,
+                default=False if kind.__origin__ is bool else None,
+            )
+            for group in groups
+            for name, kind in group.items()
+        ]
+
+        def run(**flags: Any) -> None:
+            command(**{name: flags[name] for name in own})
+
+        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+def given(flags: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """Pick the flags that were used, as the library's options. It reads the text, so the widget takes the same."""
     used = {name: flags[name] for name in names if flags[name] not in (None, [], ()) and flags[name] is not False}
     return {

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 from tqdm import tqdm
@@ -15,8 +16,14 @@ from workbench.errors import InputError, LoadError, WorkbenchError
 from workbench.findings import Finding
 from workbench.jobs import Job
 
+if TYPE_CHECKING:
+    from workbench.comparison.results import Comparison
+
 GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SWITCH = re.compile(r"\b(trust|allow_missing|allow_narrowing|cache)=True")
+_OPTION = re.compile(r"\b(example|weights|config|subfolder|exporter|dynamic)=(?=['\s:.,]|$)")
 
 
 class Outcome:
@@ -30,13 +37,19 @@ class Outcome:
         """Report something in words, and as data."""
         self.facts.update(facts)
         if self._stdout:
-            tqdm.write(line, file=self._stdout)
+            tqdm.write(_for_terminal(line), file=self._stdout)
 
     def remark(self, findings: Iterable[Finding]) -> None:
         """Report findings."""
         for finding in findings:
             self.say(f"  {finding}".replace("\n", "\n  "))
             self.facts["findings"].append(_as_data(finding))
+
+    def verdict(self, result: Comparison) -> None:
+        """Report a comparison."""
+        facts = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate")}
+        self.say(f"Verdict  {result}", **facts)
+        self.remark(result.findings)
 
     def run(self, work: Callable[[], int]) -> NoReturn:
         """Do a command's work with a progress line, and exit with the status that it returns or its error means."""
@@ -48,7 +61,7 @@ class Outcome:
             status = BAD_INPUT if isinstance(error, LoadError | InputError) else BLOCKED
             self.facts["error"] = str(error)
             self.facts["findings"].extend(map(_as_data, error.findings))
-            typer.echo(f"Error: {error}", err=True)
+            typer.echo(_for_terminal(f"Error: {error}"), err=True)
         if not self._stdout:
             typer.echo(json.dumps({"status": status, **self.facts}, indent=2, default=str))
         raise typer.Exit(status)
@@ -69,6 +82,12 @@ def _with_progress(work: Callable[[], int]) -> int:
             job.wait(timeout=2)  # time enough to stop a build and remove its files
             raise typer.Exit(INTERRUPTED) from None
         return job.result()
+
+
+def _for_terminal(text: str) -> str:
+    """Name flags in place of the library's options, and keep a model's names from steering the terminal."""
+    text = _OPTION.sub(r"--\1 ", _SWITCH.sub(lambda found: f"--{found[1].replace('_', '-')}", text))
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], re.sub(r"(--\w+) ([\s:.,]|$)", r"\1\2", text))
 
 
 def _as_data(finding: Finding) -> dict[str, str | None]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,8 +16,8 @@ from workbench.display import count
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Array, Arrays, is_float
-from workbench.runners.base import Runner, UnsupportedError
+from workbench.inputs.tensors import Array, Arrays, is_float, is_number_type
+from workbench.runners.base import Runner, UnsupportedError, aliases
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,20 @@ class Baseline:
         self.label = reference.label
         self.trials = tuple(trials)
         self.findings = tuple(findings)
+        self._former_names = reference._former_names()
         self._tolerance = default_tolerance(*reference._dtypes())
         random = reference._random_outputs()
         self._random = self._unrepeatable(reference) if random is None else random
+
+    def names_for(self, candidate: Runner) -> dict[str, str]:
+        """Give the reference's name for each input and output that the candidate calls otherwise."""
+        return aliases(candidate._former_names(), self._former_names)
+
+    def with_trials(self, trials: Iterable[Trial], findings: Iterable[Finding] = ()) -> Baseline:
+        """Give a baseline of the same reference."""
+        twin = copy.copy(self)
+        twin.trials, twin.findings = tuple(trials), (*self.findings, *findings)
+        return twin
 
     def judge(self, candidate: Runner) -> Comparison:
         """Run a candidate on the same inputs, and give the verdict."""
@@ -45,16 +57,14 @@ class Baseline:
         failures = []
         tolerance = max(self._tolerance, default_tolerance(*candidate._dtypes()))
         # A candidate whose axes were fixed is judged at the sizes that it still takes, unless there are none.
-        former = candidate._former_names()
-        trials = [
-            trial for trial in self.trials if trial.batch.also_under(former).fits(candidate.inputs)
-        ] or self.trials
+        former = self.names_for(candidate)
+        trials = [trial for trial in self.trials if trial.batch.renamed(former).fits(candidate.inputs)] or self.trials
         with candidate:
             for index, trial in enumerate(trials):
                 batch = trial.batch
                 jobs.report(f"Checking on {batch.label}", index / len(trials))
                 try:
-                    actual = _run(candidate, batch)
+                    actual = run_as(candidate, batch, former)
                 except UnsupportedError as error:
                     reason = f"The candidate didn't run. {error.findings[0].message}"
                     return Comparison("inconclusive", reason, self.label, candidate.label, (), (), error.findings)
@@ -104,14 +114,16 @@ class Baseline:
         return "match", f"All outputs agree on {count(tried, 'set')} of inputs, to within {largest:.2g}."
 
 
-def _run(candidate: Runner, batch: Batch) -> Arrays:
-    """Run a candidate, and give its outputs under their former names too."""
-    former = candidate._former_names()
-    inputs = batch.also_under(former).arrays
+def run_as(candidate: Runner, batch: Batch, names: Mapping[str, str]) -> Arrays:
+    """Run a candidate on the reference's inputs, and give its outputs the reference's names."""
+    inputs = dict(batch.renamed(names).arrays)
     if missing := [tensor.name for tensor in candidate.inputs if tensor.name not in inputs]:
-        raise RunError(f"The candidate needs {listing(missing)}, and the reference's inputs are {listing(inputs)}.")
-    outputs = candidate.run(inputs)
-    return {former[name]: array for name, array in outputs.items() if name in former} | outputs
+        raise RunError(f"the candidate needs {listing(missing)}, and the reference's inputs are {listing(inputs)}.")
+    for tensor in candidate.inputs:
+        if tensor.dtype != (array := inputs[tensor.name]).dtype.name and is_number_type(tensor.dtype):
+            with np.errstate(all="ignore"):
+                inputs[tensor.name] = array.astype(tensor.dtype)
+    return {names.get(name, name): array for name, array in candidate.run(inputs).items()}
 
 
 def _on_batch(finding: Finding, batch: Batch) -> Finding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from workbench.errors import InputError, RunError, listing, suggest
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, format_shape, is_float
-from workbench.runners.base import Runner
+from workbench.runners.base import Runner, aliases
 from workbench.runners.choosing import runner_for
+from workbench.runners.probes import stretched_to
 
 GivenInputs = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -57,8 +59,16 @@ def baseline_for(reference: Runner, candidate: Runner, inputs: GivenInputs | Non
 
 
 def _default_batches(reference: Runner, candidate: Runner) -> list[Batch]:
-    known = candidate._checked_on() or reference._checked_on()
-    return [batch for batch in known if _suits(batch, reference)] or reference._make_up_inputs()
+    names = aliases(reference._former_names(), candidate._former_names())
+    known = [batch.renamed(names) for batch in candidate._checked_on()] or reference._checked_on()
+    batches = [batch for batch in known if _suits(batch, reference)] or reference._make_up_inputs()
+    theirs = aliases(candidate._former_names(), reference._former_names())
+    inputs = [dataclasses.replace(item, name=theirs.get(item.name, item.name)) for item in candidate.inputs]
+    if any(batch.fits(inputs) for batch in batches):
+        return batches
+    # The candidate's axes were fixed at other sizes than these.
+    fitted = [Batch(batch.label, stretched_to(batch.arrays, inputs)) for batch in batches[:3]]
+    return [batch for batch in fitted if batch.fits(reference.inputs)] or batches
 
 
 def _suits(batch: Batch, runner: Runner) -> bool:

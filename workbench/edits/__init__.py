@@ -1,7 +1,60 @@
-"""Edits: plain data that `Graph.apply` and `Session.apply` carry out."""
+"""Edits: plain data that `Graph.apply` and `Session.apply` carry out.
 
+Where an edit takes a node, that is a name, a glob of names, or ``op:TYPE``, ``module:PATH`` or ``source:FILE:LINE``.
+"""
+
+from workbench.edits.attention import SimplifyAttention
 from workbench.edits.base import Edit
-from workbench.edits.remove_node import RemoveNode
-from workbench.edits.rewire_input import RewireInput
+from workbench.edits.cleanup import FoldConstants, MergeDuplicates, RemoveDeadNodes, RepairShapes, Simplify
+from workbench.edits.extract import Extract
+from workbench.edits.interface import (
+    AddInput,
+    AddOutput,
+    DeclareTensor,
+    RemoveInput,
+    RemoveOutput,
+    RenameTensor,
+    SetDimension,
+    SetInputType,
+)
+from workbench.edits.new_nodes import AddNode, InsertNode, ReplaceNode
+from workbench.edits.nodes import ChangeOp, RemoveNode, RenameNode, RewireInput, SetAttribute
+from workbench.edits.opsets import ConvertOpset, InlineFunctions
+from workbench.edits.patterns import Rewrite, Transform
+from workbench.edits.weights import AddWeight, ReshapeWeight, ScaleWeight, SetWeight, TransposeWeight
 
-__all__ = ["Edit", "RemoveNode", "RewireInput"]
+__all__ = [
+    "AddInput",
+    "AddNode",
+    "AddOutput",
+    "AddWeight",
+    "ChangeOp",
+    "ConvertOpset",
+    "DeclareTensor",
+    "Edit",
+    "Extract",
+    "FoldConstants",
+    "InlineFunctions",
+    "InsertNode",
+    "MergeDuplicates",
+    "RemoveDeadNodes",
+    "RemoveInput",
+    "RemoveNode",
+    "RemoveOutput",
+    "RenameNode",
+    "RenameTensor",
+    "RepairShapes",
+    "ReplaceNode",
+    "ReshapeWeight",
+    "RewireInput",
+    "Rewrite",
+    "ScaleWeight",
+    "SetAttribute",
+    "SetDimension",
+    "SetInputType",
+    "SetWeight",
+    "Simplify",
+    "SimplifyAttention",
+    "Transform",
+    "TransposeWeight",
+]

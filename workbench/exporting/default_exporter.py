@@ -11,6 +11,7 @@ import torch
 
 from workbench.errors import ExportError, finding_from
 from workbench.exporting.axes import DynamicAxes
+from workbench.exporting.captures import Doubts, doubts_of_program
 from workbench.exporting.missing_ops import missing_op_finding
 from workbench.findings import Finding, best_line, own_line, parse_stack
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
@@ -26,7 +27,7 @@ _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
 
 def export_default(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
-) -> tuple[ir.Model, list[Finding]]:
+) -> tuple[ir.Model, Doubts]:
     """Export without the exporter's optimizer, which takes ``x + 1e-8`` for ``x``."""
     input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
     try:
@@ -46,7 +47,11 @@ def export_default(
     except Exception as error:
         raise ExportError(_explain(model, error, log.getvalue())) from error
     _condense_metadata(program.model)
-    return program.model, []
+    # An input that is also returned gets the output's name, and then a made-up one.
+    for value, name in zip(program.model.graph.inputs, input_names, strict=True):
+        value.name = name
+    captured = program.exported_program
+    return program.model, doubts_of_program(captured, input_names, axes) if captured else Doubts()
 
 
 def _condense_metadata(model: ir.Model) -> None:

@@ -12,13 +12,13 @@ import torch
 
 from workbench.errors import ExportError, finding_from
 from workbench.exporting.axes import DynamicAxes
+from workbench.exporting.captures import Doubts, doubts_of_trace
 from workbench.exporting.missing_ops import missing_op_finding
-from workbench.findings import Finding, best_line, parse_traced_stack, source_line
+from workbench.findings import best_line, parse_traced_stack, source_line
 from workbench.graphs.provenance import set_origin
-from workbench.graphs.shapes import fill_in_shapes
 from workbench.graphs.walking import all_nodes
 from workbench.graphs.weights import copy_weights
-from workbench.models.capturing import capturing, frozen_values
+from workbench.models.capturing import capturing
 from workbench.models.flat import flat_module, unwrapped
 from workbench.models.model import Model
 from workbench.models.torch_private import legacy_graph_dumps_dropped
@@ -28,7 +28,7 @@ _MISSING_OP = re.compile(r"Exporting the operator '(.*?)'")
 
 def export_legacy(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
-) -> tuple[ir.Model, list[Finding]]:
+) -> tuple[ir.Model, Doubts]:
     """Export, and list the lines at which the tracer froze a value."""
     input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
     flat = flat_module(model)
@@ -56,19 +56,7 @@ def export_legacy(
         exported = ir.load(path)
         copy_weights(exported)
     _record_origins(exported, {path for path, _ in flat.named_modules(remove_duplicate=False)})
-    _describe_outputs_truly(exported)
-    return exported, frozen_values(log.getvalue())
-
-
-def _describe_outputs_truly(model: ir.Model) -> None:
-    """Infer the dynamic sizes of outputs. The exporter invents names for them, and may give two sizes one name."""
-    declared = {value: value.shape for value in model.graph.outputs if value.shape and not value.shape.is_static()}
-    for value in declared:
-        value.shape = None
-    fill_in_shapes(model)
-    for value, shape in declared.items():
-        inferred = value.shape if value.shape and len(value.shape) == len(shape) else ir.Shape([None] * len(shape))
-        value.shape = ir.Shape([old if isinstance(old, int) else new for old, new in zip(shape, inferred, strict=True)])
+    return exported, doubts_of_trace(log.getvalue(), axes)
 
 
 def _record_origins(model: ir.Model, modules: Collection[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 
@@ -12,20 +13,22 @@ import onnx_ir as ir
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.results import Comparison
-from workbench.errors import ExportError, InputError
+from workbench.errors import ExportError, InputError, listing
 from workbench.exporting.axes import DynamicAxes, GivenAxes
 from workbench.exporting.default_exporter import export_default
 from workbench.exporting.legacy_exporter import export_legacy
 from workbench.exporting.names import GivenNames, renames
+from workbench.exporting.output_shapes import describe_outputs_truly
 from workbench.exporting.tidying import tidy
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
-from workbench.graphs.graph import Graph
-from workbench.graphs.naming import FreshNames, name_by_origin
-from workbench.graphs.provenance import spread_origins
+from workbench.findings import Finding
+from workbench.graphs.graph import Background, Graph
+from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
+from workbench.graphs.provenance import finding_at, spread_origins
 from workbench.graphs.shapes import fill_in_shapes
 from workbench.graphs.walking import all_nodes, own_values
 from workbench.models.flat import unwrapped
-from workbench.models.model import Model, require_model
+from workbench.models.model import KEEPS_STATE, Model, require_model
 from workbench.models.quiet import collected_output
 from workbench.runners.onnx_runtime import OnnxRunner
 
@@ -80,20 +83,34 @@ def export(
     verifier = Verifier(model, axes, autocast)
     jobs.report("Exporting")
     with verifier.explaining_failures():
-        exported, suspects = (export_legacy if legacy else export_default)(model, verifier.capture_inputs, axes, opset)
+        exported, doubts = (export_legacy if legacy else export_default)(model, verifier.capture_inputs, axes, opset)
     if opset and (actual := exported.opset_imports[""]) != opset:
         raise ExportError(f"The exporter can't bring this model from opset {actual} to {opset}; try exporter='legacy'.")
+    verifier.consider(doubts)
     wrong = []
     for version in [exported] if legacy else _versions(exported):
+        describe_outputs_truly(version, verifier.baseline.trials, axes)
         graph = _finish(version, model, axes, new_names)
         graph.comparison = verifier.judge(functools.partial(OnnxRunner, graph))
         graph._baseline = verifier.baseline
-        graph._batches = tuple(trial.batch for trial in verifier.baseline.trials)
+        batches = tuple(trial.batch for trial in verifier.baseline.trials)
+        graph._background = dataclasses.replace(graph._background, batches=batches)
         if graph.comparison.verdict != "mismatch":
             warn_if_inconclusive(graph.comparison)
             return graph
         wrong.append(graph)
+    suspects = [*_ties(wrong[0]), *doubts.suspects]
     raise ExportError(*wrong_export_findings(wrong[0].comparison, suspects), graph=wrong[0])
+
+
+def _ties(graph: ExportedGraph) -> list[Finding]:
+    """Point at sorting, if only integers such as indices differ."""
+    wrong = [output for output in graph.comparison.outputs if output.verdict == "mismatch"]
+    if not wrong or any(output.reference.dtype.kind != "i" for output in wrong):
+        return []
+    message = "A suspect: PyTorch and ONNX order equal values differently, so the indices of ties differ."
+    fix = "Sort with stable=True, or leave the indices out with outputs=."
+    return [finding_at(node, "export", message, fix) for node in all_nodes(graph._ir) if node.op_type == "TopK"]
 
 
 def _is_legacy(exporter: str | None, model: Model, opset: int | None) -> bool:
@@ -130,9 +147,16 @@ def _finish(exported: ir.Model, model: Model, axes: DynamicAxes, new_names: Mapp
     for value in weights:
         if (name := unwrapped(value.name or "")) != value.name or name in new_names.values():
             value.name = names.like(name)
+    findings = [finding for finding in model.findings if finding.message == KEEPS_STATE]
+    read = {value.name for value in exported.graph.inputs if value.uses() or value.is_graph_output()}
+    if unread := [tensor.name for tensor in model.inputs if tensor.name not in read]:
+        findings.append(Finding("export", f"The graph doesn't read {listing(unread)}."))
     for value in interface:
         value.name = new_names.get(value.name or "", value.name)
     spread_origins(exported)
     name_by_origin(exported)
     fill_in_shapes(exported)
-    return ExportedGraph(exported, name=model.name, former_names={new: old for old, new in new_names.items()})
+    tell_tensors_apart(exported)
+    return ExportedGraph(
+        exported, model.name, findings, Background(former_names={new: old for old, new in new_names.items()})
+    )

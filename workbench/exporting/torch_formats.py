@@ -18,10 +18,11 @@ from workbench.comparison.results import Comparison
 from workbench.display import card, file_size
 from workbench.errors import ExportError, finding_from
 from workbench.exporting.axes import DynamicAxes, GivenAxes
+from workbench.exporting.captures import Doubts, doubts_of_program, doubts_of_trace
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.files import StrPath, replacing
-from workbench.findings import Finding, without_folders
-from workbench.models.capturing import capture_finding, capturing, frozen_values
+from workbench.findings import without_folders
+from workbench.models.capturing import capture_finding, capturing
 from workbench.models.flat import flat_module
 from workbench.models.model import Model, require_model
 from workbench.models.quiet import collected_output
@@ -31,7 +32,7 @@ from workbench.runners.programs import ProgramRunner
 _FOLDER = re.compile(rb"(?:[A-Za-z]:\\|/)[^\x00-\x1f\"<>|*?]*[/\\](?=[^/\\\x00-\x1f]+\.py)")
 
 Inputs = tuple[torch.Tensor, ...]
-Writer = Callable[[Model, Inputs, DynamicAxes, Path, bool], tuple[torch.nn.Module, list[Finding]]]
+Writer = Callable[[Model, Inputs, DynamicAxes, Path, bool], tuple[torch.nn.Module, Doubts]]
 
 
 @dataclass(frozen=True)
@@ -79,17 +80,18 @@ def _export(
         verifier = Verifier(model, axes, autocast)
         jobs.report("Exporting")
         with verifier.explaining_failures():
-            reloaded, suspects = write(model, verifier.capture_inputs, axes, scratch, keep_paths)
+            reloaded, doubts = write(model, verifier.capture_inputs, axes, scratch, keep_paths)
+        verifier.consider(doubts)
         comparison = verifier.judge(functools.partial(ProgramRunner, reloaded, model, kind))
         if comparison.verdict == "mismatch":
-            raise ExportError(*wrong_export_findings(comparison, suspects), graph=reloaded)
+            raise ExportError(*wrong_export_findings(comparison, doubts.suspects), graph=reloaded)
     warn_if_inconclusive(comparison)
     return ExportedFile(path, comparison)
 
 
 def _write_torchscript(
-    model: Model, inputs: Inputs, _: DynamicAxes, path: Path, keep_paths: bool
-) -> tuple[torch.nn.Module, list[Finding]]:
+    model: Model, inputs: Inputs, axes: DynamicAxes, path: Path, keep_paths: bool
+) -> tuple[torch.nn.Module, Doubts]:
     with capturing(model) as log:
         try:
             with path.open("wb") as file:
@@ -99,7 +101,7 @@ def _write_torchscript(
     if not keep_paths:
         _blank_folders(path)
     with collected_output(), path.open("rb") as saved:
-        return torch.jit.load(saved), frozen_values(log.getvalue())
+        return torch.jit.load(saved), doubts_of_trace(log.getvalue(), axes)
 
 
 def _blank_folders(path: Path) -> None:
@@ -124,7 +126,7 @@ def _blanked(record: bytes) -> bytes:
 
 def _write_pt2(
     model: Model, inputs: Inputs, axes: DynamicAxes, path: Path, keep_paths: bool
-) -> tuple[torch.nn.Module, list[Finding]]:
+) -> tuple[torch.nn.Module, Doubts]:
     shapes = [dict.fromkeys(axes.inputs.get(tensor.name, ()), torch.export.Dim.DYNAMIC) for tensor in model.inputs]
     with capturing(model) as log, sizes_of_one_allowed():
         try:
@@ -136,6 +138,8 @@ def _write_pt2(
             with path.open("wb") as file:
                 torch.export.save(program, file)
             with path.open("rb") as saved:
-                return torch.export.load(saved).module(), []
+                return torch.export.load(saved).module(), doubts_of_program(
+                    program, [item.name for item in model.inputs], axes
+                )
         except Exception as error:
             raise ExportError(capture_finding(model, error, "export", log.getvalue())) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -19,6 +20,7 @@ from workbench.runners.base import Runner
 # Tried in this order until the model takes one: odd sizes reveal most, and the others suit strides and patches.
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
 _SHORT_AXIS = 32
+_FAR_SIZE, _FAR_ELEMENTS = 4097, 4_000_000
 
 
 class TrialPlan:
@@ -34,6 +36,7 @@ class TrialPlan:
         self.trials = [Trial(Batch("the example", example), reference.run(example))]
         self.findings: list[Finding] = []
         self._try_other_values()
+        self._try_other_integers()
         self._try_other_sizes()
 
     def capture_inputs(self) -> Arrays:
@@ -51,6 +54,39 @@ class TrialPlan:
             # A branch on the data's sign or size goes the other way on these.
             self._keep_first([("the example times -3", probes.scaled(self._example, -3))], only_finite=True)
             self._keep_first([("zeros", probes.scaled(self._example, 0))], only_finite=True, slack=self._near_zero())
+
+    def try_beyond(self, sizes: Iterable[tuple[str, int]]) -> list[Trial]:
+        """Give trials at far sizes, where the model may take a branch that its capture never saw."""
+        known = len(self.trials)
+        for axis, size in dict.fromkeys(sizes):
+            if axis not in self._axes.sizes or size < 1:
+                continue
+            shapes = self._axes.shapes({axis: size})
+            if size <= _FAR_SIZE and sum(map(math.prod, shapes.values())) <= _FAR_ELEMENTS:
+                nearby = (size, *(-(-size // step) * step for step in (8, 32) if size > self._axes.sizes[axis]))
+                self._keep_first(
+                    (f"{axis}={other}", inputs)
+                    for other in dict.fromkeys(nearby)
+                    for inputs in self._variations({axis: other})
+                )
+        return self.trials[known:]
+
+    def _try_other_integers(self) -> None:
+        """Fresh values stay in the example's range, which for a timestep or a length is one number."""
+        for name, array in self._example.items():
+            if (
+                array.dtype.kind in "iu"
+                and array.size
+                and (array == array.flat[0]).all()
+                and not probes.is_mask_name(name)
+            ):
+                value = int(array.flat[0])
+                others = dict.fromkeys(
+                    other for other in (value // 2, value - 1, value + 1) if other not in (value, -1)
+                )
+                self._keep_first(
+                    (f"{name}={other}", {**self._example, name: np.full_like(array, other)}) for other in others
+                )
 
     def _try_other_sizes(self) -> None:
         sizes = self._axes.sizes

@@ -15,6 +15,7 @@ from workbench.comparison.baseline import Baseline, Trial
 from workbench.comparison.results import Comparison
 from workbench.errors import ExportError, RunError
 from workbench.exporting.axes import DynamicAxes
+from workbench.exporting.captures import Doubts
 from workbench.exporting.trials import TrialPlan
 from workbench.findings import Finding
 from workbench.inputs.tensors import is_float
@@ -43,7 +44,7 @@ class Verifier:
         self._model = model
         self._reference = TorchRunner(model, autocast=autocast)
         try:
-            plan = TrialPlan(self._reference, model.example, axes)
+            self._plan = plan = TrialPlan(self._reference, model.example, axes)
         except RunError as error:
             raise ExportError(*error.findings) from error
         self.baseline = Baseline(self._reference, plan.trials, plan.findings)
@@ -57,6 +58,10 @@ class Verifier:
         except ExportError as error:
             error.findings += self.baseline.findings
             raise
+
+    def consider(self, doubts: Doubts) -> None:
+        """Add trials where a capture may be wrong."""
+        self.baseline = self.baseline.with_trials([*self.baseline.trials, *self._plan.try_beyond(doubts.sizes)])
 
     def judge(self, runner: Callable[[], Runner]) -> Comparison:
         """Give the verdict on an export."""
@@ -100,8 +105,11 @@ def wrong_export_findings(result: Comparison, suspects: Sequence[Finding]) -> li
     """Explain a mismatch, followed by the lines that may have caused it."""
     failure = next((finding for finding in result.findings if finding.message == result.reason), None)
     finding = failure or Finding("export", result.reason)
-    message = f"The export doesn't compute what the model does. {finding.message}"
-    return [dataclasses.replace(finding, stage="export", message=message), *suspects[:_MOST_SUSPECTS]]
+    refused = "refuses the graph" in finding.message
+    lead = "The export can't be run." if refused else "The export doesn't compute what the model does."
+    fix = "Export it in fp32, after model.module.float()." if refused and "bfloat16" in finding.message else finding.fix
+    explained = dataclasses.replace(finding, stage="export", message=f"{lead} {finding.message}", fix=fix)
+    return [explained, *suspects[:_MOST_SUSPECTS]]
 
 
 def warn_if_inconclusive(result: Comparison) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import fnmatch
-from collections.abc import Iterable, Iterator, Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -15,13 +16,17 @@ from workbench.display import card, count, file_size
 from workbench.errors import EditError, InputError, suggest
 from workbench.files import StrPath
 from workbench.findings import Finding
-from workbench.graphs import preview, saving
-from workbench.graphs.naming import name_nodes
+from workbench.graphs import preview, protos, saving
+from workbench.graphs.draft import Draft, Target
 from workbench.graphs.nodes import Node, describe_node, describe_value
+from workbench.graphs.operators import opset_of, stored_tensor
 from workbench.graphs.provenance import drop_folders
+from workbench.graphs.selecting import select
 from workbench.graphs.sizes import usual_shapes
+from workbench.graphs.sparse import restore_sparse
+from workbench.graphs.tensors import Tensor, describe_tensor
 from workbench.graphs.validity import settle
-from workbench.graphs.walking import all_graphs, all_nodes, own_values
+from workbench.graphs.walking import all_nodes, all_values
 from workbench.graphs.weights import hold_by_reference
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import TensorInfo, format_shape
@@ -33,7 +38,24 @@ _SINGLE_FILE_BYTES = 2_000_000_000
 class Change(Protocol):
     """What `Graph.apply` needs of an edit."""
 
-    def _change(self, model: ir.Model) -> None: ...
+    def _change(self, draft: Draft) -> None: ...
+
+
+@dataclass(frozen=True)
+class Background:
+    """What a graph hands down to its edits.
+
+    Attributes:
+        external_data: Its file had the weights beside it.
+        annotated: Its file had the shapes of inner tensors. If not, writing them would inflate it.
+        batches: What the export was checked on, the example first.
+        former_names: The first name of each renamed input and output, to pair it with the model's.
+    """
+
+    external_data: bool = False
+    annotated: bool = True
+    batches: tuple[Batch, ...] = ()
+    former_names: Mapping[str, str] = field(default_factory=dict)
 
 
 class Graph:
@@ -43,26 +65,18 @@ class Graph:
 
     Attributes:
         name: What the model is called.
-        findings: Remarks from opening or exporting it.
+        findings: Remarks from opening it, exporting it, or the edits that made it.
     """
 
     def __init__(
-        self,
-        model: ir.Model,
-        *,
-        name: str,
-        findings: Iterable[Finding] = (),
-        external_data: bool = False,
-        batches: Iterable[Batch] = (),
-        former_names: Mapping[str, str] | None = None,
+        self, model: ir.Model, name: str, findings: Iterable[Finding] = (), background: Background | None = None
     ) -> None:
         self.name = name
         self.findings = tuple(findings)
         self._ir = model
         self._weights = hold_by_reference(model)
-        self._external_data = external_data
-        self._former_names = former_names or {}  # of renamed inputs and outputs, to pair them with the model's
-        self._batches = tuple(batches)  # what the export was checked on, the example first
+        self._background = background or Background()
+        self._targets: tuple[Target, ...] = ()  # what the edits that made it asked for by name
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -79,24 +93,40 @@ class Graph:
         """The outputs."""
         return tuple(map(describe_value, self._ir.graph.outputs))
 
+    @cached_property
+    def weights(self) -> tuple[Tensor, ...]:
+        """The initializers, and the results of Constant nodes."""
+        values = self._values_by_name.values()
+        return tuple(describe_tensor(self._ir, value) for value in values if stored_tensor(value) is not None)
+
+    @property
+    def opset(self) -> int:
+        """The version of the standard operators."""
+        return opset_of(self._ir)
+
     def node(self, name: str) -> Node:
         """Give the node of that name, or raise InputError with the near ones."""
-        if name not in self._nodes_by_name:
-            raise InputError(f"No node is named {name!r}. {suggest(name, self._nodes_by_name)}")
-        return describe_node(self._nodes_by_name[name])
+        return describe_node(self._node(name))
+
+    def tensor(self, name: str) -> Tensor:
+        """Give the input, weight or result of that name, or raise InputError with the near ones."""
+        if name not in self._values_by_name:
+            raise InputError(f"No tensor is named {name!r}. {suggest(name, self._values_by_name)}")
+        return describe_tensor(self._ir, self._values_by_name[name])
 
     def find(self, query: str) -> tuple[Node, ...]:
         """Give the nodes whose name, op type, module (or a parent of it) or ``file.py:LINE`` is ``query``.
 
-        Letter case doesn't matter, and ``*`` and ``?`` are wildcards.
+        ``name:``, ``op:``, ``module:`` or ``source:`` in front picks one of those. Letter case doesn't matter, and
+        ``*`` and ``?`` are wildcards.
         """
-        query = query.strip().lower()
-        return tuple(
-            node
-            for node in self.nodes
-            if any(label == query or fnmatch.fnmatchcase(label, query) for label in _labels(node))
-        )
+        return tuple(map(describe_node, select(self._ir, query)))
 
+    def around(self, node: str, *, limit: int = 100) -> tuple[Node, ...]:
+        """Give a node and those nearest to it."""
+        return tuple(map(describe_node, preview.neighbourhood(self._node(node), limit)))
+
+    @protos.collector_paused()
     def apply(self, *edits: Change) -> Graph:
         """Make the edits as one step, and return the new graph.
 
@@ -105,20 +135,19 @@ class Graph:
         Raises:
             EditError: An edit can't be made, or the result would be invalid.
         """
-        model = self._copy_ir()
-        for edit in edits:
-            if isinstance(edit, type) or not hasattr(edit, "_change"):
-                raise EditError(f"{edit!r} is not an edit; make one like wb.edits.RemoveNode('name').")
-            edit._change(model)
-        name_nodes(model)
-        settle(model, self._ir)
-        return Graph(
-            model,
-            name=self.name,
-            external_data=self._external_data,
-            batches=self._batches,
-            former_names=self._former_names,
-        )
+        draft = self._draft(edits, cautious=False)
+        try:
+            settle(draft, self._ir)
+        except EditError as error:
+            if not draft.has_choice:
+                raise
+            draft = self._draft(edits, cautious=True)
+            settle(draft, self._ir)
+            draft.remark(f"Only dead nodes were cleaned up, since ONNX objects to more. {error.findings[0].message}")
+        background = dataclasses.replace(self._background, annotated=draft.annotated, former_names=draft.former_names)
+        graph = Graph(draft.model, self.name, dict.fromkeys(draft.findings), background)
+        graph._targets = tuple(dict.fromkeys(draft.targets))
+        return graph
 
     def save(self, path: StrPath, *, external_data: bool | None = None, keep_paths: bool = False) -> Path:
         """Write an ONNX file, whole or not at all, and return its path.
@@ -136,15 +165,34 @@ class Graph:
         skeleton = self._skeleton()
         if not keep_paths:
             drop_folders(skeleton)
-        if self._weights and (too_large or (self._external_data if external_data is None else external_data)):
+        if not self._background.annotated:
+            saving.drop_inferable_shapes(skeleton)
+        restore_sparse(skeleton, self._weights)
+        if self._weights and (
+            too_large or (self._background.external_data if external_data is None else external_data)
+        ):
             saving.write_with_weights_file(skeleton, self._weights, path)
         else:
             saving.write_single_file(skeleton, self._weights, path)
         return path
 
-    def preview(self) -> bytes:
-        """Serialize the graph for a viewer such as Netron: its structure and shapes, without the weights."""
-        return preview.without_weights(self._skeleton())
+    def preview(self, nodes: Iterable[Node] | None = None) -> bytes:
+        """Serialize the graph, or some of its nodes, for a viewer such as Netron: all but the weights' values."""
+        shown = self._stripped if nodes is None else preview.part_of(self._stripped, {node.name for node in nodes})
+        return bytes(shown.SerializeToString())
+
+    @cached_property
+    def _stripped(self) -> onnx.ModelProto:
+        return preview.strip(self._skeleton())
+
+    @cached_property
+    def _values_by_name(self) -> dict[str, ir.Value]:
+        return {value.name or "": value for value in all_values(self._ir)}
+
+    def _node(self, name: str) -> ir.Node:
+        if name not in self._nodes_by_name:
+            raise InputError(f"No node is named {name!r}. {suggest(name, self._nodes_by_name)}")
+        return self._nodes_by_name[name]
 
     @cached_property
     def _nodes_by_name(self) -> dict[str, ir.Node]:
@@ -156,20 +204,28 @@ class Graph:
 
     def _usual_shapes(self) -> dict[str, tuple[int, ...]]:
         """Give a shape for each input: that of the example where there was one, or else a guess."""
-        return usual_shapes(
-            self.inputs, self._batches[0].also_under(self._former_names).arrays if self._batches else {}
-        )
+        examples = (batch.renamed(self._background.former_names).arrays for batch in self._background.batches)
+        return usual_shapes(self.inputs, next(examples, {}))
 
     def _skeleton(self) -> onnx.ModelProto:
-        return ir.serde.serialize_model(self._ir)
+        return protos.serialize(self._ir)
+
+    def _draft(self, edits: Sequence[Change], *, cautious: bool) -> Draft:
+        background = self._background
+        draft = Draft(self._copy_ir(), dict(background.former_names), annotated=background.annotated, cautious=cautious)
+        for edit in edits:
+            if isinstance(edit, type) or not hasattr(edit, "_change"):
+                raise EditError(f"{edit!r} is not an edit; make one like wb.edits.RemoveNode('name').")
+            draft.shapes_are_fresh = False
+            edit._change(draft)
+        return draft
 
     def _copy_ir(self) -> ir.Model:
         model = self._ir.clone()
-        for graph in all_graphs(model):
-            for value in own_values(graph):
-                # Clones share their type objects, and setting `value.dtype` writes into those.
-                if isinstance(value.type, ir.TensorType):
-                    value.type = ir.TensorType(value.type.dtype, denotation=value.type.denotation)
+        for value in all_values(model):
+            # Clones share their type objects, and setting `value.dtype` writes into those.
+            if isinstance(value.type, ir.TensorType):
+                value.type = ir.TensorType(value.type.dtype, denotation=value.type.denotation)
         return model
 
     def __repr__(self) -> str:
@@ -183,14 +239,3 @@ class Graph:
             for tensor in tensors
         ]
         return card(title, self.findings, ("", "name", "type", "shape"), rows)
-
-
-def _labels(node: Node) -> Iterator[str]:
-    yield node.name.lower()
-    yield node.op_type.lower()
-    if node.source:
-        yield str(node.source).lower()
-    module = (node.module or "").lower()
-    while module:
-        yield module
-        module = module.rpartition(".")[0]

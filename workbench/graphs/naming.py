@@ -1,4 +1,4 @@
-"""Unique node names, on which edits, findings and the link to Netron rely."""
+"""Unique names, on which edits, findings and the link to Netron rely."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import onnx_ir as ir
 
 from workbench.graphs.provenance import module_of
-from workbench.graphs.walking import all_graphs, all_nodes
+from workbench.graphs.walking import all_graphs, all_nodes, own_values
 
 
 class FreshNames:
@@ -18,6 +18,10 @@ class FreshNames:
     def __init__(self, taken: Iterable[str | None]) -> None:
         self._taken = set(taken)
         self._counters: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+
+    def reserve(self, name: str) -> None:
+        """Note a name that was chosen elsewhere."""
+        self._taken.add(name)
 
     def like(self, stem: str) -> str:
         """Give ``stem`` if it is free, or else ``stem_N``."""
@@ -42,6 +46,19 @@ def name_nodes(model: ir.Model) -> dict[str, str]:
             renamed[node.name] = old
         seen.add(node.name)
     return renamed
+
+
+def tell_tensors_apart(model: ir.Model) -> None:
+    """Rename the tensors of bodies and functions that have a namesake, which they would hide from a rewired node."""
+    graphs = list(all_graphs(model))
+    if len(graphs) == 1:
+        return
+    values = list(dict.fromkeys(value for graph in graphs for value in own_values(graph)))
+    names, seen = FreshNames(value.name for value in values), set()
+    for value in values:
+        if value.name in seen:
+            value.name = names.like(value.name or "")
+        seen.add(value.name)
 
 
 def name_by_origin(model: ir.Model) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from workbench.findings import SourceLine
+from workbench.graphs.protos import is_disguised
 from workbench.graphs.provenance import module_of, source_of
 from workbench.inputs.tensors import TensorInfo, format_shape
 
@@ -45,9 +46,11 @@ def describe_node(node: ir.Node) -> Node:
 
 def describe_value(value: ir.Value) -> TensorInfo:
     """Describe a value."""
-    dtype = "unknown" if value.dtype is None else _dtype_name(value.dtype)
+    dtype = "unknown" if value.dtype is None else dtype_name(value.dtype)
     if isinstance(value.type, ir.SequenceType):
         dtype = f"sequence of {dtype}"
+    elif is_disguised(value):
+        dtype = "map"
     shape = None if value.shape is None else tuple(_dimension(size) for size in value.shape)
     return TensorInfo(value.name or "", dtype, shape)
 
@@ -58,7 +61,8 @@ def _dimension(size: int | ir.SymbolicDim) -> int | str | None:
     return size.value or None
 
 
-def _dtype_name(dtype: ir.DataType) -> str:
+def dtype_name(dtype: ir.DataType) -> str:
+    """Name a type as NumPy does."""
     return dtype.name.lower() if dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED) else dtype.numpy().name
 
 
@@ -69,7 +73,9 @@ def _plain(attribute: ir.Attr) -> Any:
         tensor = attribute.as_tensor()
         if tensor.size <= _LISTED_ELEMENTS:
             return tensor.numpy().tolist()
-        return f"{_dtype_name(tensor.dtype)} {format_shape(tensor.shape.numpy())}"
+        return f"{dtype_name(tensor.dtype)} {format_shape(tensor.shape.numpy())}"
+    if attribute.type in (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS):
+        return list(attribute.value)
     if attribute.type == ir.AttributeType.GRAPH:
         return f"graph of {len(attribute.as_graph())} nodes"
     return attribute.value

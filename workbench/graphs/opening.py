@@ -3,52 +3,76 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
-from onnx_ir.passes.common import TopologicalSortPass
 
 from workbench.display import count
 from workbench.errors import LoadError, first_line, listing
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
-from workbench.graphs.naming import name_nodes
+from workbench.graphs import protos, wire
+from workbench.graphs.graph import Background, Graph
+from workbench.graphs.limits import check_limits, too_deep
+from workbench.graphs.naming import name_nodes, tell_tensors_apart
 from workbench.graphs.shapes import fill_in_shapes
-from workbench.graphs.walking import all_graphs, all_nodes, proto_parts
+from workbench.graphs.sparse import SparseWeight, take_sparse
+from workbench.graphs.walking import all_graphs, all_nodes, sort_nodes
 from workbench.graphs.weights import WeightsFile, is_large, replace_tensors
 
+# A smaller file is read whole, so that nothing which happens to it later matters.
+_READ_WHOLE_BYTES = 8_000_000
 
+
+@protos.collector_paused()
 def open_graph(path: Path) -> Graph:
-    """Open an ONNX file, or raise LoadError with the cause."""
-    try:
-        proto = onnx.load_model_from_string(path.read_bytes())
-    except DecodeError as error:
-        raise LoadError(f"{path.name} starts like an ONNX file but is cut short or damaged.") from error
-    model = _deserialize(proto, path.name)
-    has_weights_file = _attach_external_weights(model, path)
+    """Open an ONNX file, or raise LoadError with the cause. Large weights stay in it until they are needed."""
+    file = WeightsFile(path)
+    proto = _parse(file)
     findings = []
+    if proto.training_info:
+        findings.append(Finding("load", f"{path.name} holds training_info, which files saved from it will lack."))
+    annotated, sparse = bool(proto.graph.value_info), take_sparse(proto)
+    model = _deserialize(proto, path.name)
+    has_weights_file = _attach_weights(model, file, sparse)
     if renamed := name_nodes(model):
         changes = listing((f"{old} to {new}" for new, old in renamed.items()), limit=5)
         findings.append(Finding("load", f"Renamed {count(len(renamed), 'node')} with a duplicate name: {changes}."))
     _sort(model, path.name)
+    tell_tensors_apart(model)
     fill_in_shapes(model)
-    return Graph(model, name=path.stem, findings=findings, external_data=has_weights_file)
+    return Graph(model, path.stem, findings, Background(external_data=has_weights_file, annotated=annotated))
+
+
+def _parse(file: WeightsFile) -> onnx.ModelProto:
+    name = file.path.name
+    try:
+        whole = file.size < _READ_WHOLE_BYTES
+        data = file.stream.read() if whole else wire.read_without_weights(file.stream, file.size)
+        proto = onnx.load_model_from_string(data)
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise too_deep(name) from error
+        raise LoadError(f"{name} starts like an ONNX file but is cut short or damaged.") from error
+    if not proto.HasField("graph") or not proto.graph.output or not (proto.opset_import or proto.ir_version < 3):
+        raise LoadError(f"{name} is cut short or is no ONNX model: it lacks a graph, its outputs or its opset.")
+    check_limits(proto, name)
+    return proto
 
 
 def _deserialize(proto: onnx.ModelProto, file: str) -> ir.Model:
-    if not proto.HasField("graph") or not proto.graph.output or not (proto.opset_import or proto.ir_version < 3):
-        raise LoadError(f"{file} is cut short or is no ONNX model: it lacks a graph, its outputs or its opset.")
-    if any(isinstance(part, onnx.GraphProto) and part.sparse_initializer for part in proto_parts(proto)):
-        raise LoadError(f"{file} holds sparse initializers, which can't be kept; store them as dense tensors.")
     try:
-        return ir.serde.deserialize_model(proto)
+        model = protos.deserialize(proto)
     except ir.serde.SerdeError as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         raise LoadError(f"{file} holds something that can't be read: {first_line(cause)}") from error
+    if "ai.onnx" in model.opset_imports:  # nodes have lost this spelling of the default domain
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    return model
 
 
 def _sort(model: ir.Model, file: str) -> None:
@@ -61,7 +85,7 @@ def _sort(model: ir.Model, file: str) -> None:
         if not _is_defined(value):
             raise LoadError(f"{file} is not a valid graph: nothing defines its output {value.name!r}.")
     try:
-        TopologicalSortPass()(model)
+        sort_nodes(model)
     except ValueError as error:
         raise LoadError(f"{file} is not a valid graph: its nodes form a cycle.") from error
 
@@ -70,16 +94,21 @@ def _is_defined(value: ir.Value) -> bool:
     return value.producer() is not None or value.is_graph_input() or value.is_initializer()
 
 
-def _attach_external_weights(model: ir.Model, path: Path) -> bool:
-    open_file = functools.cache(functools.partial(_open_weights_file, path))
+def _attach_weights(model: ir.Model, own_file: WeightsFile, sparse: Mapping[str, onnx.SparseTensorProto]) -> bool:
+    """Give each reference its bytes, and tell whether any are in another file."""
+    open_file = functools.cache(functools.partial(_open_weights_file, own_file.path))
 
     def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
-        file, offset = open_file(str(tensor.location)), tensor.offset or 0
-        if offset < 0 or offset + tensor.nbytes > file.size:
-            raise LoadError(f"{file.path.name}, the weights file of {path.name}, is cut short.")
-        return file.weight(offset, tensor) if is_large(tensor) else file.read(offset, tensor)
+        location, offset = str(tensor.location), tensor.offset or 0
+        if location in sparse:
+            return SparseWeight(sparse[location], tensor)
+        file = own_file if location == wire.OWN_FILE else open_file(location)
+        if offset < 0 or offset + tensor.nbytes > file.size or (tensor.length or tensor.nbytes) < tensor.nbytes:
+            raise LoadError(f"{file.path.name} is cut short: it lacks part of the weight {tensor.name}.")
+        lazy = is_large(tensor) and file.size >= _READ_WHOLE_BYTES
+        return file.weight(offset, tensor) if lazy else file.read(offset, tensor)
 
     replace_tensors(model, attach)
     return open_file.cache_info().currsize > 0

@@ -11,7 +11,15 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from workbench.findings import SourceLine, best_line, format_stack, parse_stack, parse_traced_stack, without_folders
+from workbench.findings import (
+    Finding,
+    SourceLine,
+    best_line,
+    format_stack,
+    parse_stack,
+    parse_traced_stack,
+    without_folders,
+)
 from workbench.graphs.walking import all_nodes, proto_parts
 
 STACK_KEY = "pkg.torch.onnx.stack_trace"
@@ -32,6 +40,13 @@ def source_of(node: ir.Node) -> SourceLine | None:
     """Give the line of the model's code that made a node."""
     stack = parse_stack(node.metadata_props.get(STACK_KEY, "")) or parse_traced_stack(node.doc_string or "")
     return best_line(stack) or (stack[-1] if stack else None)
+
+
+def finding_at(node: ir.Node | None, stage: str, message: str, fix: str | None = None) -> Finding:
+    """Make a finding that leads to a node's line."""
+    if node is None:
+        return Finding(stage, message, fix=fix)
+    return Finding(stage, message, node=node.name, module=module_of(node), source=source_of(node), fix=fix)
 
 
 def set_origin(node: ir.Node, module: str | None, source: SourceLine | None) -> None:

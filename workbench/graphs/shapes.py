@@ -11,7 +11,9 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
-from workbench.graphs.walking import all_graphs, all_nodes, own_values, subgraphs_of
+from workbench.graphs.operators import is_custom
+from workbench.graphs.protos import disguise, serialize
+from workbench.graphs.walking import all_graphs, all_nodes, nodes_in, own_values, subgraphs_of
 from workbench.graphs.weights import hold_by_reference
 
 ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -27,9 +29,9 @@ def infer(skeleton: onnx.ModelProto) -> onnx.ModelProto:
 
 def fill_in_shapes(model: ir.Model) -> None:
     """Infer the annotations that a model lacks. Mutates the model."""
-    if any(value.shape is None for node in model.graph.all_nodes() for value in node.outputs if value.name):
+    if any(value.shape is None for node in nodes_in(model.graph) for value in node.outputs if value.name):
         hold_by_reference(model)  # or the weights would be serialized too
-        _adopt(model.graph, infer(ir.serde.serialize_model(model)).graph)
+        adopt(model.graph, infer(serialize(model)).graph)
 
 
 class StaleShapes:
@@ -43,13 +45,14 @@ class StaleShapes:
         }
         self._changed: set[ir.Node] = set()
         for node, unchanged in self._review(edited.graph):
-            if not unchanged:
+            # Nothing can infer what a plugin gives, so that stays as it was declared.
+            if not unchanged and not is_custom(edited, node):
                 for value in node.outputs:
                     value.type = value.shape = None
 
     def refresh(self, inferred: onnx.ModelProto) -> None:
         """Take annotations from an inference, and the earlier ones wherever the edit turns out to have no effect."""
-        _adopt(self._model.graph, inferred.graph)
+        adopt(self._model.graph, inferred.graph)
         cleared, self._changed = self._changed, set()
         for node, unchanged in self._review(self._model.graph):
             for value in node.outputs if node in cleared else ():
@@ -116,11 +119,12 @@ def _agree(old: ir.Shape, new: ir.Shape | None) -> bool:
     return len(old) == len(new) and all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
 
 
-def _adopt(graph: ir.Graph, inferred: onnx.GraphProto) -> None:
+def adopt(graph: ir.Graph, inferred: onnx.GraphProto) -> None:
+    """Take the annotations that a graph lacks from its inferred twin. Mutates the graph."""
     types = {info.name: info.type for info in (*inferred.value_info, *inferred.input, *inferred.output)}
     for value in own_values(graph):
         if value.name in types and (value.shape is None or value.type is None):
-            value.type = ir.serde.deserialize_type_proto_for_type(types[value.name]) or value.type
+            value.type = ir.serde.deserialize_type_proto_for_type(disguise(types[value.name])) or value.type
             if (
                 value.shape is None
                 and (shape := ir.serde.deserialize_type_proto_for_shape(types[value.name])) is not None
@@ -130,4 +134,4 @@ def _adopt(graph: ir.Graph, inferred: onnx.GraphProto) -> None:
     for node, inferred_node in zip(graph, inferred.node, strict=True):
         for attribute in inferred_node.attribute:
             if attribute.HasField("g"):
-                _adopt(node.attributes[attribute.name].as_graph(), attribute.g)
+                adopt(node.attributes[attribute.name].as_graph(), attribute.g)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import TopologicalSortPass
 
 from workbench.errors import EditError
 from workbench.findings import Finding
-from workbench.graphs.provenance import module_of, source_of
-from workbench.graphs.shapes import ONNX_ERRORS, StaleShapes, infer
-from workbench.graphs.walking import all_nodes
+from workbench.graphs.draft import Draft
+from workbench.graphs.naming import name_nodes
+from workbench.graphs.operators import opset_of, schema_of
+from workbench.graphs.protos import serialize
+from workbench.graphs.provenance import finding_at
+from workbench.graphs.shapes import ONNX_ERRORS, StaleShapes, adopt, infer
+from workbench.graphs.walking import all_nodes, proto_parts
+from workbench.graphs.weights import hold_by_reference
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+\] )?(.*)")
 _CHECKER_NODE = re.compile(r"Bad node spec for node\. Name: (.*) OpType")
@@ -20,25 +25,37 @@ _CHECKER_NODE = re.compile(r"Bad node spec for node\. Name: (.*) OpType")
 Complaints = dict[str | None, str]  # by the name of the node at fault
 
 
-def settle(edited: ir.Model, original: ir.Model) -> None:
-    """Sort an edited model and bring its shapes up to date, or raise EditError. Mutates ``edited``."""
-    try:
-        TopologicalSortPass()(edited)
-    except ValueError as error:
-        raise EditError("That would make a cycle: a node would depend on its own result.") from error
-    stale = StaleShapes(edited, original)
-    inferred, complaints = _examine(edited)
+def settle(draft: Draft, original: ir.Model) -> None:
+    """Sort an edited model and bring its shapes up to date, or raise EditError."""
+    edited = draft.model
+    if not edited.graph.outputs:
+        raise EditError("That would leave the graph without an output.")
+    draft.drop_loose_weights()
+    name_nodes(edited)
+    draft.sort()
+    hold_by_reference(edited)
+    if edited.ir_version < 4:  # which wants every weight listed as an input
+        edited.graph.inputs.extend(
+            [value for value in edited.graph.initializers.values() if not value.is_graph_input()]
+        )
+    stale = None if draft.shapes_are_fresh else StaleShapes(edited, original)
+    inferred, complaints = examine(edited)
     if complaints:
         # ONNX Runtime runs some models that ONNX's own checks reject. An edit is not blamed for what was there.
-        _, before = _examine(original)
+        _, before = examine(original)
+        more = Counter(complaints.values()) - Counter(before.values())
         for name, complaint in complaints.items():
-            if before.get(name) != complaint:
+            if more[complaint] and before.get(name) != complaint and not (draft.cautious and before):
                 raise EditError(_finding(edited, name, complaint))
-    stale.refresh(inferred)
+    if stale:
+        stale.refresh(inferred)
+    else:
+        adopt(edited.graph, inferred.graph)
 
 
-def _examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
-    skeleton = ir.serde.serialize_model(model)
+def examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
+    """Give a model's skeleton with inferred shapes, and what ONNX holds against it."""
+    skeleton = serialize(model)
     complaints: Complaints = {}
     try:
         inferred = onnx.shape_inference.infer_shapes(skeleton, check_type=True, strict_mode=True, data_prop=True)
@@ -50,6 +67,7 @@ def _examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
         if value.type.WhichOneof("value") in (None, "tensor_type"):
             value.type.tensor_type.elem_type = value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
             value.type.tensor_type.shape.SetInParent()
+    complaints |= _set_aside_unknown_operators(skeleton, opset_of(model))
     try:
         onnx.checker.check_model(skeleton)
     except ONNX_ERRORS as error:
@@ -58,9 +76,20 @@ def _examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
     return inferred, complaints
 
 
+def _set_aside_unknown_operators(skeleton: onnx.ModelProto, opset: int) -> Complaints:
+    """Move them to a custom domain. The checker stops at its first complaint, and would miss all behind one."""
+    complaints: Complaints = {}
+    for node in (node for part in proto_parts(skeleton) for node in part.node):
+        if not node.domain and schema_of(node.op_type, "", opset) is None:
+            complaints[node.name] = f"ONNX has no operator {node.op_type} at opset {opset}."
+            node.domain = "unknown"
+    for owner in (skeleton, *skeleton.functions) if complaints else ():
+        owner.opset_import.add(domain="unknown", version=1)
+    return complaints
+
+
 def _finding(model: ir.Model, name: str | None, complaint: str) -> Finding:
     node = next((node for node in all_nodes(model) if node.name == name), None)
     if node is None:
         return Finding("edit", f"That would leave an invalid graph: {complaint}")
-    message = f"That would break {node.name} ({node.op_type}): {complaint}"
-    return Finding("edit", message, node=node.name, module=module_of(node), source=source_of(node))
+    return finding_at(node, "edit", f"That would break {node.name} ({node.op_type}): {complaint}")

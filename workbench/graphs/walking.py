@@ -7,20 +7,56 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
+_BODY_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
+
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """Yield every node."""
-    yield from model.graph.all_nodes()
-    for function in model.functions.values():
-        yield from function.all_nodes()
+    """Yield every node, each before those in its bodies."""
+    for graph in top_graphs(model):
+        yield from nodes_in(graph)
+
+
+def nodes_in(graph: ir.Graph) -> Iterator[ir.Node]:
+    """Yield a graph's nodes, and those in their bodies."""
+    for node in graph:
+        yield node
+        for body in subgraphs_of(node):
+            yield from nodes_in(body)
+
+
+def top_graphs(model: ir.Model) -> list[ir.Graph]:
+    """List the main graph and each function's body."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """Yield the main graph, every function's body and every subgraph."""
-    yield from model.graphs()
-    for function in model.functions.values():
-        yield function.graph
-        yield from function.subgraphs()
+    for graph in top_graphs(model):
+        yield graph
+        yield from (body for node in nodes_in(graph) for body in subgraphs_of(node))
+
+
+def all_values(model: ir.Model) -> Iterator[ir.Value]:
+    """Yield every named value."""
+    for graph in all_graphs(model):
+        yield from own_values(graph)
+
+
+def sort_nodes(model: ir.Model) -> None:
+    """Put each node after those that it reads, or raise ValueError for a cycle. Mutates the model."""
+    for graph in top_graphs(model):
+        if not _is_sorted(graph, {None}):
+            graph.sort()
+
+
+def _is_sorted(graph: ir.Graph, earlier: set[ir.Node | None]) -> bool:
+    for node in graph:
+        if any(value is not None and value.producer() not in earlier for value in node.inputs):
+            return False
+        if not all(_is_sorted(body, earlier) for body in subgraphs_of(node)):
+            return False
+        earlier.add(node)
+    return True
 
 
 def own_values(graph: ir.Graph) -> Iterator[ir.Value]:
@@ -30,15 +66,13 @@ def own_values(graph: ir.Graph) -> Iterator[ir.Value]:
     yield from (value for node in graph for value in node.outputs if value.name)
 
 
-def subgraphs_of(node: ir.Node) -> Iterator[ir.Graph]:
-    """Yield the bodies that a node holds itself."""
-    for attribute in node.attributes.values():
-        if attribute.is_ref():
-            continue
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            yield from attribute.as_graphs()
+def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
+    """List the bodies that a node holds itself."""
+    bodies: list[ir.Graph] = []
+    for attribute in node.attributes.data.values():
+        if attribute.type in _BODY_TYPES and not attribute.is_ref():
+            bodies += [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
+    return bodies
 
 
 def values_read_by(node: ir.Node) -> Iterator[ir.Value]:

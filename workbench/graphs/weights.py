@@ -25,6 +25,7 @@ from workbench.inputs.tensors import Array
 SMALL_BYTES = 1024
 # Shape inference reads integer lists such as Split's sizes, so those stay in the skeleton for longer.
 _SMALL_LIST_BYTES = 65536
+_SAMPLE_BYTES = 512
 
 _keys = itertools.count()
 
@@ -61,27 +62,32 @@ class WeightsFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = path.open("rb")
-        weakref.finalize(self, self._file.close)
+        self.stream = path.open("rb")
+        weakref.finalize(self, self.stream.close)
         self._lock = threading.Lock()
         self._stamp = self._read_stamp()
         self.size = self._stamp[0]
 
     def _read_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
+        status = os.fstat(self.stream.fileno())
         return status.st_size, status.st_mtime_ns
 
     def weight(self, offset: int, like: ir.TensorProtocol) -> Weight:
         """Refer to the tensor that starts at ``offset``."""
-        return Weight(lambda: self.read(offset, like), like)
+        # A copy that keeps a file's size and time, as rsync --inplace can, still changes these bytes.
+        with self._lock:
+            self.stream.seek(offset)
+            start = self.stream.read(min(like.nbytes, _SAMPLE_BYTES))
+        return Weight(lambda: self.read(offset, like, start), like)
 
-    def read(self, offset: int, like: ir.TensorProtocol) -> ir.TensorProtocol:
-        """Read the tensor that starts at ``offset``."""
+    def read(self, offset: int, like: ir.TensorProtocol, start: bytes = b"") -> ir.TensorProtocol:
+        """Read the tensor at ``offset``, whose first bytes are known to be ``start``."""
         data = np.empty(like.nbytes, np.uint8)
         with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(data.data)
-        if self._read_stamp() != self._stamp:
+            self.stream.seek(0, os.SEEK_END)  # drops buffered bytes, which would hide a write
+            self.stream.seek(offset)
+            self.stream.readinto(data.data)
+        if self._read_stamp() != self._stamp or data[: len(start)].tobytes() != start:
             raise LoadError(f"{self.path} was changed after it was opened, so its weights are gone; load it again.")
         shape = like.shape.numpy()
         if like.dtype.bitwidth < 8:
@@ -102,12 +108,13 @@ def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.T
     """Put ``replace(tensor)`` in the place of every initializer and tensor attribute. Mutates the model."""
     for graph in all_graphs(model):
         for value in graph.initializers.values():
-            if value.const_value is not None:
-                value.const_value = replace(value.const_value)
+            if value.const_value is not None and (tensor := replace(value.const_value)) is not value.const_value:
+                value.const_value = tensor
     for node in all_nodes(model):
         for name, attribute in list(node.attributes.items()):
-            if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                node.attributes[name] = ir.AttrTensor(name, replace(attribute.as_tensor()))
+            is_tensor = attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+            if is_tensor and (tensor := replace(attribute.value)) is not attribute.value:
+                node.attributes[name] = ir.AttrTensor(name, tensor)
 
 
 def hold_by_reference(model: ir.Model) -> dict[str, Weight]:

@@ -24,10 +24,10 @@ class Batch:
     slack: Mapping[str, float] = field(default_factory=dict)
     ignored: frozenset[str] = frozenset()
 
-    def also_under(self, former_names: Mapping[str, str]) -> Batch:
-        """Offer each array under the new name of its input too."""
-        renamed = {new: self.arrays[old] for new, old in former_names.items() if old in self.arrays}
-        return replace(self, arrays=renamed | dict(self.arrays))
+    def renamed(self, former_names: Mapping[str, str]) -> Batch:
+        """Give each array the new name of its input."""
+        new_names = {old: new for new, old in former_names.items()}
+        return replace(self, arrays={new_names.get(name, name): array for name, array in self.arrays.items()})
 
     def fits(self, inputs: Iterable[TensorInfo]) -> bool:
         """Tell whether there is an array of an acceptable shape for each input."""

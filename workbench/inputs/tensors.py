@@ -49,3 +49,8 @@ def format_shape(shape: Sequence[Dimension] | None) -> str:
 def is_float(array: Array) -> bool:
     """Tell floating-point arrays, bfloat16 and the 8-bit types included."""
     return "float" in array.dtype.name
+
+
+def is_number_type(dtype: str) -> bool:
+    """Tell a tensor of numbers or booleans from strings, sequences and maps."""
+    return dtype.startswith(("float", "bfloat", "int", "uint", "bool"))

@@ -99,3 +99,21 @@ def unquoted(text: str) -> str:
     """Drop the spaces and quotes that come along with a pasted path."""
     text = text.strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
+def parse_literal(text: str) -> Any:
+    """Read a Python literal such as ``[1, -1]`` or ``-inf``. Anything else stays text."""
+    text = text.strip()
+    try:
+        return ast.literal_eval(re.sub(r"(?<![\w'\"])inf(?![\w'\"])", "1e999", text))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        scalar = parse_scalar(text)
+        return math.nan if text.lower() == "nan" else scalar
+
+
+def split_keywords(text: str) -> list[tuple[str, str]]:
+    """Split ``width=64, blocks=[2, 2]`` into names and the text of their values."""
+    start, *parts = re.split(r"(?:^|[,;\s])\s*([A-Za-z_]\w*)\s*=", text)
+    if start.strip():
+        raise ValueError(f"{start.strip()!r} is not of the form name=value")
+    return list(zip(parts[::2], (value.strip(" \t\r\n,;") for value in parts[1::2]), strict=True))

@@ -15,6 +15,7 @@ from workbench.files import split_section
 from workbench.findings import Finding
 from workbench.loading.addresses import Address
 from workbench.models.assembling import assemble
+from workbench.models.checkpoints import Checkpoint
 from workbench.models.configs import GivenConfig, plain_arguments
 from workbench.models.model import Model
 from workbench.models.sources.base import Loaded
@@ -57,9 +58,13 @@ def _fetch(
         untrained or None,
         "weights='random' is for sources that construct a model.",
     )
-    checkpoint = split_section(weights)[0] if isinstance(weights, str | os.PathLike) and not untrained else None
+    checkpoint = (
+        Checkpoint(split_section(weights)[0], trust)
+        if isinstance(weights, str | os.PathLike) and not untrained
+        else None
+    )
     if checkpoint:
-        kind_of(checkpoint)  # a wrong path is refused before a slow download
+        kind_of(checkpoint.path)  # a wrong path is refused before a slow download
     pretrained = weights is None
     if kind == "module":
         return Loaded(source, type(source).__name__)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ import torch
 
 from workbench import jobs
 from workbench.errors import InputError, LoadError, finding_from, listing, suggest
+from workbench.findings import Finding
 from workbench.inputs.typed import parse_list
 from workbench.models.examples import ExampleReader
 from workbench.models.missing_weights import judge_missing
-from workbench.models.model import Model
-from workbench.models.signature import Arguments, parameters_of
+from workbench.models.model import KEEPS_STATE, Model
+from workbench.models.signature import parameters_of
 from workbench.models.sources.base import Loaded, Usage, load_errors
 from workbench.models.sources.diffusers_usage import diffusers_usage
 from workbench.models.sources.timm_models import timm_usage
@@ -23,6 +25,8 @@ from workbench.models.sources.torchvision_models import torchvision_usage
 from workbench.models.sources.transformers_usage import transformers_usage
 from workbench.models.torch_private import without_wrappers
 from workbench.models.weights import load_weights
+
+_TELLING = re.compile(r"^Took |no place for")
 
 
 def assemble(
@@ -44,7 +48,7 @@ def assemble(
     if wanted == ():
         raise LoadError("outputs is empty; leave it out to keep all.")
     missing, findings = loaded.missing, list(loaded.findings)
-    with _undone_on_failure(module) if weights is not None else contextlib.nullcontext():
+    with _told_too(findings), _undone_on_failure(module) if weights is not None else contextlib.nullcontext():
         if weights is not None:
             jobs.report("Loading the weights")
             missing, report = load_weights(module, weights, trust=trust)
@@ -57,8 +61,10 @@ def assemble(
         if example is not None or usage.example:
             jobs.report("Running the example")
             reader = ExampleReader(module, getattr(module, method), usage)
-            model = _first_that_runs(model, reader.readings(example), made_up=example is None)
+            model = _first_that_runs(model, reader, example)
             findings += reader.findings
+            if model._keeps_state():
+                findings.append(Finding("load", KEEPS_STATE, fix="Pass the state in and out as tensors."))
         findings += judge_missing(model, missing, allowed=allow_missing)
     return dataclasses.replace(model, findings=tuple(findings))
 
@@ -68,6 +74,16 @@ def _checked_method(module: torch.nn.Module, method: str) -> str:
         own = [name for name in dir(type(module)) if not name.startswith("_") and not hasattr(torch.nn.Module, name)]
         raise LoadError(f"{type(module).__name__} has no method {method!r}. {suggest(method, ['forward', *own])}")
     return method
+
+
+@contextlib.contextmanager
+def _told_too(findings: list[Finding]) -> Iterator[None]:
+    """Add to a failure what was found out before it: the config that was used, or the weights left over."""
+    try:
+        yield
+    except LoadError as error:
+        error.findings += tuple(finding for finding in findings if _TELLING.search(finding.message))
+        raise
 
 
 @contextlib.contextmanager
@@ -105,10 +121,11 @@ def _is_whole_torchvision_model(module: torch.nn.Module) -> bool:
     return first is not None and first.in_channels == 3
 
 
-def _first_that_runs(model: Model, readings: Iterator[Arguments], *, made_up: bool) -> Model:
+def _first_that_runs(model: Model, reader: ExampleReader, example: Any) -> Model:
+    made_up = example is None
     failures: list[tuple[Model, Exception]] = []
     try:
-        for arguments in readings:
+        for arguments in reader.readings(example):
             candidate = dataclasses.replace(model, _given=arguments)
             if not arguments.tensors:
                 raise InputError(
@@ -124,6 +141,6 @@ def _first_that_runs(model: Model, readings: Iterator[Arguments], *, made_up: bo
         raise LoadError(*(dataclasses.replace(finding, stage="load") for finding in error.findings)) from error
     candidate, cause = failures[0]
     parameters = listing(parameter.name for parameter in parameters_of(getattr(model.module, model.method)))
-    fix = f"{model.method}({parameters}) was given {listing(map(str, candidate.inputs), 6)}."
+    fix = f"{model.method}({parameters}) was given {listing(map(str, candidate.inputs), 6)}.{reader.doubt}"
     lead = "The model fails on the example that was made for it" if made_up else "The model fails on the example"
     raise LoadError(finding_from(cause, "load", lead, fix=fix + " Give example= yourself." * made_up)) from cause

@@ -32,7 +32,8 @@ def borrowed(module: torch.nn.Module) -> Iterator[None]:
     with _turn, _evaluating(module), _attention_spelt_out(), torch.no_grad():
         snapshot = Snapshot()
         for part in module.modules():
-            snapshot.add(vars(part))
+            if not isinstance(part, torch.nn.modules.lazy.LazyModuleMixin):  # its first run can't be undone
+                snapshot.add(vars(part))
         buffers = [(buffer, buffer.clone()) for buffer in module.buffers() if not torch.nn.parameter.is_lazy(buffer)]
         try:
             yield

@@ -14,7 +14,7 @@ from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
 from workbench.models.quiet import collected_output
 from workbench.models.shared_caches import shared_caches_kept_real
-from workbench.models.torch_private import whole_stack_traces
+from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
 
 _DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent", re.IGNORECASE)
 _TRACER_WARNING = re.compile(
@@ -25,6 +25,7 @@ _TRACER_WARNING = re.compile(
 @contextlib.contextmanager
 def capturing(model: Model) -> Iterator[io.StringIO]:
     """Protect the model from a capture, record whole stack traces, and collect torch's log."""
+    forget_recurrent_dispatch()
     with borrowed(model.module), shared_caches_kept_real(model.module), whole_stack_traces(), collected_output() as log:
         yield log
 

@@ -7,7 +7,9 @@ import collections
 import pathlib
 import pickle
 import re
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,25 @@ from workbench.findings import Finding
 from workbench.models.sources.base import load_errors
 
 _REFUSED_NAME = re.compile(r"GLOBAL (\S+)")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The file that a factory's weights will come from."""
+
+    path: Path
+    trust: bool
+
+    def hyper_parameters(self) -> Mapping[str, Any]:
+        """Give the constructor's arguments, if Lightning stored them."""
+        if not zipfile.is_zipfile(self.path):
+            return {}
+        with zipfile.ZipFile(self.path) as archive:  # a look that spares reading most checkpoints twice
+            if not any(b"hyper_parameters" in archive.read(n) for n in archive.namelist() if n.endswith("/data.pkl")):
+                return {}
+        content = read_checkpoint(self.path, trust=self.trust)
+        stored = content.get("hyper_parameters") if isinstance(content, Mapping) else None
+        return stored if isinstance(stored, Mapping) else {}
 
 
 def read_checkpoint(path: Path, *, trust: bool) -> Any:

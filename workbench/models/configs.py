@@ -16,10 +16,16 @@ import yaml
 from workbench.errors import LoadError, first_line, listing, suggest
 from workbench.files import StrPath, split_section
 from workbench.findings import Finding
+from workbench.inputs.typed import split_keywords
+from workbench.models.checkpoints import Checkpoint
 from workbench.models.signature import parameters_of
 
 GivenConfig = Mapping[str, Any] | StrPath | Sequence[Mapping[str, Any] | StrPath] | None
+Section = tuple[str, Mapping[str, Any]]
 
+_WHOLE_CONFIG = ("cfg", "config", "conf", "args", "opt", "opts", "hparams", "params", "h")
+_MODEL_SECTION = re.compile(r"(model|net|network|arch|architecture|generator)s?([_-]\w+)?", re.I)
+_OTHER_SECTION = re.compile(r"data|aug|train|val|test|optim|sched|loss|log|transform(?!er)|preproc", re.I)
 _SUFFIXES = (".yaml", ".yml", ".json")
 _MOST_BYTES, _MOST_VALUES, _MAX_DEPTH = 2_000_000, 500_000, 40
 _TYPED = re.compile(r"\s*[A-Za-z_]\w*\s*=(?!.*\.(?i:ya?ml|json)(:[\w.]+)?\s*$)")
@@ -50,21 +56,30 @@ def plain_arguments(config: GivenConfig) -> dict[str, Any]:
 
 
 def factory_arguments(
-    factory: Callable[..., Any], name: str, config: GivenConfig, checkpoint: Path | None
+    factory: Callable[..., Any], name: str, config: GivenConfig, checkpoint: Checkpoint | None
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
     """Gather a factory's arguments. Without a file among the configs, one beside the checkpoint is used."""
     parameters = parameters_of(factory)
     named = {item.name: item for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)}
     takes_any = any(item.kind is item.VAR_KEYWORD for item in parameters)
     parts = _parts(config)
-    found = _beside(checkpoint) if checkpoint and parameters and all(isinstance(p, Mapping) for p in parts) else None
-    arguments: dict[str, Any] = {}
-    findings = []
+    found = (
+        _beside(checkpoint.path) if checkpoint and parameters and all(isinstance(p, Mapping) for p in parts) else None
+    )
+    stored = checkpoint.hyper_parameters() if checkpoint and parameters else {}
+    arguments = {key: value for key, value in stored.items() if key in named}
+    findings = (
+        [Finding("load", f"Took {listing(arguments)} from the checkpoint's hyper_parameters.")] if arguments else []
+    )
+    whole = next((key for key, item in named.items() if key in _WHOLE_CONFIG and item.default is item.empty), None)
     for part in [found, *parts] if found else parts:
         if isinstance(part, Mapping):
             for key in () if takes_any else part.keys() - named.keys():
                 raise LoadError(f"{name} takes no argument {key!r}. {suggest(str(key), named)}")
             arguments |= part
+        elif whole and whole not in (content := _read_section(part))[1]:
+            arguments[whole] = _with_attributes(content[1])
+            findings.append(Finding("load", f"Took all of {content[0]} as {whole}."))
         else:
             taken, finding = _from_file(part, name, list(named), takes_any, required=part is not found)
             arguments |= taken
@@ -85,10 +100,8 @@ def _parts(config: GivenConfig) -> list[Mapping[str, Any] | StrPath]:
 
 def _typed(text: str) -> dict[str, Any]:
     """Read ``width=64, blocks=[2, 2]``."""
-    _, *parts = re.split(r"(?:^|[,;\s])\s*([A-Za-z_]\w*)\s*=", text)
     try:
-        values = (value.strip(" \t\r\n,;") for value in parts[1::2])
-        return _unique(zip(parts[::2], map(_typed_value, values), strict=True))
+        return _unique((name, _typed_value(value)) for name, value in split_keywords(text))
     except (ValueError, yaml.YAMLError) as error:
         raise LoadError(f"The config {text!r} can't be read: {first_line(error)}.") from error
 
@@ -121,7 +134,8 @@ def _from_file(
         return str(key) if key in parameters else next((item for item in parameters if item.lower() == spelt), None)
 
     # A training config has a section for the model. It is the one with most of the factory's parameters.
-    scored = [(sum(1 for key in section if parameter(key)), path, section) for path, section in _sections(content)]
+    sections = _about_the_model(list(_sections(content)), name)
+    scored = [(sum(1 for key in section if parameter(key)), path, section) for path, section in sections]
     most = max(score for score, _, _ in scored)
     best = [(path, section) for score, path, section in scored if score == most]
     path, section = best[0]
@@ -147,7 +161,41 @@ def _from_file(
     return taken, Finding("load", message + (f" {name} has no use for {listing(unused, 8)}." if unused else ""))
 
 
-def _sections(content: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _about_the_model(sections: list[Section], name: str) -> list[Section]:
+    """Leave out the sections of a training config whose ``width`` or ``scale`` means something else."""
+    targeted = [
+        path
+        for path, section in sections
+        if str(section.get("_target_", section.get("target", ""))).endswith(f".{name}")
+    ]
+    models = targeted or [path for path, _ in sections if _MODEL_SECTION.fullmatch(path.rpartition(".")[2])]
+    if models:
+        return [
+            item
+            for item in sections
+            if (not item[0] and not targeted) or any(f"{item[0]}.".startswith(f"{path}.") for path in models)
+        ]
+    return [item for item in sections if not _OTHER_SECTION.match(item[0])]
+
+
+class _Attributes(dict[str, Any]):
+    """A config that reads as ``cfg["width"]`` and as ``cfg.width``."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in self:
+            raise AttributeError(f"The config has no {key}.")
+        return self[key]
+
+
+def _with_attributes(value: Any) -> Any:
+    return (
+        _Attributes({key: _with_attributes(item) for key, item in value.items()})
+        if isinstance(value, Mapping)
+        else value
+    )
+
+
+def _sections(content: Mapping[str, Any], path: str = "") -> Iterator[Section]:
     yield path, content
     for key, value in content.items():
         if isinstance(value, Mapping):

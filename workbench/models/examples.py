@@ -11,18 +11,21 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
 from workbench.inputs import array_files, images
 from workbench.inputs.typed import TypedShape, parse_entries, parse_shape
 from workbench.models.arrays import to_tensor
+from workbench.models.checkpoints import read_checkpoint
 from workbench.models.signature import CACHE_PARAMETERS, Arguments, parameters_of
 from workbench.models.sources.base import Usage, indices, noise
 from workbench.models.trees import TreePath, leaves, map_leaves
 
 _INDEX_NAME = re.compile(r"(^|_)(ids?|idx|tokens?|indices|index|labels?)$")
-_CONVERTED = (torch.Tensor, np.ndarray, str, os.PathLike, TypedShape)
+_CONVERTED = (torch.Tensor, np.ndarray, str, os.PathLike, TypedShape, Image.Image)
+_TENSOR_SUFFIXES = (".pt", ".pth", ".safetensors")
 
 
 class ExampleReader:
@@ -30,6 +33,7 @@ class ExampleReader:
 
     Attributes:
         findings: What had to be assumed.
+        doubt: What to add if the model refuses the example.
     """
 
     def __init__(self, module: torch.nn.Module, function: Callable[..., Any], usage: Usage) -> None:
@@ -37,6 +41,7 @@ class ExampleReader:
         self._float = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
         self._second_guess = self._guessed = False
         self.findings: list[Finding] = []
+        self.doubt = ""
 
     def readings(self, example: Any) -> Iterator[Arguments]:
         """Yield the ways to understand an example, the likeliest first. The first that the model accepts counts."""
@@ -88,6 +93,9 @@ class ExampleReader:
             return kwargs
         needed = [item.name for item in parameters if item.name in names and item.default is item.empty]
         if len(needed) == 1 and not args and needed[0] not in kwargs and not self._is_tensor_parameter(needed[0]):
+            self.doubt = (
+                f" It has no argument {unknown[0]!r}, so {needed[0]} got a dict; write {needed[0]}= for a tensor."
+            )
             return {needed[0]: {key: kwargs[key] for key in unknown}} | {
                 key: kwargs[key] for key in kwargs if key in names
             }
@@ -120,6 +128,8 @@ class ExampleReader:
             value = parse_shape(value) or value
         elif isinstance(value, str | os.PathLike):
             value = self._read(Path(value).expanduser(), str(path[-1]), usual)
+        elif isinstance(value, Image.Image):
+            value = self._pictures(value, str(path[-1]), usual)
         if isinstance(value, TypedShape):
             return self._fill(value, str(path[-1]), usual)
         if isinstance(value, dict):
@@ -139,6 +149,12 @@ class ExampleReader:
             if isinstance(arrays, dict) and (name in arrays or len(arrays) == 1):
                 return arrays.get(name, next(iter(arrays.values())))
             return arrays
+        if path.suffix.lower() in _TENSOR_SUFFIXES:
+            stored = read_checkpoint(path, trust=False)
+            return stored.get(name, stored) if isinstance(stored, dict) else stored
+        return self._pictures(path, name, usual)
+
+    def _pictures(self, source: Path | Image.Image, name: str, usual: torch.Tensor | None) -> Any:
         prepare = self._usage.prepare_image
         if prepare is None and usual is not None and usual.ndim >= 3:
             prepare = images.plain(usual.shape[-3], (usual.shape[-2], usual.shape[-1]))
@@ -146,9 +162,9 @@ class ExampleReader:
             convolutions = (part for part in self._module.modules() if isinstance(part, torch.nn.Conv2d))
             channels = next((part.in_channels for part in convolutions), None)
             prepare = images.plain(1 if "mask" in name.lower() else channels if channels in (1, 3) else None)
-            message = f"{path.name} was scaled to 0..1 and not resized, since the model doesn't say what it expects."
+            message = f"The picture for {name} was scaled to 0..1 and not resized: the model doesn't say what it wants."
             self.findings += [] if self._second_guess else [Finding("load", message)]
-        frames = images.read_images(path, prepare)
+        frames = images.read_images(source, prepare) if isinstance(source, Path) else prepare(source)[None]
         self._guessed |= usual is None
         is_clip = usual.ndim == 5 if usual is not None else self._second_guess
         return frames[None] if is_clip else frames
@@ -171,5 +187,5 @@ class ExampleReader:
 
 def _is_file(text: str) -> bool:
     """Tell a path from a string argument such as ``"bilinear"``."""
-    suffixes = (*array_files.SUFFIXES, *images.SUFFIXES)
+    suffixes = (*array_files.SUFFIXES, *images.SUFFIXES, *_TENSOR_SUFFIXES)
     return text.lower().endswith(suffixes) or (bool(text) and os.path.isdir(os.path.expanduser(text)))  # noqa: PTH111, PTH112

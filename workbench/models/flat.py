@@ -21,6 +21,11 @@ def flat_module(model: Model) -> torch.nn.Module:
     class Flat(torch.nn.Module):
         def forward(self, *tensors: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
             outputs = tuple(model._call(dict(zip(names, tensors, strict=True))).values())
+            # Exporters give one tensor one name, so an input that is returned, or a repeated result, needs a copy.
+            outputs = tuple(
+                item.clone() if any(item is other for other in (*tensors, *outputs[:index])) else item
+                for index, item in enumerate(outputs)
+            )
             return outputs[0] if len(outputs) == 1 else outputs
 
     # Captured programs take their input names from the signature.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from workbench.inputs.tensors import Array, TensorInfo, format_shape
 from workbench.models.arrays import dtype_name, to_array
 from workbench.models.borrowing import borrowed
 from workbench.models.signature import Arguments, Tensors, name_outputs, parameters_of
+
+KEEPS_STATE = "The model keeps state: a second call gives other results. An export computes only the first call."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +59,17 @@ class Model:
     def _describe_outputs(self) -> tuple[TensorInfo, ...]:
         with borrowed(self.module):
             return _describe(self._call(self._fresh_tensors()))
+
+    def _keeps_state(self) -> bool:
+        """Call the model twice, with the same inputs and random numbers."""
+        results = []
+        with borrowed(self.module), contextlib.suppress(Exception):  # a second call that fails tells as much
+            for _ in range(2):
+                with torch.random.fork_rng(devices=[self._device] if self._device.type == "cuda" else []):
+                    results.append([tensor.double().clone() for tensor in self._call(self._fresh_tensors()).values()])
+        if len(results) < 2 or [item.shape for item in results[0]] != [item.shape for item in results[1]]:
+            return len(results) > 0
+        return not all(a.allclose(b, 1e-2, 1e-4, equal_nan=True) for a, b in zip(*results, strict=True))
 
     @property
     def _arguments(self) -> Arguments:

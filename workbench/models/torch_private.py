@@ -43,6 +43,12 @@ def legacy_graph_dumps_dropped() -> Iterator[None]:
         yield
 
 
+def forget_recurrent_dispatch() -> None:
+    """Let the exporter's loop form of LSTM and GRU take effect. A cached earlier one unrolls time, and so fixes it."""
+    for op in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+        op._dispatch_cache.clear()
+
+
 def sizes_of_one_allowed() -> contextlib.AbstractContextManager[Any]:
     """Keep a capture from assuming that a dynamic axis is at least 2, as the ONNX exporter does for its own."""
     from torch.fx.experimental import _config

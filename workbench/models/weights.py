@@ -13,11 +13,11 @@ import torch
 from workbench.errors import LoadError, listing
 from workbench.files import split_section
 from workbench.findings import Finding
+from workbench.models.averages import AVERAGED, mangled_average
 from workbench.models.checkpoints import read_checkpoint, weights_report
 from workbench.models.sources.base import load_errors
 
 _MAX_DEPTH, _MOST_ENTRIES = 8, 2_000_000
-_AVERAGED = re.compile(r"(^|[._])(ema|average|averaged)([._]|$)", re.IGNORECASE)
 
 
 def load_weights(module: torch.nn.Module, weights: Any, *, trust: bool) -> tuple[tuple[str, ...], list[Finding]]:
@@ -36,7 +36,18 @@ def load_weights(module: torch.nn.Module, weights: Any, *, trust: bool) -> tuple
     prefix, findings = _choose_prefix(stored, {key: state[name] for key, name in own.items()}, origin)
     chosen = {key.removeprefix(prefix): value for key, value in stored.items() if key.startswith(prefix)}
     chosen = {own.get(key, key): value for key, value in chosen.items()}
+    if (
+        not AVERAGED.search(prefix)
+        and not findings
+        and any(AVERAGED.search(key) for key in stored.keys() - {prefix + key for key in state})
+    ):
+        average = mangled_average(module, stored, prefix)
+        chosen = {key: value for key, value in chosen.items() if key in state or not AVERAGED.search(key)} | average
+        outcome = "and those were loaded" if average else "which don't fit this model and were not loaded"
+        fix = f"weights='{origin}:{prefix[:-1]}' takes the plain ones." if average and prefix else None
+        findings.append(Finding("load", f"{origin} also holds EMA weights, {outcome}.", fix=fix))
     _check_shapes(chosen, state, origin)
+    _check_types(chosen, state, origin)
     with load_errors(f"The weights in {origin} don't fit the model"):
         result = module.load_state_dict(chosen, strict=False)
     # safetensors stores tied weights once.
@@ -80,7 +91,7 @@ def _choose_prefix(stored: Mapping[str, Any], own: Mapping[str, Any], origin: st
         )
     most = max((named[prefix], fitting[prefix]) for prefix in named)
     best = sorted((prefix for prefix in named if (named[prefix], fitting[prefix]) == most), key=len)
-    averaged = [prefix for prefix in named if _AVERAGED.search(prefix)]
+    averaged = [prefix for prefix in named if AVERAGED.search(prefix)]
     if len(best) > 1 and best[0] and len(set(averaged) & set(best)) != 1:
         choices = listing(prefix[:-1] for prefix in best)
         raise LoadError(
@@ -109,3 +120,10 @@ def _check_shapes(chosen: Mapping[str, Any], state: Mapping[str, Any], origin: s
         raise LoadError(
             Finding("load", message, fix="Give the model the arguments that it was trained with, in config=.")
         )
+
+
+def _check_types(chosen: Mapping[str, Any], state: Mapping[str, Any], origin: str) -> None:
+    for name, value in chosen.items():
+        is_float = isinstance(own := state.get(name), torch.Tensor) and own.is_floating_point()
+        if is_float and isinstance(value, torch.Tensor) and value.dtype in (torch.int8, torch.uint8) and value.ndim > 1:
+            raise LoadError(f"The weights in {origin} are quantized ({name} is {value.dtype}), and this model is not.")

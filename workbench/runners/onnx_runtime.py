@@ -104,11 +104,11 @@ class OnnxRunner(Runner):
         return {dtype.numpy().name for dtype in dtypes if dtype and dtype.is_floating_point()}
 
     def _checked_on(self) -> list[Batch]:
-        batches = (batch.also_under(self._former_names()) for batch in self._graph._batches)
+        batches = (batch.renamed(self._former_names()) for batch in self._graph._background.batches)
         return [batch for batch in batches if batch.fits(self.inputs)]
 
     def _former_names(self) -> Mapping[str, str]:
-        return self._graph._former_names
+        return self._graph._background.former_names
 
     def _make_up_inputs(self) -> list[Batch]:
         return [Batch(f"generated inputs {seed}", generate_inputs(self._graph, seed)) for seed in (1, 2, 3)]

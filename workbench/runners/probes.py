@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from workbench.inputs.tensors import Array, Arrays, is_float
+from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
 
 
 def is_mask_name(name: str) -> bool:
@@ -41,6 +41,18 @@ def stretched(example: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dict[st
             elif size != array.shape[axis]:
                 arrays[name] = array.take(np.arange(size), axis, mode="wrap")
     return arrays
+
+
+def stretched_to(example: Arrays, inputs: Iterable[TensorInfo]) -> dict[str, Array]:
+    """Repeat or cut the example's values to the sizes that some inputs have fixed."""
+    shapes = {
+        item.name: tuple(
+            fixed if isinstance(fixed, int) else size for fixed, size in zip(item.shape, array.shape, strict=True)
+        )
+        for item in inputs
+        if (array := example.get(item.name)) is not None and item.shape is not None and len(item.shape) == array.ndim
+    }
+    return stretched(example, shapes)
 
 
 def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-from workbench.edits import Edit
 
 
 def call(function: str, *arguments: str, options: Mapping[str, Any]) -> str:
@@ -21,11 +19,6 @@ def literal(value: Any, variable: str) -> str:
         return repr(_plain(value))
     except TypeError:
         return variable
-
-
-def apply_line(edits: Iterable[Edit]) -> str:
-    """Write one step of the history."""
-    return f"graph = graph.apply({', '.join(f'wb.edits.{edit!r}' for edit in edits)})"
 
 
 def _plain(value: Any) -> Any:

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workbench.comparison.baseline import Baseline
-from workbench.comparison.comparing import baseline_for
 from workbench.comparison.results import Comparison
 from workbench.edits import Edit
+from workbench.edits.recipe import Recipe, apply_line, recorded_step
+from workbench.edits.recipe_file import RecipeStep
 from workbench.engines.building import Engine, build
 from workbench.errors import EditError, InputError, listing
 from workbench.files import StrPath
+from workbench.graphs.diff import GraphDiff, diff_graphs
 from workbench.graphs.graph import Graph
 from workbench.loading.load import load
-from workbench.runners.choosing import runner_for
 from workbench.session import code
+from workbench.session.checking import Checker
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
@@ -40,6 +43,7 @@ class Step:
     graph: Graph
     comparison: Comparison | None = None
     engine: Engine | None = None
+    _recorded: RecipeStep = dataclasses.field(default=RecipeStep(()), repr=False)
 
     def __str__(self) -> str:
         return "; ".join(map(str, self.edits)) or "Original"
@@ -62,7 +66,8 @@ class Session:
         self._steps = [Step((), loaded)] if isinstance(loaded, Graph) else []
         self._undone: list[Step] = []
         self._trace: Trace | None = None
-        self._baseline: Baseline | None = None
+        self._checker = Checker(self.model)
+        self._diffs: weakref.WeakKeyDictionary[Graph, GraphDiff] = weakref.WeakKeyDictionary()
         self._source = code.literal(source, "source")
         self._options: dict[str, dict[str, Any]] = {"load": options, "trace": {}, "export": {}, "build": {}}
         self._engine_path: StrPath = "model.engine"
@@ -84,6 +89,11 @@ class Session:
         """The steps that `redo` would bring back, the next one first."""
         return tuple(reversed(self._undone))
 
+    @property
+    def recipe(self) -> Recipe:
+        """The export options and the steps so far, to save or to replay."""
+        return Recipe(tuple(step._recorded for step in self.history[1:]), dict(self._options["export"]))
+
     def observe(self, listener: Callable[[], None]) -> Callable[[], None]:
         """Call ``listener()`` after each change, on the thread that made it. Returns a function that ends that."""
         self._listeners.append(listener)
@@ -103,17 +113,16 @@ class Session:
 
         graph = export(self._pytorch_model("export"), **options)
         with self._lock:
-            steps = [Step((), graph, graph.comparison)]
-            for step in self._steps[1:]:
-                try:
-                    steps.append(Step(step.edits, steps[-1].graph.apply(*step.edits)))
-                except EditError as error:
-                    message = f"The step '{step}' doesn't fit the new export, so the old one is kept; undo it first."
-                    raise EditError(message, *error.findings) from error
-            self._steps, self._undone, self._baseline = steps, [], graph._baseline
+            try:
+                steps = _replayed(self.recipe, graph)
+            except EditError as error:
+                raise EditError(
+                    "The old export is kept; undo the steps that don't fit the new one.", *error.findings
+                ) from error
+            self._steps, self._undone = [Step((), graph, graph.comparison), *steps], []
             self._options["export"] = options
         self._announce()
-        return steps[-1].graph
+        return self.graph
 
     def apply(self, *edits: Edit, check: bool = True) -> Comparison | None:
         """Make the edits as one step, and return the verdict against the original model.
@@ -123,11 +132,23 @@ class Session:
         if not edits:
             raise EditError("apply needs at least one edit.")
         with self._lock:
-            step = Step(edits, self.graph.apply(*edits))
+            step = _step(edits, self.graph, self.graph.apply(*edits))
             self._steps.append(step)
             self._undone.clear()
         self._announce()
         return self.compare() if check else None
+
+    def replay(self, recipe: Recipe) -> Comparison:
+        """Make a recipe's steps, all or none, and return the verdict. A model not yet exported gets its options."""
+        if not isinstance(recipe, Recipe):
+            raise InputError("replay takes a Recipe, such as wb.Recipe.open('recipe.json').")
+        if not self._steps:
+            self.export(**recipe.export)
+        with self._lock:
+            self._steps += _replayed(recipe, self.graph)
+            self._undone.clear()
+        self._announce()
+        return self.compare()
 
     def undo(self) -> None:
         """Go back one step."""
@@ -145,26 +166,20 @@ class Session:
             self._steps.append(self._undone.pop())
         self._announce()
 
-    def compare(self) -> Comparison:
-        """Judge the current graph against the PyTorch model, or against the ONNX graph as it was loaded."""
-        step = self._current
-        if step.comparison:
-            return step.comparison
-        candidate = runner_for(step.graph)
-        if step.edits:
-            self._baseline = self._baseline or baseline_for(runner_for(self._steps[0].graph), candidate)
-            comparison = self._baseline.judge(candidate)
-        else:
-            reason = "The graph is as it was loaded, so there is nothing to compare it with."
-            comparison = Comparison("inconclusive", reason, "nothing", "nothing", (), ())
-        if self.model is None and step.edits:
-            sides = {
-                "reference": f"original in {comparison.reference}",
-                "candidate": f"edited in {comparison.candidate}",
-            }
-            comparison = dataclasses.replace(comparison, **sides)  # type: ignore[arg-type]
-        self._record(step.graph, comparison=comparison)
+    def compare(self, step: int = -1) -> Comparison:
+        """Judge a step's graph against the PyTorch model, or against the ONNX graph as it was loaded."""
+        steps = self._up_to(step)
+        if not (comparison := steps[-1].comparison):
+            comparison = self._checker.judge([step.graph for step in steps])
+            self._record(steps[-1].graph, comparison=comparison)
         return comparison
+
+    def diff(self, step: int = -1) -> GraphDiff:
+        """Tell what a step changed."""
+        *earlier, last = (step.graph for step in self._up_to(step))
+        if last not in self._diffs:
+            self._diffs[last] = diff_graphs(earlier[-1], last) if earlier else GraphDiff((), (), (), ())
+        return self._diffs[last]
 
     def build(self, path: StrPath, **options: Any) -> Engine:
         """Build an engine from the current graph, with the options of `build`."""
@@ -183,11 +198,13 @@ class Session:
         loading = code.call("load", self._source, options=self._options["load"])
         tracing = code.call("trace", "model", options=self._options["trace"])
         building = code.call("build", "graph", code.literal(self._engine_path, "path"), options=self._options["build"])
+        editing = "\n".join(apply_line(step.edits) for step in self._steps[1:])
+        numpy = "import numpy as np\n" * ("np.array(" in editing)
         steps = {
-            "load": f"import workbench as wb\n\n{'model' if self.model else 'graph = original'} = {loading}",
+            "load": f"{numpy}import workbench as wb\n\n{'model' if self.model else 'graph = original'} = {loading}",
             "trace": f"trace = {tracing}" if self.model else "nodes = graph.nodes",
             "export": f"graph = {code.call('export', 'model', options=self._options['export'])}" if self.model else "",
-            "edit": "\n".join(code.apply_line(step.edits) for step in self._steps[1:]),
+            "edit": editing,
             "build": f"engine = {building}",
             "compare": f"result = wb.compare({original}, graph)\nwb.plot_differences(result)",
         }
@@ -202,6 +219,12 @@ class Session:
         if not self._steps:
             self.export()
         return self._steps[-1]
+
+    def _up_to(self, step: int) -> tuple[Step, ...]:
+        steps = self.history or (self._current,)
+        if not -len(steps) <= step < len(steps):
+            raise InputError(f"There is no step {step}; the history has the steps 0 to {len(steps) - 1}.")
+        return steps[: step % len(steps) + 1]
 
     def _pytorch_model(self, action: str) -> Model:
         if self.model is None:
@@ -222,3 +245,12 @@ class Session:
     def __repr__(self) -> str:
         name = self.model.name if self.model else self.graph.name
         return f"<Session {name}: {listing(map(str, self._steps)) or 'not exported yet'}>"
+
+
+def _step(edits: tuple[Edit, ...], before: Graph, after: Graph) -> Step:
+    return Step(edits, after, _recorded=recorded_step(edits, before, after))
+
+
+def _replayed(recipe: Recipe, graph: Graph) -> list[Step]:
+    graphs = itertools.pairwise([graph, *recipe._graphs(graph)])
+    return [_step(step.edits, *pair) for step, pair in zip(recipe.steps, graphs, strict=True)]

@@ -15,11 +15,12 @@ import torch
 
 from workbench.errors import LoadError, suggest
 from workbench.findings import Finding, source_line
+from workbench.models.checkpoints import Checkpoint
 from workbench.models.configs import GivenConfig, factory_arguments
 from workbench.models.sources.base import Loaded, load_errors
 
 
-def load_named_factory(place: str, attribute: str, config: GivenConfig, checkpoint: Path | None) -> Loaded:
+def load_named_factory(place: str, attribute: str, config: GivenConfig, checkpoint: Checkpoint | None) -> Loaded:
     """Import a class or a function, and call it."""
     file = Path(place).expanduser().absolute() if place.lower().endswith(".py") else None
     with _importable(file.parent if file else Path.cwd()):
@@ -33,7 +34,7 @@ def load_named_factory(place: str, attribute: str, config: GivenConfig, checkpoi
         return call_factory(factory, attribute, config, checkpoint)
 
 
-def call_factory(factory: Any, name: str, config: GivenConfig, checkpoint: Path | None) -> Loaded:
+def call_factory(factory: Any, name: str, config: GivenConfig, checkpoint: Checkpoint | None) -> Loaded:
     """Call a class or a function with the keyword arguments of a config."""
     if isinstance(factory, torch.nn.Module):
         return Loaded(factory, name)

@@ -1,0 +1,48 @@
+"""``workbench replay``: a recipe's steps on another model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from workbench.cli import options
+from workbench.cli.output import BLOCKED, STATUS_OF_VERDICT, Outcome
+from workbench.display import count
+
+
+@options.with_flags(options.LOAD)
+def replay(
+    context: typer.Context,
+    recipe: Annotated[Path, typer.Argument(help="A recipe.json.")],
+    source: options.Source,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")],
+    allow_mismatch: Annotated[
+        bool, typer.Option("--allow-mismatch", help="Write the file although the edits change its results.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make a recipe's edits on an ONNX file or on a fresh export, check the result, and save it."""
+    outcome = Outcome(as_json, source=source, verdict=None, onnx=None)
+
+    def work() -> int:
+        from workbench.edits.recipe import Recipe
+        from workbench.session.session import Session
+
+        steps = Recipe.open(recipe, trust=context.params["trust"])
+        session = Session(source, **options.given(context.params, options.LOAD))
+        result = session.replay(steps)
+        outcome.facts["steps"] = [str(step) for step in session.history[1:]]
+        for number, step in enumerate(session.history[1:], 1):
+            outcome.say(f"Step {number:<4}{step}")
+            outcome.remark(step.graph.findings)
+        outcome.verdict(result)
+        if result.verdict == "mismatch" and not allow_mismatch:
+            outcome.say("Nothing was written. If the edits are meant to change the results, add --allow-mismatch.")
+            return BLOCKED
+        path = session.graph.save(output)
+        outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
+        return STATUS_OF_VERDICT["match" if result.verdict == "mismatch" else result.verdict]
+
+    outcome.run(work)

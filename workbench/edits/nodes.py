@@ -1,0 +1,209 @@
+"""Edits of the nodes that are there."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+
+import onnx_ir as ir
+
+from workbench.edits.arguments import AttributeValue, Name
+from workbench.edits.base import Edit, edit
+from workbench.edits.making import fitting_operators, kind_of_attribute, make_attribute, operator
+from workbench.edits.values import as_values
+from workbench.edits.wiring import delete, dependents, graph_of, is_used, redirect, scopes_of, visible_from
+from workbench.errors import listing, suggest
+from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.graph import Graph
+from workbench.graphs.nodes import describe_value
+from workbench.graphs.operators import opset_of, schema_of, stored_tensor
+from workbench.graphs.walking import own_values
+from workbench.inputs.tensors import TensorInfo
+from workbench.inputs.typed import parse_literal
+
+
+@edit
+class RemoveNode(Edit):
+    """Remove nodes. What read a node's result reads one of its inputs instead.
+
+    Attributes:
+        keep_input: The position of the input that takes the result's place. By default, the first that is no constant.
+    """
+
+    node: Name
+    _: KW_ONLY
+    keep_input: int | None = None
+
+    def __str__(self) -> str:
+        return f"Remove {self.node}"
+
+    def _change(self, draft: Draft) -> None:
+        # Last first, so that a node which only fed other removed ones needs no stand-in.
+        for node in reversed(draft.nodes(self.node)):
+            used = list(filter(is_used, node.outputs))
+            if len(used) > 1:
+                message = f"{len(used)} results of {node.name} are in use, and one input can't stand in for them all."
+                raise refusal(node, message, "Rewire the nodes that read them first.")
+            if used:
+                redirect(draft, used[0], self._stand_in(node))
+            delete(draft, node)
+
+    def _stand_in(self, node: ir.Node) -> ir.Value:
+        if self.keep_input is not None:
+            _check_index(node, self.keep_input, len(node.inputs))
+        inputs = node.inputs if self.keep_input is None else [node.inputs[self.keep_input]]
+        if not (candidates := [value for value in inputs if value is not None]):
+            message = f"{node.name} has no input that could take the place of its result."
+            raise refusal(node, message, "Rewire the nodes that read it first.")
+        return min(candidates, key=lambda value: stored_tensor(value) is not None)
+
+
+@edit
+class RewireInput(Edit):
+    """Make a node read another tensor.
+
+    Attributes:
+        index: The position of the input, from 0. One past the last adds an input.
+        tensor: The name of a graph input, a weight or another node's result. None leaves an optional input out.
+    """
+
+    node: Name
+    index: int
+    tensor: Name | None
+
+    def __str__(self) -> str:
+        return f"Rewire input {self.index} of {self.node} to {self.tensor or 'nothing'}"
+
+    @staticmethod
+    def choices(graph: Graph, node: str, index: int) -> tuple[TensorInfo, ...]:
+        """List the tensors of the input's type and rank that make no cycle, those of the same shape first."""
+        target = graph._node(node)
+        _check_index(target, index, len(target.inputs) + 1)
+        current, later = (*target.inputs, None)[index], dependents(graph._ir, target)
+        scopes = reversed(scopes_of(graph._ir, graph_of(target)))
+        values = [
+            value
+            for value in dict.fromkeys(value for scope in scopes for value in own_values(scope))
+            if value is not current and value.producer() not in later and (current is None or _fits(value, current))
+        ]
+        values.reverse()  # the nearest first
+        values.sort(key=lambda value: current is None or value.shape != current.shape)
+        return tuple(map(describe_value, values))
+
+    def _change(self, draft: Draft) -> None:
+        for node in draft.nodes(self.node):
+            schema = schema_of(node.op_type, node.domain, opset_of(draft.model, node.domain))
+            room = len(node.inputs) + 1
+            _check_index(
+                node, self.index, room if schema is None else min(max(room, len(schema.inputs)), schema.max_input)
+            )
+            node.resize_inputs(max(len(node.inputs), self.index + 1))
+            draft.loose.append(node.inputs[self.index])
+            value = visible_from(draft, graph_of(node), self.tensor, node) if self.tensor else None
+            node.replace_input_with(self.index, value)
+            while node.inputs and node.inputs[-1] is None:
+                node.resize_inputs(len(node.inputs) - 1)
+
+
+@edit
+class ChangeOp(Edit):
+    """Give nodes another operator. They keep their inputs, their results, and the attributes that it has too."""
+
+    node: Name
+    op_type: str
+    _: KW_ONLY
+    domain: str = ""
+
+    def __str__(self) -> str:
+        return f"Change {self.node} to {self.op_type}"
+
+    @staticmethod
+    def choices(graph: Graph, node: str) -> tuple[str, ...]:
+        """List the operators that take the node's inputs, and need no attribute that it lacks."""
+        own = graph._node(node)
+        return tuple(
+            name
+            for name in fitting_operators(graph.opset, own.inputs, len(own.outputs), more_inputs=False)
+            if name != own.op_type and (schema := schema_of(name, "", graph.opset))
+            if all(key in own.attributes for key, item in schema.attributes.items() if item.required)
+        )
+
+    def _change(self, draft: Draft) -> None:
+        schema = operator(draft, self.op_type, self.domain)
+        for node in draft.nodes(self.node):
+            node.op_type, node.domain, node.overload = self.op_type, self.domain, ""
+            if foreign := [name for name in node.attributes if schema and name not in schema.attributes]:
+                draft.remark(f"{node.name} lost {listing(foreign)}, which {self.op_type} doesn't have.", node)
+                for name in foreign:
+                    del node.attributes[name]
+
+
+@edit
+class SetAttribute(Edit):
+    """Set an attribute of nodes, or remove it with None. ``to`` and ``dtype`` take a type's name."""
+
+    node: Name
+    name: str
+    value: AttributeValue
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"Remove {self.name} from {self.node}"
+        return f"Set {self.name} of {self.node} to {self.value!r:.60}"
+
+    @staticmethod
+    def choices(graph: Graph, node: str) -> tuple[str, ...]:
+        """List the attributes that the node has or may have."""
+        own = graph._node(node)
+        schema = schema_of(own.op_type, own.domain, opset_of(graph._ir, own.domain))
+        kinds = {name: item.type for name, item in own.attributes.items()}
+        kinds |= {name: kind_of_attribute(schema, name) for name in schema.attributes} if schema else {}
+        return tuple(name for name, kind in kinds.items() if not kind.name.startswith(("GRAPH", "SPARSE", "TYPE")))
+
+    def _change(self, draft: Draft) -> None:
+        for node in draft.nodes(self.node):
+            schema = schema_of(node.op_type, node.domain, opset_of(draft.model, node.domain))
+            if self.value is not None:
+                node.attributes[self.name] = make_attribute(
+                    schema, self.name, self._like(node.attributes.get(self.name))
+                )
+            elif node.attributes.pop(self.name, None) is None:
+                raise refusal(
+                    node, f"{node.name} has no attribute {self.name!r}. {suggest(self.name, node.attributes)}"
+                )
+
+    def _like(self, old: ir.Attr | None) -> object:
+        """Keep the type that the attribute has: no schema tells it for a tensor, or for a plugin."""
+        if old is None or old.is_ref() or old.type == ir.AttributeType.STRING:
+            return self.value
+        if old.type == ir.AttributeType.TENSOR:
+            values = as_values(self.value)
+            return values if values.is_typed else as_values(values.tensor(old.value.dtype).numpy())
+        value = parse_literal(self.value) if isinstance(self.value, str) else self.value
+        return float(value) if old.type == ir.AttributeType.FLOAT and isinstance(value, int) else value
+
+
+@edit
+class RenameNode(Edit):
+    """Give a node another name."""
+
+    node: Name
+    name: str
+
+    def __str__(self) -> str:
+        return f"Rename {self.node} to {self.name}"
+
+    def _change(self, draft: Draft) -> None:
+        node = draft.node(self.node)
+        if node.name != self.name:
+            node.name = draft.claim("node", self.name)
+
+
+def _check_index(node: ir.Node, index: int, count: int) -> None:
+    if not 0 <= index < count:
+        have = f"its inputs are numbered 0 to {count - 1}" if count else "it has no inputs"
+        raise refusal(node, f"{node.name} has no input {index}; {have}.")
+
+
+def _fits(value: ir.Value, current: ir.Value) -> bool:
+    same_type = value.type is None or current.type is None or value.type == current.type
+    return same_type and (value.shape is None or current.shape is None or len(value.shape) == len(current.shape))

@@ -1,0 +1,121 @@
+"""Edits of how a model is spelt: its opset, and its functions."""
+
+from __future__ import annotations
+
+import re
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from workbench.edits.base import Edit, edit
+from workbench.errors import EditError, first_line
+from workbench.graphs import protos
+from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.naming import name_nodes, tell_tensors_apart
+from workbench.graphs.operators import opset_of, stored_tensor
+from workbench.graphs.provenance import spread_origins
+from workbench.graphs.walking import all_nodes
+from workbench.graphs.weights import hold_by_reference, replace_tensors
+
+OLDEST_OPSET = 7
+_CONVERTER_NOISE = re.compile(r".*?Assertion `.*?` failed(: )?")
+
+
+@edit
+class InlineFunctions(Edit):
+    """Put each local function's nodes in the place of its calls."""
+
+    def __str__(self) -> str:
+        return "Inline functions"
+
+    def _change(self, draft: Draft) -> None:
+        if not draft.model.functions:
+            return
+        draft.sort()
+        try:
+            InlinePass()(draft.model)
+        except (ValueError, ir.passes.PassError) as error:
+            raise EditError(f"The functions can't be inlined: {first_line(error)}") from error
+        _name_all(draft)
+
+
+@edit
+class ConvertOpset(Edit):
+    """Convert the model to another opset with ONNX's converter. Local functions are inlined."""
+
+    opset: int
+
+    def __str__(self) -> str:
+        return f"Convert to opset {self.opset}"
+
+    def _change(self, draft: Draft) -> None:
+        model, newest = draft.model, onnx.defs.onnx_opset_version()
+        if not OLDEST_OPSET <= self.opset <= newest:
+            raise EditError(f"The opset must be a number from {OLDEST_OPSET} to {newest}.")
+        if (old := opset_of(model)) == self.opset:
+            return
+        if model.functions:
+            draft.remark("The local functions were inlined, since the converter would drop them.")
+            InlineFunctions()._change(draft)
+        draft.sort()
+        name_nodes(model)
+        before = {value.name: node for node in all_nodes(model) for value in node.outputs}
+        graph = _converted(model, self.opset)
+        graph.metadata_props.update(model.graph.metadata_props)
+        model.graph = graph
+        for node in all_nodes(model):
+            if earlier := before.get(node.outputs[0].name):
+                node.metadata_props.update(earlier.metadata_props)
+                node.name = node.name or earlier.name
+                _keep_meaning(node, earlier, old, self.opset)
+        spread_origins(model)
+        needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", self.opset)])
+        if model.ir_version < 4 <= needed:  # listed weights would become inputs that callers can override
+            graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+        model.ir_version = max(model.ir_version, needed)
+        _name_all(draft)
+
+
+def _name_all(draft: Draft) -> None:
+    name_nodes(draft.model)
+    tell_tensors_apart(draft.model)
+    draft.start_over()
+
+
+def _converted(model: ir.Model, opset: int) -> ir.Graph:
+    weights = hold_by_reference(model)
+    try:
+        converted = protos.deserialize(onnx.version_converter.convert_version(protos.serialize(model), opset))
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        cause = _CONVERTER_NOISE.sub("", first_line(error))
+        raise EditError(f"ONNX can't convert this model from opset {opset_of(model)} to {opset}: {cause}") from error
+    replace_tensors(
+        converted, lambda item: weights[str(item.location)] if isinstance(item, ir.ExternalTensor) else item
+    )
+    return converted.graph
+
+
+def _keep_meaning(node: ir.Node, earlier: ir.Node, old: int, new: int) -> None:
+    """Mend or refuse the changes of meaning that the converter passes over."""
+    if node.op_type == "Resize" and old < 11 <= new:
+        modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": _old_rounding(earlier)}
+        node.attributes.update({name: ir.AttrString(name, mode) for name, mode in modes.items()})
+    # Up to opset 12 these work on all axes from `axis` on. The converter mends only Softmax and LogSoftmax, upwards.
+    crosses = (old < 13) != (new < 13) and node.op_type in ("Hardmax", *("Softmax", "LogSoftmax") * (new < 13))
+    if crosses:
+        shape, axis = earlier.inputs[0].shape, earlier.attributes.get_int("axis", 1 if old < 13 else -1)  # type: ignore[union-attr]
+        if axis != -1 and (shape is None or axis != len(shape) - 1):
+            raise refusal(earlier, f"{node.op_type} reads its axis otherwise before opset 13, unless that is the last.")
+        node.attributes["axis"] = ir.AttrInt64("axis", axis if shape is None else len(shape) - 1)
+
+
+def _old_rounding(resize: ir.Node) -> str:
+    """Before opset 11, the nearest element is found by rounding down, or up along an axis that shrinks."""
+    if resize.op_type != "Resize" or resize.attributes.get_string("mode", "nearest") != "nearest":
+        return "floor"
+    stored = stored_tensor(resize.inputs[1]) if resize.inputs[1] else None
+    if stored is None or (scales := stored.numpy()).min() < 1 < scales.max():
+        message = f"{resize.name} rounds up where it shrinks and down where it grows, which later opsets can't say."
+        raise refusal(resize, message, "If its scales are computed, fix the input's sizes and use FoldConstants first.")
+    return "ceil" if scales.min() < 1 else "floor"

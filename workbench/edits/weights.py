@@ -1,0 +1,180 @@
+"""Edits of weights, be they initializers or Constant nodes.
+
+With ``reader``, only those nodes get the changed weight, as a copy of their own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.display import count
+from workbench.edits.arguments import ArrayLike, DType, Name, Numbers
+from workbench.edits.base import Edit, edit
+from workbench.edits.new_nodes import uses_by
+from workbench.edits.values import DTYPES, as_tensor
+from workbench.edits.wiring import add_weight, delete, graph_of, redirect
+from workbench.errors import EditError, first_line, listing
+from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.operators import stored_tensor
+from workbench.inputs.tensors import Array, format_shape, is_float
+
+
+@edit
+class AddWeight(Edit):
+    """Create a weight, which `RewireInput` or a new node can then read.
+
+    Attributes:
+        values: An array, a tensor, numbers, or a .npy file, which is read at once.
+        dtype: By default an array's own, and float32 or int64 for Python's numbers.
+        near: A node in whose body or function it is to lie. By default it lies in the main graph.
+    """
+
+    name: str
+    values: ArrayLike
+    _: KW_ONLY
+    dtype: DType | None = None
+    near: Name | None = None
+
+    def __str__(self) -> str:
+        return f"Add the weight {self.name} {format_shape(self.values.array.shape)}"
+
+    def _change(self, draft: Draft) -> None:
+        node = draft.node(self.near) if self.near else None
+        tensor = self.values.tensor(DTYPES.get(self.dtype or ""))
+        add_weight(draft, graph_of(node) if node else draft.model.graph, draft.claim("tensor", self.name), tensor, node)
+
+
+@edit
+class SetWeight(Edit):
+    """Replace a weight's values. It keeps its type, and a single number fills its shape.
+
+    Attributes:
+        values: An array, a tensor, numbers, or a .npy file, which is read at once.
+    """
+
+    weight: Name
+    values: ArrayLike
+    _: KW_ONLY
+    reader: Name | None = None
+
+    def __str__(self) -> str:
+        return _described("Set", self.weight, self.reader)
+
+    def _change(self, draft: Draft) -> None:
+        new = self.values.array
+
+        def replace(old: Array) -> Array:
+            fills = new.ndim == 0 or new.size == old.size == 1
+            return np.broadcast_to(new.reshape(()), old.shape) if fills else new
+
+        _rewrite(draft, self.weight, self.reader, replace)
+
+
+@edit
+class TransposeWeight(Edit):
+    """Put a weight's axes in another order, by default the reverse."""
+
+    weight: Name
+    _: KW_ONLY
+    perm: Numbers | None = None
+    reader: Name | None = None
+
+    def __str__(self) -> str:
+        return _described("Transpose", self.weight, self.reader)
+
+    def _change(self, draft: Draft) -> None:
+        _rewrite(draft, self.weight, self.reader, lambda old: old.transpose(self.perm))
+
+
+@edit
+class ReshapeWeight(Edit):
+    """Give a weight another shape. One size may be -1."""
+
+    weight: Name
+    shape: Numbers
+    _: KW_ONLY
+    reader: Name | None = None
+
+    def __str__(self) -> str:
+        return f"{_described('Reshape', self.weight, self.reader)} to {format_shape(self.shape)}"
+
+    def _change(self, draft: Draft) -> None:
+        _rewrite(draft, self.weight, self.reader, lambda old: old.reshape(self.shape))
+
+
+@edit
+class ScaleWeight(Edit):
+    """Multiply a weight by a number."""
+
+    weight: Name
+    factor: float
+    _: KW_ONLY
+    reader: Name | None = None
+
+    def __str__(self) -> str:
+        return f"{_described('Scale', self.weight, self.reader)} by {self.factor:g}"
+
+    def _change(self, draft: Draft) -> None:
+        if not math.isfinite(self.factor):
+            raise EditError(f"A weight can't be scaled by {self.factor}.")
+        _rewrite(draft, self.weight, self.reader, self._scaled)
+
+    def _scaled(self, old: Array) -> Array:
+        if (
+            is_float(old)
+            or not self.factor.is_integer()
+            or np.abs(old.astype(float) * self.factor).max(initial=0) >= 2**63
+        ):
+            return np.asarray(old.astype(float) * self.factor)
+        return np.asarray(old.astype(np.int64) * int(self.factor))  # exact beyond 2**53 too
+
+
+def _described(verb: str, weight: str, reader: str | None) -> str:
+    return f"{verb} {weight}" + (f" for {reader}" if reader else "")
+
+
+def _rewrite(draft: Draft, name: str, reader: str | None, change: Callable[[Array], Array]) -> None:
+    value = draft.tensor(name)
+    old, producer = _weight_behind(value), value.producer()
+    try:
+        new = as_tensor(change(old.numpy()), old.dtype)
+    except (ValueError, TypeError) as error:
+        raise EditError(f"That doesn't fit {name} {format_shape(old.shape.numpy())}: {first_line(error)}.") from error
+    uses, readers = uses_by(draft, value, reader), value.consumers()
+    if reader and (len(uses) < len(value.uses()) or value.is_graph_output()):
+        copy = add_weight(draft, graph_of(value), draft.tensor_names.like(name), new, uses[0][0])
+        for node, index in uses:
+            node.replace_input_with(index, copy)
+        return
+    if len(readers) > 1 and not reader:
+        names = listing((node.name or "" for node in readers), 4)
+        draft.remark(
+            f"{name} is shared, and changed for {count(len(readers), 'node')}: {names}.", fix="reader= picks one."
+        )
+    if producer is None:
+        value.const_value, value.shape = new, ir.Shape(new.shape.numpy())
+    elif producer.op_type == "Constant":
+        producer.attributes.clear()
+        producer.attributes["value"] = ir.AttrTensor("value", new)
+        value.const_value, value.shape = None, ir.Shape(new.shape.numpy())
+    else:
+        own = add_weight(
+            draft, graph_of(value), draft.tensor_names.like(name) if value.is_graph_output() else name, new, producer
+        )
+        redirect(draft, value, own)
+        delete(draft, producer)
+
+
+def _weight_behind(value: ir.Value) -> ir.TensorProtocol:
+    """Look through Identity nodes, by which the legacy exporter shares equal weights."""
+    source: ir.Value | None = value
+    while source is not None and (node := source.producer()) and node.op_type == "Identity":
+        source = node.inputs[0] if node.inputs[0] is not value else None
+    if source is None or (tensor := stored_tensor(source)) is None:
+        raise refusal(value.producer(), f"{value.name} is not a weight: it is an input, or is computed.")
+    return tensor

@@ -1,0 +1,87 @@
+"""What a person may want to know about one tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.display import card
+from workbench.graphs.nodes import describe_value
+from workbench.graphs.operators import stored_tensor
+from workbench.inputs.tensors import Array, TensorInfo
+
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Tensor(TensorInfo):
+    """An input, a weight or a node's result, and how it is connected.
+
+    Attributes:
+        producer: The name of the node that makes it, if one does.
+        readers: The names of the nodes that read it.
+        is_input: Whether it is an input of the model.
+        is_output: Whether it is an output of the model.
+    """
+
+    producer: str | None
+    readers: tuple[str, ...]
+    is_input: bool
+    is_output: bool
+    _stored: Any = field(repr=False, compare=False)
+
+    @property
+    def is_weight(self) -> bool:
+        """Whether it is an initializer, or the result of a Constant node."""
+        return self._stored is not None
+
+    @property
+    def values(self) -> Array | None:
+        """A weight's values, read-only."""
+        if self._stored is None:
+            return None
+        array: Array = self._stored.numpy().view()
+        array.flags.writeable = False
+        return array
+
+    @cached_property
+    def statistics(self) -> dict[str, float]:
+        """A weight's ``zeros`` and ``non-finite`` counts, and ``min``, ``max``, ``mean`` and ``std`` of the finite."""
+        values = self.values
+        if values is None or values.dtype.kind in "OSUc" or not values.size:
+            return {}
+        flat, parts = values.reshape(-1), []
+        for start in range(0, flat.size, _CHUNK):
+            chunk = flat[start : start + _CHUNK].astype(float)
+            if (chunk := chunk[np.isfinite(chunk)]).size:
+                parts.append((chunk.size, chunk.min(), chunk.max(), chunk.mean(), chunk.var(), (chunk == 0).sum()))
+        if not parts:
+            return {"zeros": 0, "non-finite": flat.size}
+        sizes, lows, highs, means, variances, zeros = np.array(parts).T
+        mean = float(np.average(means, weights=sizes))
+        spread = float(np.average(variances + (means - mean) ** 2, weights=sizes)) ** 0.5
+        counts = {"zeros": int(zeros.sum()), "non-finite": flat.size - int(sizes.sum())}
+        return {"min": float(lows.min()), "max": float(highs.max()), "mean": mean, "std": spread} | counts
+
+    def _repr_html_(self) -> str:
+        rows = [[f"{number:.6g}" for number in self.statistics.values()]] if self.statistics else []
+        return card(str(self), [f"Read by {', '.join(self.readers[:8]) or 'nothing'}."], list(self.statistics), rows)
+
+
+def describe_tensor(model: ir.Model, value: ir.Value) -> Tensor:
+    """Describe a value with its connections."""
+    info, producer, on_top = describe_value(value), value.producer(), value.graph is model.graph
+    return Tensor(
+        info.name,
+        info.dtype,
+        info.shape,
+        producer.name if producer else None,
+        tuple(node.name or "" for node in value.consumers()),
+        on_top and value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer()),
+        on_top and value.is_graph_output(),
+        stored_tensor(value),
+    )
