@@ -75,6 +75,17 @@ class Activity(ui.VBox):
 
         return call
 
+    def button(self, label: str, action: Callable[[], object], *, primary: bool = False) -> ui.Button:
+        """Make a button whose errors show here."""
+
+        def press(_: object) -> None:
+            self.clear()
+            action()
+
+        button = ui.Button(description=label, button_style="primary" if primary else "")
+        button.on_click(self.guarded(press))
+        return button
+
     @property
     def failed(self) -> bool:
         """Whether an error is on show."""

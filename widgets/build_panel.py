@@ -20,7 +20,7 @@ class BuildPanel(GraphPanel):
     def __init__(self) -> None:
         super().__init__()
         self._path = text_box("Engine file", "model.engine")
-        self._build = self._button("Build engine", self._start, primary=True)
+        self._build = self.activity.button("Build engine", self._start, primary=True)
         self._warning, self._result = ui.HTML(), ui.HTML()
         self._lay_out([self._warning, row(self._path, self._build), self.activity, self._result])
 

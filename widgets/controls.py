@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -24,6 +25,31 @@ def set_visible(widget: ui.DOMWidget, visible: object) -> None:
 def text_box(label: str, value: str = "", *, placeholder: str = "", width: str = "420px") -> ui.Text:
     """Make a labelled text field."""
     return ui.Text(value, description=label, placeholder=placeholder, style=LABEL_STYLE, layout={"width": width})
+
+
+def offer(widget: Any, options: Sequence[tuple[str, Any]], value: Any) -> None:
+    """Give a list its options and its value. A value that is no option leaves nothing chosen."""
+    values = [option for _, option in options]
+    with widget.hold_sync():
+        widget.options = options
+        widget.index = values.index(value) if value in values else None
+
+
+class Quiet:
+    """Observes widgets, except for the changes that are made inside ``with``."""
+
+    def __init__(self) -> None:
+        self._state = threading.local()  # a click may arrive while another thread draws
+
+    def observe(self, widget: ui.Widget, react: Callable[[Any], object], trait: str = "value") -> None:
+        """Call ``react`` with each new value."""
+        widget.observe(lambda change: getattr(self._state, "depth", 0) or react(change.new), trait)
+
+    def __enter__(self) -> None:
+        self._state.depth = getattr(self._state, "depth", 0) + 1
+
+    def __exit__(self, *_: object) -> None:
+        self._state.depth -= 1
 
 
 def close_all(widget: ui.Widget) -> None:

@@ -8,9 +8,9 @@ import ipywidgets as ui
 
 import workbench as wb
 
-from .controls import LABEL_STYLE, row, set_visible, text_box
+from .controls import LABEL_STYLE, close_all, row, set_visible, text_box
+from .explorer import Explorer
 from .markup import render
-from .netron_view import NetronView
 from .options import Options, choice_option, text_option
 from .panel import Panel
 
@@ -33,7 +33,7 @@ class ExportPanel(Panel):
         self._format.layout.width = "190px"
         self._format.observe(lambda _: self._fit_format(), "value")
         self._path = text_box("File", width="240px")
-        self._export = self._button("Export to ONNX", self._start, primary=True)
+        self._export = self.activity.button("Export to ONNX", self._start, primary=True)
         self._options = Options(
             "Dynamic axes and other options",
             dynamic=text_option("Dynamic axes", "auto, or image:0=batch,2=height"),
@@ -64,6 +64,7 @@ class ExportPanel(Panel):
         self._file_result.value = self._attempt = ""
         old, self._wrong.children = self._wrong.children, []
         for part in old:
+            close_all(part)
             part.close()
 
     def _start(self) -> None:
@@ -79,9 +80,10 @@ class ExportPanel(Panel):
             self._attempt = ""
         except wb.ExportError as error:
             if error.graph is not None:
-                view = NetronView(self.activity.fail)
+                view = Explorer(self.activity, lambda: None)
                 view.show(error.graph)
-                view.selected = next((finding.node for finding in error.findings if finding.node), "")
+                for node in [finding.node for finding in error.findings if finding.node][:1]:
+                    view.select(("node", node))
                 self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), view]
             raise
 

@@ -39,7 +39,7 @@ class LoadPanel(Panel):
             _SUGGESTIONS[0], options=_SUGGESTIONS, description="Model", style=LABEL_STYLE, layout={"width": "520px"}
         )
         self._source.on_msg(self.activity.guarded(self._on_key))
-        self._load = self._button("Load", self._load_typed, primary=True)
+        self._load = self.activity.button("Load", self._load_typed, primary=True)
         self._summary = ui.HTML()
         self._trust = tick_option("Trust it to run code")
         self._trust.tooltip = "Pickled modules, TorchScript and .pt2 files can run any code when they load."

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import anywidget
 import traitlets
@@ -14,29 +14,40 @@ from . import netron_files
 from .markup import STATIC
 
 
-class NetronView(anywidget.AnyWidget):
-    """Draws a graph without its weights. ``selected`` is the name of the chosen node, and can be set from either side.
+class Tint(NamedTuple):
+    """How some nodes stand out: a CSS colour, and a dash pattern for those who can't tell colours apart."""
 
-    The browser asks for what it needs, so a saved notebook holds neither Netron nor the graph.
+    colour: str
+    dashes: str = "none"
+
+
+class NetronView(anywidget.AnyWidget):
+    """Draws a graph without its weights.
+
+    ``selected`` is ``("node", name)``, ``("tensor", name)`` or empty, and can be set from either side. The browser
+    asks for what it needs, so a saved notebook holds neither Netron nor the graph.
     """
 
     _esm = STATIC / "netron-widget.js"
     _css = STATIC / "netron.css"
     _version = traitlets.Unicode(netron_files.VERSION).tag(sync=True)
     _revision = traitlets.Int(0).tag(sync=True)
-    selected = traitlets.Unicode("").tag(sync=True)
+    _tints: Any = traitlets.List().tag(sync=True)
+    selected: Any = traitlets.Tuple(()).tag(sync=True)
 
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
         super().__init__()
-        self._graph: wb.Graph | None = None
+        self._shown: tuple[wb.Graph, Sequence[wb.Node] | None] | None = None
         self._on_error = on_error
         self.on_msg(self._receive)
 
-    def show(self, graph: wb.Graph) -> None:
-        """Draw a graph, keeping the viewport."""
-        if graph is not self._graph:
-            self._graph = graph
-            self._revision += 1
+    def show(self, graph: wb.Graph, nodes: Sequence[wb.Node] | None, tints: Mapping[Tint, Sequence[str]]) -> None:
+        """Draw a graph or some of its nodes, keeping the viewport."""
+        with self.hold_sync():
+            self._tints = [{**tint._asdict(), "names": list(names)} for tint, names in tints.items()]
+            if self._shown is None or graph is not self._shown[0] or nodes is not self._shown[1]:
+                self._shown = graph, nodes
+                self._revision += 1
 
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
         try:
@@ -52,4 +63,4 @@ class NetronView(anywidget.AnyWidget):
             return netron_files.bundle()
         if request["want"] == "file":
             return netron_files.single_file(request["name"])
-        return self._graph.preview() if self._graph else None
+        return self._shown[0].preview(self._shown[1]) if self._shown else None

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar
 
 import ipywidgets as ui
@@ -68,15 +70,6 @@ class Panel(ui.VBox):
     def _lay_out(self, children: Sequence[ui.Widget]) -> None:
         self._body.children = children
 
-    def _button(self, label: str, action: Callable[[], object], *, primary: bool = False) -> ui.Button:
-        def press(_: object) -> None:
-            self.activity.clear()
-            action()
-
-        button = ui.Button(description=label, button_style="primary" if primary else "")
-        button.on_click(self.activity.guarded(press))
-        return button
-
     @property
     def _session(self) -> wb.Session:
         if self.session is None:
@@ -101,20 +94,21 @@ class GraphPanel(Panel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._checked: wb.Graph | None = None
+        self._checked: weakref.WeakSet[wb.Graph] = weakref.WeakSet()
 
     def set_on_show(self, on_show: bool) -> None:
-        self._checked = None  # coming back is the way to retry a check that was cancelled
+        self._checked.clear()  # coming back is the way to retry a check that was cancelled
         super().set_on_show(on_show)
 
     def _obstacle(self) -> str | None:
         exported = self.session is None or self.session.history
         return super()._obstacle() if exported else "Export the model to ONNX first, in step 3."
 
-    def _verdict(self, session: wb.Session, activity: Activity) -> wb.Comparison | None:
-        """Give the current graph's verdict, or start working it out in the background."""
-        step = session.history[-1]
-        if step.comparison is None and step.graph is not self._checked and not activity.busy:
-            self._checked = step.graph
-            activity.run("Checking", session.compare)
+    def _verdict(self, session: wb.Session, activity: Activity, *, earlier_too: bool = False) -> wb.Comparison | None:
+        """Give the current graph's verdict, and start working out a missing one in the background."""
+        steps = list(enumerate(session.history))[1 if earlier_too else -1 :] or [(0, session.history[0])]
+        for index, step in reversed(steps):
+            if step.comparison is None and step.graph not in self._checked and not activity.busy:
+                self._checked.add(step.graph)
+                activity.run(f"Checking step {index}" if earlier_too else "Checking", partial(session.compare, index))
         return session.history[-1].comparison

@@ -44,7 +44,7 @@ class TracePanel(Panel):
         self._findings, self._caption, self._detail, self._saved = ui.HTML(), ui.HTML(), ui.HTML(), ui.HTML()
         self._path = text_box("Save table as", "trace.csv", width="300px")
         self._choices = row(self._view, self._arguments)
-        self._saving = row(self._path, self._button("Save CSV", self._save), self._saved)
+        self._saving = row(self._path, self.activity.button("Save CSV", self._save), self._saved)
         parts = [self._choices, self._caption, self._plot, self._table, self._detail, self._saving]
         self._lay_out([self.activity, self._findings, *parts])
         self._reset()

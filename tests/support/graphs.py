@@ -84,3 +84,8 @@ def assert_same(first, second, atol=0):
             np.testing.assert_allclose(second[name], array, atol=atol, strict=True)
         else:
             np.testing.assert_array_equal(second[name], array, strict=True)
+
+
+def long_chain(length):
+    lines = "\n".join(f"[n{at}] t{at + 1} = Sin(t{at})" for at in range(length))
+    return parse(f"(float[4] t0) => (float[4] t{length}) {{ {lines} }}")

@@ -158,3 +158,15 @@ class Notebook:
 
 def _is_local(url):
     return urlsplit(url).scheme in ("blob", "data", "about") or urlsplit(url).hostname == "127.0.0.1"
+
+
+def press(panel, label):
+    panel.get_by_role("button", name=label, exact=True).click()
+
+
+def expect_verdict(panel, verdict):
+    expect(panel.locator("[data-verdict]")).to_have_attribute("data-verdict", verdict)
+
+
+def expect_drawn(panel, nodes):
+    expect(panel.locator(".wb-netron")).to_have_attribute("data-nodes", str(nodes))

@@ -42,3 +42,17 @@ def press(panel, label):
 
 def text_of(panel):
     return html.unescape("\n".join(part.value for part in parts(panel) if isinstance(part, ui.HTML)))
+
+
+def fill(panel, **fields):
+    for label, value in fields.items():
+        field = find(panel, label.replace("_", " "))
+        setattr(field, "label" if isinstance(field, ui.Dropdown) else "value", value)
+    settle(panel)
+
+
+def choose(panel, query, index=0):
+    """Search, and choose a match."""
+    fill(panel, Find=query)
+    next(part for part in parts(panel) if type(part) is ui.Select).index = index
+    settle(panel)

@@ -5,22 +5,11 @@ import pytest
 from playwright.sync_api import expect
 
 from support.graphs import needs_tensorrt, parse
+from support.lab import expect_drawn, expect_verdict, press
 
 pytestmark = pytest.mark.browser
 
 NEW_WORKBENCH = "from workbench_widgets import Workbench\nbench = Workbench()\nbench"
-
-
-def press(panel, label):
-    panel.get_by_role("button", name=label, exact=True).click()
-
-
-def expect_verdict(panel, verdict):
-    expect(panel.locator("[data-verdict]")).to_have_attribute("data-verdict", verdict)
-
-
-def expect_drawn(panel, nodes):
-    expect(panel.locator(".wb-netron")).to_have_attribute("data-nodes", str(nodes))
 
 
 @needs_tensorrt
@@ -53,15 +42,16 @@ def test_the_whole_trip_from_the_first_notebook(notebook):
     expect_drawn(panel, 69)
     notebook.netron_node("act1/Relu").click()
     expect(panel.locator(".wb-node")).to_contain_text("self.act1(x)")
-    press(panel, "Remove node")
+    press(panel, "Apply")
     expect_drawn(panel, 68)
     expect_verdict(panel, "mismatch")
     press(panel, "Undo")
     expect_drawn(panel, 69)
     expect_verdict(panel, "match")
     notebook.netron_node("act1/Relu").click()
-    panel.get_by_label("Read from").select_option(label="conv1/Conv_out: float32 [1, 64, 112, 112]")
-    press(panel, "Rewire")
+    panel.get_by_label("Edit", exact=True).select_option(label="Rewire an input")
+    panel.get_by_role("combobox", name="Read from").select_option(label="conv1/Conv_out: float32 [1, 64, 112, 112]")
+    press(panel, "Apply")
     expect_verdict(panel, "mismatch")
     expect(panel.locator(".wb-code")).to_contain_text("RewireInput('act1/Relu', 0, 'conv1/Conv_out')")
 
@@ -107,7 +97,8 @@ def test_bad_files_are_explained_and_the_widget_carries_on(notebook):
     expect(notebook.step("Trace").locator("tbody:visible")).to_contain_text(name)
     panel = notebook.step("Edit")
     notebook.netron_node(name).click()
-    press(panel, "Remove node")
+    expect(panel.locator(".wb-node")).to_contain_text(name)
+    press(panel, "Apply")
     expect_verdict(panel, "mismatch")
     expect(panel.locator(".wb-history")).to_contain_text(f"Remove {name}")
     assert notebook.page.evaluate("window.hacked") is None

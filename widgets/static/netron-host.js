@@ -11,6 +11,7 @@ export async function buildPage(readFile) {
   document.body.className = page.body.className;
   document.body.replaceChildren(...page.body.children);
   document.getElementById("menu-button").remove();
+  for (const button of document.querySelectorAll("#toolbar [id^=sidebar-]")) button.style.display = "none";
   document.addEventListener("click", (event) => event.target.closest("a[href]") && event.preventDefault(), true);
 
   // Netron grabs the keyboard whenever it draws, which would take it from the cell that is being typed in.

@@ -13,35 +13,76 @@ function noteViewport(view, canvas) {
   return { zoom: view.target.zoom, places: places.sort((a, b) => a.distance - b.distance) };
 }
 
-/** Puts the most central node that still exists back where it was. */
+/** Puts the most central node that still exists back where it was, and tells whether there is one. */
 function restoreViewport(view, canvas, { zoom, places }) {
   const anchor = places.find(({ id }) => document.getElementById(id));
-  if (!anchor) return;
+  if (!anchor) return false;
   view.target.zoom = zoom;
   const { x, y } = document.getElementById(anchor.id).getBoundingClientRect();
   canvas.scrollBy({ left: x - anchor.x, top: y - anchor.y, behavior: "instant" });
+  return true;
+}
+
+function isInView(element) {
+  const { top, bottom, left, right } = element.getBoundingClientRect();
+  return bottom > 0 && right > 0 && top < innerHeight && left < innerWidth;
+}
+
+function tintRule({ colour, dashes, names }) {
+  const nodes = `:is(${names.map((name) => `#${CSS.escape(`node-name-${name}`)}`).join()})`;
+  const border = dashes === "none" ? "" : `stroke: ${colour}; stroke-width: 3px; stroke-dasharray: ${dashes};`;
+  return `${nodes} > .node-item-type path { fill: ${colour}; }
+    ${nodes} > .node-item-type text { fill: white; }
+    ${nodes}:not(.select) > .node-border { ${border} }`;
 }
 
 /** Starts Netron, and returns the handlers of the notebook's messages. */
 export async function createViewer({ readFile, post, fail }) {
   const host = await createHost({ version: await buildPage(readFile), readFile, fail });
   const canvas = document.getElementById("target");
+  const pick = (...selection) => post({ type: "picked", selection });
+  const ends = () => [...view.activeTarget.inputs, ...view.activeTarget.outputs];
+  let clicked;
+  document.addEventListener("click", (event) => (clicked = event.target), true);
   // The workbench has an inspector of its own, so a click opens no sidebar over the graph.
   const view = new (class extends View {
     showNodeProperties(node) {
-      post({ type: "picked", name: node.name });
+      if (node.name) pick("node", node.name);
+    }
+    showConnectionProperties(value) {
+      pick("tensor", value.name);
+    }
+    showTensorProperties({ value: [value] }) {
+      if (value?.name) pick("tensor", value.name);
+    }
+    // Netron doesn't say which input or output was clicked, but selecting each gives its element.
+    showTargetProperties() {
+      const end = ends().find((argument) => this.target.select([argument])[0]?.contains(clicked));
+      highlight({ scroll: false });
+      if (end) pick("tensor", end.name);
     }
   })(host);
   await view.start();
 
-  let selected = "";
+  const tints = document.head.appendChild(document.createElement("style"));
+  let selected = [];
   let next = null;
   let drawing = false;
 
+  /** Finds what stands for the selection: a node, an input or output, an edge, or a weight's row in its readers. */
+  function selectedParts() {
+    const [kind, name] = selected;
+    const { nodes } = view.activeTarget;
+    if (kind !== "tensor") return nodes.filter((node) => node.name === name);
+    const slots = [...ends(), ...nodes.flatMap((node) => node.inputs)];
+    const holders = slots.filter(({ value }) => value.some((item) => item?.name === name));
+    return [...holders, ...holders.flatMap(({ value }) => value.filter((item) => item?.name === name))];
+  }
+
   function highlight({ scroll }) {
     if (!view.target) return;
-    const elements = view.target.select(view.activeTarget.nodes.filter((node) => node.name === selected));
-    if (scroll) view.target.scrollTo(elements, "instant");
+    const elements = view.target.select(selectedParts());
+    if (scroll && !elements.some(isInView)) view.target.scrollTo(elements.slice(0, 1), "instant");
   }
 
   async function draw({ buffer, revision }) {
@@ -56,15 +97,18 @@ export async function createViewer({ readFile, post, fail }) {
       fetch: (name) => Promise.reject(new Error(`${name} stays in the kernel.`)),
     });
     if (!view.target) return; // the person cancelled the layout
-    if (viewport) restoreViewport(view, canvas, viewport);
-    highlight({ scroll: !viewport });
+    const restored = viewport && restoreViewport(view, canvas, viewport);
+    highlight({ scroll: !restored });
     post({ type: "drawn", revision, nodes: view.activeTarget.nodes.length });
   }
 
   return {
-    select({ name }) {
-      selected = name;
+    select({ selection }) {
+      selected = selection;
       if (!drawing) highlight({ scroll: true });
+    },
+    tint({ groups }) {
+      tints.textContent = groups.filter(({ names }) => names.length).map(tintRule).join("\n");
     },
     // Netron opens one model at a time. Of those that arrive meanwhile, only the latest is drawn.
     async graph(message) {

@@ -42,7 +42,8 @@ function render({ model, el }) {
   let requested; // the revision that the frame has, or is about to get
   let started = false;
 
-  const sendSelection = () => port?.postMessage({ type: "select", name: model.get("selected") });
+  const sendSelection = () => port?.postMessage({ type: "select", selection: model.get("selected") });
+  const sendTints = () => port?.postMessage({ type: "tint", groups: model.get("_tints") });
 
   // Netron measures text as it draws, so a hidden frame waits.
   async function draw() {
@@ -59,8 +60,8 @@ function render({ model, el }) {
       const { data } = await ask({ want: "file", name });
       port.postMessage({ type: "file", name, text: data ? await gunzip(data).text() : null });
     },
-    picked({ name }) {
-      model.set("selected", name);
+    picked({ selection }) {
+      model.set("selected", selection);
       model.save_changes();
     },
     drawn({ revision, nodes }) {
@@ -83,6 +84,7 @@ function render({ model, el }) {
       frame.contentWindow.postMessage(files, "*", [channel.port2]);
       requested = undefined;
       sendSelection();
+      sendTints();
       draw();
     });
     frame.srcdoc = `<!DOCTYPE html><meta charset="utf-8">
@@ -95,12 +97,14 @@ function render({ model, el }) {
   visibility.observe(frame);
   model.on("change:_revision", draw);
   model.on("change:selected", sendSelection);
+  model.on("change:_tints", sendTints);
   el.classList.add("wb-netron");
   el.append(frame);
 
   return () => {
     model.off("change:_revision", draw);
     model.off("change:selected", sendSelection);
+    model.off("change:_tints", sendTints);
     lifetime.abort();
     visibility.disconnect();
     port?.close();

@@ -78,6 +78,8 @@ class RewireInput(Edit):
         """List the tensors of the input's type and rank that make no cycle, those of the same shape first."""
         target = graph._node(node)
         _check_index(target, index, len(target.inputs) + 1)
+        if index >= _room(graph._ir, target):
+            return ()
         current, later = (*target.inputs, None)[index], dependents(graph._ir, target)
         scopes = reversed(scopes_of(graph._ir, graph_of(target)))
         values = [
@@ -91,11 +93,7 @@ class RewireInput(Edit):
 
     def _change(self, draft: Draft) -> None:
         for node in draft.nodes(self.node):
-            schema = schema_of(node.op_type, node.domain, opset_of(draft.model, node.domain))
-            room = len(node.inputs) + 1
-            _check_index(
-                node, self.index, room if schema is None else min(max(room, len(schema.inputs)), schema.max_input)
-            )
+            _check_index(node, self.index, _room(draft.model, node))
             node.resize_inputs(max(len(node.inputs), self.index + 1))
             draft.loose.append(node.inputs[self.index])
             value = visible_from(draft, graph_of(node), self.tensor, node) if self.tensor else None
@@ -196,6 +194,12 @@ class RenameNode(Edit):
         node = draft.node(self.node)
         if node.name != self.name:
             node.name = draft.claim("node", self.name)
+
+
+def _room(model: ir.Model, node: ir.Node) -> int:
+    """Count the positions at which a node can be given an input."""
+    schema, room = schema_of(node.op_type, node.domain, opset_of(model, node.domain)), len(node.inputs) + 1
+    return room if schema is None else min(max(room, len(schema.inputs)), schema.max_input)
 
 
 def _check_index(node: ir.Node, index: int, count: int) -> None:

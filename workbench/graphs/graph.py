@@ -26,7 +26,7 @@ from workbench.graphs.sizes import usual_shapes
 from workbench.graphs.sparse import restore_sparse
 from workbench.graphs.tensors import Tensor, describe_tensor
 from workbench.graphs.validity import settle
-from workbench.graphs.walking import all_nodes, all_values
+from workbench.graphs.walking import all_nodes, all_values, named_bodies
 from workbench.graphs.weights import hold_by_reference
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import TensorInfo, format_shape
@@ -98,6 +98,11 @@ class Graph:
         """The initializers, and the results of Constant nodes."""
         values = self._values_by_name.values()
         return tuple(describe_tensor(self._ir, value) for value in values if stored_tensor(value) is not None)
+
+    @cached_property
+    def bodies(self) -> Mapping[str, tuple[Node, ...]]:
+        """The nodes of each If or Loop body, as ``NODE/ATTRIBUTE``, and of each local function, as ``NAME()``."""
+        return {name: tuple(map(describe_node, body)) for name, body in named_bodies(self._ir)}
 
     @property
     def opset(self) -> int:

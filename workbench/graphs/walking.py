@@ -36,6 +36,16 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
         yield from (body for node in nodes_in(graph) for body in subgraphs_of(node))
 
 
+def named_bodies(model: ir.Model) -> Iterator[tuple[str, ir.Graph]]:
+    """Yield every graph but the main one, with a name that says where it lies."""
+    for (domain, name, overload), function in model.functions.items():
+        yield f"{'.'.join(filter(None, (domain, name, overload)))}()", function.graph
+    for node in all_nodes(model):
+        for index, body in enumerate(subgraphs_of(node)):
+            keys = (key for key, item in node.attributes.items() if item.value is body)
+            yield f"{node.name}/{next(keys, index)}", body
+
+
 def all_values(model: ir.Model) -> Iterator[ir.Value]:
     """Yield every named value."""
     for graph in all_graphs(model):
