@@ -24,9 +24,11 @@ def expect_tensor(panel, name):
 
 
 def test_clicks_select_and_an_edit_is_coloured_in_a_viewport_that_stays(notebook):
-    text = f'(float[2, 4] "{LONG_NAME}") => (float[2, 4] y) {{ [mix] a = MatMul("{LONG_NAME}", w) [clip] y = Relu(a) }}'
+    tail = " ".join(f"t{at + 1} = Sin(t{at})" for at in range(20))  # a graph that fits the frame is centred instead
+    body = f'[mix] a = MatMul("{LONG_NAME}", w) [clip] t0 = Relu(a) {tail} y = Neg(t20)'
+    text = f'(float[2, 4] "{LONG_NAME}") => (float[2, 4] y) {{ {body} }}'
     panel, netron = open_editor(notebook, parse(text, w=noise(4, 4))), notebook.netron()
-    expect_drawn(panel, 2)
+    expect_drawn(panel, 23)
     netron.locator(".graph-item-input").click()
     expect_tensor(panel, LONG_NAME)
     netron.locator(".graph-item-output").click()
@@ -45,7 +47,7 @@ def test_clicks_select_and_an_edit_is_coloured_in_a_viewport_that_stays(notebook
     before = places()
     panel.get_by_role("combobox", name="Operator").select_option(label="Relu")
     press(panel, "Apply")
-    expect_drawn(panel, 3)
+    expect_drawn(panel, 24)
     expect_verdict(panel, "match")
     added = notebook.python("bench.session.diff().added[0].name").strip("'")
     expect(notebook.netron_node(added).locator("path")).to_have_css("fill", "rgb(0, 135, 90)")
