@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import importlib
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from harness import Work, measure, run
 from models import bert, legacy_bert, residual_blocks
 
 
+def _workbench() -> Any:
+    """Import now what the library would on first use, since no side's imports are timed."""
+    for module in ("graphs.opening", "loading.load", "edits"):
+        importlib.import_module(f"workbench.{module}")
+    return importlib.import_module("workbench")
+
+
 def open_ours(path: str) -> Work:
     """Open a file."""
-    import workbench as wb
-
-    load = wb.load
-    return lambda: len(load(path).inputs)
+    wb = _workbench()
+    return lambda: len(wb.load(path).inputs)
 
 
 def open_graphsurgeon(path: str) -> Work:
@@ -28,14 +35,12 @@ def open_graphsurgeon(path: str) -> Work:
 
 def trip_ours(path: str) -> Work:
     """Open, change an operator and save. Returns the CPU time of the edit."""
-    import workbench as wb
-
-    load, change = wb.load, wb.edits.ChangeOp
+    wb = _workbench()
 
     def work() -> float:
-        graph = load(path)
-        node, start = graph.find("op:Tanh")[0], time.process_time()
-        graph = graph.apply(change(node, "Relu"))
+        graph = wb.load(path)
+        node, start = graph.find("op:Softmax")[0], time.process_time()
+        graph = graph.apply(wb.edits.ChangeOp(node, "LogSoftmax"))
         seconds = time.process_time() - start
         graph.save(Path(path).with_name("edited.onnx"))
         return seconds
@@ -50,7 +55,7 @@ def trip_graphsurgeon(path: str) -> Work:
 
     def work() -> float:
         graph, start = gs.import_onnx(onnx.load(path)), time.process_time()
-        next(node for node in graph.nodes if node.op == "Tanh").op = "Relu"
+        next(node for node in graph.nodes if node.op == "Softmax").op = "LogSoftmax"
         graph.cleanup().toposort()
         seconds = time.process_time() - start
         Path(path).with_name("gs.data").unlink(missing_ok=True)
@@ -64,10 +69,8 @@ def trip_graphsurgeon(path: str) -> Work:
 
 def simplify_ours(path: str) -> Work:
     """Open and simplify. Returns the nodes left."""
-    import workbench as wb
-
-    load, simplify = wb.load, wb.edits.Simplify()
-    return lambda: len(load(path).apply(simplify).nodes)
+    wb = _workbench()
+    return lambda: len(wb.load(path).apply(wb.edits.Simplify()).nodes)
 
 
 def simplify_onnxslim(path: str) -> Work:
