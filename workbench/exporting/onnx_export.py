@@ -30,7 +30,7 @@ from workbench.graphs.walking import all_nodes, own_values
 from workbench.models.flat import unwrapped
 from workbench.models.model import KEEPS_STATE, Model, require_model
 from workbench.models.quiet import collected_output
-from workbench.runners.onnx_runtime import OnnxRunner
+from workbench.runners.onnx_runtime import OnnxRuntime
 
 _OLDEST_OPSET, _OLDEST_DEFAULT_OPSET = 7, 18
 
@@ -91,7 +91,7 @@ def export(
     for version in [exported] if legacy else _versions(exported):
         describe_outputs_truly(version, verifier.baseline.trials, axes)
         graph = _finish(version, model, axes, new_names)
-        graph.comparison = verifier.judge(functools.partial(OnnxRunner, graph))
+        graph.comparison = verifier.judge(functools.partial(OnnxRuntime, graph))
         graph._baseline = verifier.baseline
         batches = tuple(trial.batch for trial in verifier.baseline.trials)
         graph._background = dataclasses.replace(graph._background, batches=batches)

@@ -8,7 +8,7 @@ import re
 import shutil
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -46,6 +46,7 @@ class ExportedFile:
 
     path: Path
     comparison: Comparison
+    _runner: ProgramRunner = field(repr=False)
 
     def _repr_html_(self) -> str:
         return card(f"{self.path} ({file_size(self.path.stat().st_size)})") + self.comparison._repr_html_()
@@ -86,7 +87,7 @@ def _export(
         if comparison.verdict == "mismatch":
             raise ExportError(*wrong_export_findings(comparison, doubts.suspects), graph=reloaded)
     warn_if_inconclusive(comparison)
-    return ExportedFile(path, comparison)
+    return ExportedFile(path, comparison, ProgramRunner(reloaded, model, kind))
 
 
 def _write_torchscript(

@@ -24,7 +24,7 @@ from workbench.models.borrowing import borrowed
 from workbench.models.flat import flat_module
 from workbench.models.model import Model
 from workbench.runners.base import Runner
-from workbench.runners.pytorch import TorchRunner
+from workbench.runners.pytorch import PyTorch
 
 _JITTER = 2.0**-22  # about what summing in another order does to an fp32 value
 _NOISE_MARGIN = 8
@@ -42,7 +42,7 @@ class Verifier:
 
     def __init__(self, model: Model, axes: DynamicAxes, autocast: str | None) -> None:
         self._model = model
-        self._reference = TorchRunner(model, autocast=autocast)
+        self._reference = PyTorch(model, autocast=autocast)
         try:
             self._plan = plan = TrialPlan(self._reference, model.example, axes)
         except RunError as error:

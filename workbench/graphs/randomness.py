@@ -19,11 +19,16 @@ def draws_random_numbers(model: ir.Model, node: ir.Node) -> bool:
     return node.op_type in _RANDOM_OPS or any(draws_random_numbers(model, each) for each in inner)
 
 
-def random_outputs(model: ir.Model) -> set[str]:
-    """Name the outputs that differ from run to run."""
+def random_values(model: ir.Model) -> set[ir.Value]:
+    """Give the main graph's values that differ from run to run."""
     random: set[ir.Value] = set()
     for node in model.graph:
         inherits = node.op_type not in ("Shape", "Size") and not random.isdisjoint(values_read_by(node))
         if inherits or draws_random_numbers(model, node):
             random.update(node.outputs)
-    return {value.name or "" for value in model.graph.outputs if value in random}
+    return random
+
+
+def random_outputs(model: ir.Model) -> set[str]:
+    """Name the outputs that differ from run to run."""
+    return {value.name or "" for value in random_values(model).intersection(model.graph.outputs)}

@@ -55,7 +55,7 @@ def _write_weights(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], fil
     """Write the weights, and return the entries that are to name their file."""
     locations = []
     for tensor in proto_tensors(skeleton):
-        if weight := _take_weight(tensor, weights):
+        if weight := take_weight(tensor, weights):
             file.write(bytes(-file.tell() % _ALIGNMENT))
             tensor.data_location = onnx.TensorProto.EXTERNAL
             locations.append(tensor.external_data.add(key="location"))
@@ -84,7 +84,7 @@ def write_single_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], 
     initializers = [_initializer_record(tensor, weights) for tensor in skeleton.graph.initializer]
     skeleton.graph.ClearField("initializer")
     for tensor in proto_tensors(skeleton):
-        if weight := _take_weight(tensor, weights):
+        if weight := take_weight(tensor, weights):
             tensor.raw_data = weight.tobytes()
     graph = skeleton.graph.SerializeToString()
     skeleton.ClearField("graph")
@@ -100,7 +100,7 @@ def write_single_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], 
 
 def _initializer_record(tensor: onnx.TensorProto, weights: Mapping[str, Weight]) -> tuple[bytes, Weight | None]:
     """Encode an initializer up to where its weight's bytes begin."""
-    weight = _take_weight(tensor, weights)
+    weight = take_weight(tensor, weights)
     head = tensor.SerializeToString() + (field_header(RAW_DATA, weight.nbytes) if weight else b"")
     return field_header(INITIALIZER, len(head) + (weight.nbytes if weight else 0)) + head, weight
 
@@ -112,7 +112,7 @@ def _write_records(records: list[tuple[bytes, Weight | None]], file: BinaryIO) -
             weight.tofile(file)
 
 
-def _take_weight(tensor: onnx.TensorProto, weights: Mapping[str, Weight]) -> Weight | None:
+def take_weight(tensor: onnx.TensorProto, weights: Mapping[str, Weight]) -> Weight | None:
     """Remove a tensor's reference to a weight, and return that weight."""
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return None

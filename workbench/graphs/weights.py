@@ -104,6 +104,18 @@ def is_large(tensor: ir.TensorProtocol) -> bool:
     return tensor.nbytes > (_SMALL_LIST_BYTES if is_list else SMALL_BYTES)
 
 
+def converted(
+    tensor: ir.TensorProtocol, dtype: ir.DataType, prepare: Callable[[Array], Array] = np.asarray
+) -> ir.TensorProtocol:
+    """Give a tensor in another type. A large one is converted only when it is read."""
+
+    def fetch() -> ir.TensorProtocol:
+        return ir.Tensor(np.asarray(prepare(tensor.numpy())).astype(dtype.numpy()), dtype, name=tensor.name)
+
+    like = ir.Tensor(np.broadcast_to(np.zeros((), dtype.numpy()), tensor.shape.numpy()), dtype, name=tensor.name)
+    return Weight(fetch, like) if is_large(like) else fetch()
+
+
 def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
     """Put ``replace(tensor)`` in the place of every initializer and tensor attribute. Mutates the model."""
     for graph in all_graphs(model):

@@ -62,3 +62,8 @@ def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
         return without_wrappers(module.module)
     inner = module._modules["_orig_mod"] if "_orig_mod" in module._modules else None  # noqa: SIM401
     return module if inner is None else without_wrappers(inner)
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    """Count the writes into a tensor. One made in inference mode keeps no count."""
+    return 0 if tensor.is_inference() else tensor._version

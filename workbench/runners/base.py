@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 from workbench.errors import RunError
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
+from workbench.runners.layers import Layers
 
 
 class UnsupportedError(RunError):
     """The runtime lacks something that a valid model needs, which says nothing against the model."""
 
 
+class ProviderError(RunError):
+    """The hardware or runtime that was asked for is not there. That is no verdict on any model, so it is raised."""
+
+
 class Runner(abc.ABC):
-    """Runs one model in one runtime, inside a ``with`` block."""
+    """Runs one model in one runtime. Leaving a ``with`` block frees what it holds.
+
+    A runner of your own needs `label`, `inputs` and `run`.
+    """
+
+    _has_own_inputs = False  # it can give results for no others
 
     @property
     @abc.abstractmethod
@@ -32,17 +42,25 @@ class Runner(abc.ABC):
     def run(self, inputs: Arrays) -> dict[str, Array]:
         """Compute the outputs, or raise RunError. Arrays that name no input are ignored."""
 
-    @abc.abstractmethod
     def _dtypes(self) -> set[str]:
         """Name the types that the model computes in."""
+        return {tensor.dtype for tensor in self.inputs}
+
+    def _layers(self, inputs: Arrays) -> Layers | None:
+        """Give the tensors between the inputs and the outputs, if the runtime shows them."""
+        return None
 
     def _checked_on(self) -> list[Batch]:
         """Give the inputs that the model was verified on when it was exported."""
         return []
 
-    @abc.abstractmethod
     def _make_up_inputs(self) -> list[Batch]:
         """Give a few different batches of valid inputs."""
+        return []
+
+    def _other_guesses(self) -> Iterator[list[Batch]]:
+        """Give more such lists, for when the model refuses the first."""
+        return iter(())
 
     def _former_names(self) -> Mapping[str, str]:
         """Give the earlier name of each input and output that was renamed."""

@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from workbench.engines.building import Engine
 from workbench.errors import InputError
 from workbench.graphs.graph import Graph
+from workbench.loading.load import load
 from workbench.runners.base import Runner
 
 
 def runner_for(subject: Any) -> Runner:
-    """Give the usual runner for a model or a graph."""
-    if isinstance(subject, Runner):
+    """Give the usual runner for a model, a graph, an engine, an exported file, or the path of one of those."""
+    if isinstance(subject, str | os.PathLike):
+        if Path(subject).suffix.lower() == ".npz":
+            from workbench.runners.saved import Saved
+
+            return Saved(subject)
+        subject = load(subject)
+    if isinstance(subject := getattr(subject, "_runner", subject), Runner):
         return subject
     if isinstance(subject, Graph):
-        from workbench.runners.onnx_runtime import OnnxRunner
+        from workbench.runners.onnx_runtime import OnnxRuntime, float_types
+        from workbench.runners.simulated import Simulated
 
-        return OnnxRunner(subject)
+        return (Simulated if float_types(subject) & {"float16", "bfloat16"} else OnnxRuntime)(subject)
     if isinstance(subject, Engine):
         raise InputError(f"{subject.path.name} is built, not run here: compare the graph that it was built from.")
     if "torch" in sys.modules:
         from workbench.models.model import Model
-        from workbench.runners.pytorch import TorchRunner
+        from workbench.runners.pytorch import PyTorch
 
         if isinstance(subject, Model):
-            return TorchRunner(subject)
+            return PyTorch(subject)
     raise InputError(f"A {type(subject).__name__} can't be run; pass what wb.load or wb.export returns.")

@@ -3,105 +3,94 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import tempfile
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
 
-from workbench.errors import RunError
-from workbench.findings import Finding
+from workbench.files import StrPath
 from workbench.graphs.graph import Graph
 from workbench.graphs.randomness import random_outputs
-from workbench.graphs.walking import own_values
+from workbench.graphs.walking import all_values
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
-from workbench.runners.base import Runner, UnsupportedError, precision_label
-from workbench.runners.generated import generate_inputs
-
-_SILENT = 4
-_LACKING = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version|under development")
-_NODE = re.compile(r"Name:'(.*?)'|[Nn]ode \((.*?)\)|node with name '(.*?)'")
-_NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code .*?Status Message: "
-    r"|\S+\.(?:cc|h):\d+ .*?\)(?: const)? (?:\[with .*?\] )?(?:.*? was false\. )?"
-)
+from workbench.loading.graph_files import as_graph
+from workbench.runners import generated, ort_sessions
+from workbench.runners.base import ProviderError, Runner, UnsupportedError, precision_label
+from workbench.runners.layers import Layers
+from workbench.runners.ort_sessions import CPU, short_name
+from workbench.runners.stepping import GraphLayers
 
 
-class OnnxRunner(Runner):
-    """Runs a graph as it is written: ONNX Runtime's own optimizer is off."""
+class OnnxRuntime(Runner):
+    """Runs a graph or an ONNX file in ONNX Runtime.
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    Args:
+        provider: Such as ``"CUDA"`` or ``"MIGraphX"``. One that is missing, or takes none of the nodes, is a RunError.
+        optimize: Let ONNX Runtime rewrite the graph, as it does by default elsewhere.
+    """
+
+    def __init__(self, graph: Graph | StrPath, *, provider: str = "CPU", optimize: bool = False) -> None:
+        self._graph = self._executed = as_graph(graph, type(self).__name__)
+        self._provider, self._optimize = ort_sessions.installed_provider(provider), optimize
         self._session: Any = None
+        self._left_to_cpu = 0
+        self._profile: Path | None = None
         self._cleanup = contextlib.ExitStack()
 
     @property
     def label(self) -> str:
-        dtypes = self._dtypes()
+        dtypes, device = self._dtypes(), short_name(self._provider)
         precision = precision_label(dtypes)
-        if "float16" in dtypes:
+        if "float16" in dtypes and self._provider == CPU:
             precision += " graph (the CPU may compute it in fp32)"
-        return f"ONNX Runtime {ort.__version__}, CPU, {precision}"
+        device += f" ({self._left_to_cpu} nodes on the CPU)" * bool(self._left_to_cpu)
+        return f"ONNX Runtime {ort.__version__}, {device}, {precision}{', optimized' * self._optimize}"
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         return self._graph.inputs
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
-        self._session = self._session or self._open()
-        accepted = self._accepted_names()
-        if any(tensor.dtype == "bfloat16" for tensor in (*self.inputs, *self._graph.outputs)):
+        if any(tensor.dtype == "bfloat16" for tensor in (*self._executed.inputs, *self._executed.outputs)):
             raise UnsupportedError("ONNX Runtime can't exchange bfloat16 arrays with NumPy.")
-        try:
-            results = self._session.run(None, {name: array for name, array in inputs.items() if name in accepted})
-        except Exception as error:  # ONNX Runtime's exceptions share no base class
-            raise RunError(self._finding(error, "ONNX Runtime fails")) from error
-        arrays: dict[str, Array] = {}
-        for output, result in zip(self._session.get_outputs(), results, strict=True):
-            if isinstance(result, list):
-                arrays |= {f"{output.name}.{index}": np.asarray(item) for index, item in enumerate(result)}
-            elif result is not None:
-                arrays[output.name] = result
-        return arrays
+        self._session = self._session or self._open()
+        return self._as_outputs(ort_sessions.run(self._session, self._as_feed(inputs), self._graph))
 
     def __exit__(self, *_: object) -> None:
         self._session = None  # it maps the weights file
         self._cleanup.close()
 
-    def _open(self) -> Any:
-        folder = self._cleanup.enter_context(
-            tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
-        )
-        path = self._graph.save(Path(folder, "model.onnx"), external_data=True)
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = _SILENT
-        options.enable_cpu_mem_arena = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        except Exception as error:
-            kind = UnsupportedError if _LACKING.search(str(error)) else RunError
-            raise kind(self._finding(error, "ONNX Runtime refuses the graph")) from error
+    def _as_feed(self, tensors: Arrays) -> dict[str, Array]:
+        accepted = self._accepted_names()
+        return {name: self._as_fed(name, array) for name, array in tensors.items() if name in accepted}
 
-    def _finding(self, error: Exception, lead: str) -> Finding:
-        text = str(error)
-        message = f"{lead}: {' '.join(_NOISE.sub('', text).split())[:400]}"
-        named = next(
-            (name for match in _NODE.findall(text) for name in match if name in self._graph._nodes_by_name), None
-        )
-        if named is None:
-            return Finding("run", message, details=text)
-        node = self._graph.node(named)
-        return Finding("run", message, node=node.name, module=node.module, source=node.source, details=text)
+    def _as_fed(self, name: str, array: Array) -> Array:
+        return array
+
+    def _as_outputs(self, results: Mapping[str, Any]) -> dict[str, Array]:
+        return dict(item for name, result in results.items() for item in ort_sessions.flattened(name, result))
+
+    def _open(self) -> Any:
+        scratch = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
+        path = self._executed.save(Path(self._cleanup.enter_context(scratch), "model.onnx"), external_data=True)
+        session = ort_sessions.start(path, self._graph, self._provider, optimize=self._optimize, profile=self._profile)
+        if self._provider != CPU:
+            parts = session.get_provider_graph_assignment_info()
+            nodes = Counter(part.ep_name for part in parts for _ in part.get_nodes())
+            if not nodes[self._provider]:
+                raise ProviderError(f"The provider {short_name(self._provider)} takes none of this graph's nodes.")
+            self._left_to_cpu = nodes[CPU]
+        return session
+
+    def _layers(self, inputs: Arrays) -> Layers:
+        return GraphLayers(self, inputs)
 
     def _dtypes(self) -> set[str]:
-        dtypes = {value.dtype for value in own_values(self._graph._ir.graph)}
-        return {dtype.numpy().name for dtype in dtypes if dtype and dtype.is_floating_point()}
+        return float_types(self._graph)
 
     def _checked_on(self) -> list[Batch]:
         batches = (batch.renamed(self._former_names()) for batch in self._graph._background.batches)
@@ -111,10 +100,19 @@ class OnnxRunner(Runner):
         return self._graph._background.former_names
 
     def _make_up_inputs(self) -> list[Batch]:
-        return [Batch(f"generated inputs {seed}", generate_inputs(self._graph, seed)) for seed in (1, 2, 3)]
+        return generated.usual_batches(self._graph)
+
+    def _other_guesses(self) -> Iterator[list[Batch]]:
+        return generated.other_batches(self._graph)
 
     def _accepted_names(self) -> set[str]:
         return {value.name or "" for value in self._graph._ir.graph.inputs}
 
     def _random_outputs(self) -> set[str]:
         return random_outputs(self._graph._ir)
+
+
+def float_types(graph: Graph) -> set[str]:
+    """Name the floating-point types that occur in a graph."""
+    dtypes = {value.dtype for value in all_values(graph._ir)}
+    return {dtype.numpy().name for dtype in dtypes if dtype and dtype.is_floating_point()}

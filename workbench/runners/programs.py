@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import torch
 
+from workbench.inputs.tensors import Arrays
 from workbench.models.model import Model
 from workbench.models.signature import Tensors
-from workbench.runners.pytorch import TorchRunner
+from workbench.runners.pytorch import PyTorch
 
 
-class ProgramRunner(TorchRunner):
+class ProgramRunner(PyTorch):
     """Runs what was exported from a model, under that model's names."""
 
     def __init__(self, program: torch.nn.Module, model: Model, kind: str) -> None:
@@ -18,7 +19,10 @@ class ProgramRunner(TorchRunner):
 
     @property
     def label(self) -> str:
-        return f"{self._kind} in {super().label}"
+        return f"{self._kind} in {super().label.removeprefix('TorchScript in ')}"
+
+    def _layers(self, inputs: Arrays) -> None:
+        return None
 
     def _call(self, tensors: Tensors) -> Tensors:
         with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 from collections.abc import Iterator
 
 import torch
 
-from workbench.errors import InputError, RunError, finding_from
+from workbench.errors import InputError, RunError, finding_from, first_line
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.inputs.typed import dtype_named
 from workbench.models.arrays import dtype_name, to_array, to_tensor
 from workbench.models.borrowing import borrowed
-from workbench.models.model import Model
+from workbench.models.model import Model, require_model
 from workbench.models.signature import Tensors
-from workbench.runners.base import Runner, precision_label
+from workbench.runners.base import ProviderError, Runner, precision_label
+from workbench.runners.layers import Layers
+from workbench.runners.module_layers import ModuleLayers
 from workbench.runners.probes import fresh
 
 
-class TorchRunner(Runner):
-    """Runs a model in eval mode, on the device that it is on."""
+class PyTorch(Runner):
+    """Runs a model, eager or TorchScript, in eval mode.
 
-    def __init__(self, model: Model, *, autocast: str | None = None) -> None:
-        self._model = model
+    Args:
+        device: Run a copy of it there, such as on ``"cuda"``. By default it runs where it is.
+        autocast: ``"float16"`` or ``"bfloat16"``.
+    """
+
+    def __init__(self, model: Model, *, device: str | None = None, autocast: str | None = None) -> None:
+        self._model = _on_device(require_model(model, "runners.PyTorch"), device)
         self._autocast = None if autocast is None else dtype_named(str(autocast))
         if autocast is not None and self._autocast not in ("float16", "bfloat16"):
             raise InputError(f"autocast must be 'float16' or 'bfloat16', not {autocast!r}.")
@@ -33,7 +42,8 @@ class TorchRunner(Runner):
         precision = (
             f"autocast to {precision_label({self._autocast})}" if self._autocast else precision_label(self._dtypes())
         )
-        return f"PyTorch {torch.__version__.partition('+')[0]}, {self._model._device.type.upper()}, {precision}"
+        script = "TorchScript in " * isinstance(self._model.module, torch.jit.ScriptModule)
+        return f"{script}PyTorch {torch.__version__.partition('+')[0]}, {self._model._device.type.upper()}, {precision}"
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -53,6 +63,9 @@ class TorchRunner(Runner):
         with borrowed(self._model.module), torch.autocast(self._model._device.type, dtype, enabled=dtype is not None):
             return self._model._call(tensors)
 
+    def _layers(self, inputs: Arrays) -> Layers | None:
+        return ModuleLayers(self._model.module, lambda: self.run(inputs))
+
     def _dtypes(self) -> set[str]:
         tensors = [*self._model.module.parameters(), *self._model._arguments.tensors.values()]
         return {dtype_name(tensor.dtype) for tensor in tensors} | {self._autocast or ""}
@@ -63,6 +76,16 @@ class TorchRunner(Runner):
             Batch("the example", example),
             *(Batch(f"fresh inputs {seed}", fresh(example, seed)) for seed in (1, 2)),
         ]
+
+
+def _on_device(model: Model, device: str | None) -> Model:
+    if device is None:
+        return model
+    try:
+        target = torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        raise ProviderError(f"PyTorch can't use the device {device!r}: {first_line(error)}") from error
+    return model if target == model._device else dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
 
 
 @contextlib.contextmanager

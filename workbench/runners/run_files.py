@@ -1,0 +1,139 @@
+"""The file that holds runs: a .npz archive of arrays, and a JSON index that names them. Nothing in it is pickled."""
+
+from __future__ import annotations
+
+import contextlib
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+import ml_dtypes
+import numpy as np
+import pydantic
+
+from workbench.errors import LoadError, first_line
+from workbench.inputs.tensors import Array, Arrays
+from workbench.runners.layers import Layers, Role
+
+FORMAT, VERSION, _INDEX = "onnx-workbench outputs", 1, "index.json"
+_MOST_INDEX_BYTES = 200_000_000
+
+
+class Entry(pydantic.BaseModel, defer_build=True):
+    """Where an array is. ``dtype`` names a type that NumPy lacks; such an array is stored as float32."""
+
+    file: str
+    dtype: Literal["bfloat16"] | None = None
+    roles: list[Role] = []
+
+
+class StoredRun(pydantic.BaseModel, defer_build=True):
+    """One batch."""
+
+    label: str
+    inputs: dict[str, Entry]
+    outputs: dict[str, Entry]
+    layers: dict[str, Entry] = {}
+
+
+class Index(pydantic.BaseModel, defer_build=True):
+    """What ran, and on what."""
+
+    format: str
+    version: int
+    label: str = ""
+    dtypes: list[str] = []
+    random_outputs: list[str] = []
+    former_names: dict[str, str] = {}
+    runs: list[StoredRun] = []
+
+
+class RunWriter:
+    """Writes arrays one by one."""
+
+    def __init__(self, path: Path) -> None:
+        self.archive = zipfile.ZipFile(path, "w")
+
+    def add(self, array: Array, roles: Sequence[Role] = ()) -> Entry:
+        """Store an array."""
+        is_bfloat = array.dtype == ml_dtypes.bfloat16
+        entry = Entry(file=f"{len(self.archive.filelist)}.npy", dtype="bfloat16" if is_bfloat else None, roles=list(roles))
+        plain = array.astype(str if array.dtype == object else np.float32 if is_bfloat else array.dtype, copy=False)
+        with self.archive.open(entry.file, "w", force_zip64=True) as file:
+            np.lib.format.write_array(file, plain, allow_pickle=False)
+        return entry
+
+    def add_all(self, arrays: Arrays) -> dict[str, Entry]:
+        """Store some arrays by name."""
+        return {name: self.add(array) for name, array in arrays.items()}
+
+    def finish(self, index: Index) -> None:
+        """Write the index."""
+        self.archive.writestr(_INDEX, index.model_dump_json(indent=1, exclude_defaults=True))
+
+
+class RunReader:
+    """Reads arrays on demand."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading():
+            self._archive = zipfile.ZipFile(path)
+
+    def index(self) -> Index:
+        """Read the index."""
+        if _INDEX not in self._archive.namelist():
+            raise LoadError(f"{self.path.name} holds no saved outputs; wb.save_outputs writes such files.")
+        with self._reading():
+            if self._archive.getinfo(_INDEX).file_size > _MOST_INDEX_BYTES:
+                raise ValueError(f"its index is past the limit of {_MOST_INDEX_BYTES:,} bytes")
+            text = self._archive.read(_INDEX)
+            if (version := pydantic.create_model("Head", version=int).model_validate_json(text).version) > VERSION:  # type: ignore[attr-defined]
+                raise LoadError(f"{self.path.name} is of version {version}, which needs a newer onnx-workbench.")
+            if (index := Index.model_validate_json(text)).format != FORMAT or not index.runs:
+                raise ValueError("its index lists no runs")
+            return index
+
+    def read(self, entry: Entry) -> Array:
+        """Read an array."""
+        with self._reading(), self._archive.open(entry.file) as file:
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+        return array.astype(ml_dtypes.bfloat16 if entry.dtype else object if array.dtype.kind == "U" else array.dtype, copy=False)
+
+    def read_all(self, entries: dict[str, Entry]) -> dict[str, Array]:
+        """Read some arrays by name."""
+        return {name: self.read(entry) for name, entry in entries.items()}
+
+    def close(self) -> None:
+        """Let go of the file."""
+        self._archive.close()
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise LoadError(f"Can't read {self.path}: {error.strerror or error}.") from error
+        except (ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+            raise LoadError(f"{self.path.name} is damaged, or holds no saved outputs: {first_line(error)}.") from error
+
+
+class StoredLayers(Layers):
+    """A run's tensors in such a file."""
+
+    def __init__(self, reader: RunReader, run: StoredRun) -> None:
+        self._reader, self._entries = reader, run.layers | run.outputs
+        self.roles = {name: entry.roles for name, entry in run.layers.items() if entry.roles}
+        self.outputs = reader.read_all(run.outputs)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self._entries)
+
+    def stream(self) -> Iterator[tuple[str, Array]]:
+        return ((name, self._reader.read(entry)) for name, entry in self._entries.items())
+
+    def in_order(self, names: Sequence[str]) -> Iterator[Array | None]:
+        return (self._reader.read(self._entries[name]) if name in self._entries else None for name in names)

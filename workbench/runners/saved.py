@@ -1,0 +1,62 @@
+"""Outputs that were saved to a file, perhaps on another machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from workbench.files import StrPath
+from workbench.inputs.batches import Batch
+from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
+from workbench.runners.base import Runner, UnsupportedError
+from workbench.runners.layers import Layers
+from workbench.runners.run_files import RunReader, StoredLayers, StoredRun
+
+
+class Saved(Runner):
+    """Gives the outputs in a file from `save_outputs`. A comparison uses the inputs that were saved with them."""
+
+    _has_own_inputs = True
+
+    def __init__(self, path: StrPath) -> None:
+        self._reader = RunReader(Path(path).expanduser())
+        self._index = self._reader.index()
+        self._batches = [Batch(run.label, self._reader.read_all(run.inputs)) for run in self._index.runs]
+
+    @property
+    def label(self) -> str:
+        return f"{self._index.label}, saved in {self._reader.path.name}"
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(TensorInfo(name, array.dtype.name, None) for name, array in self._batches[0].arrays.items())
+
+    def run(self, inputs: Arrays) -> dict[str, Array]:
+        return self._reader.read_all(self._run_on(inputs).outputs)
+
+    def _run_on(self, inputs: Arrays) -> StoredRun:
+        for batch, run in zip(self._batches, self._index.runs, strict=True):
+            if all(_is_same(array, inputs.get(name)) for name, array in batch.arrays.items()):
+                return run
+        raise UnsupportedError(f"{self._reader.path.name} holds no outputs for these inputs.")
+
+    def _layers(self, inputs: Arrays) -> Layers | None:
+        return StoredLayers(self._reader, run) if (run := self._run_on(inputs)).layers else None
+
+    def _dtypes(self) -> set[str]:
+        return set(self._index.dtypes)
+
+    def _checked_on(self) -> list[Batch]:
+        return list(self._batches)
+
+    def _former_names(self) -> Mapping[str, str]:
+        return self._index.former_names
+
+    def _random_outputs(self) -> set[str]:
+        return set(self._index.random_outputs)
+
+
+def _is_same(saved: Array, given: Array | None) -> bool:
+    return given is not None and np.array_equal(saved, given.astype(saved.dtype), equal_nan=is_float(saved))
