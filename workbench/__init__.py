@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from workbench import edits as edits
+    from workbench import runners as runners
     from workbench.comparison.comparing import compare as compare
     from workbench.comparison.results import Comparison as Comparison
+    from workbench.comparison.saving import save_outputs as save_outputs
     from workbench.edits.recipe import Recipe as Recipe
     from workbench.engines.building import Engine as Engine
     from workbench.engines.building import build as build
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "comparison.comparing": ["compare"],
     "comparison.results": ["Comparison"],
+    "comparison.saving": ["save_outputs"],
     "edits.recipe": ["Recipe"],
     "engines.building": ["Engine", "build"],
     "engines.installation": ["why_no_tensorrt"],
@@ -81,11 +84,11 @@ _NAMES_BY_MODULE = {
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 if not TYPE_CHECKING:  # a type checker reads the imports above, and so can tell a misspelt name
-    __all__ = sorted([*_HOMES, "edits"])
+    __all__ = sorted([*_HOMES, "edits", "runners"])
 
     def __getattr__(name: str) -> Any:
-        if name == "edits":
-            return importlib.import_module("workbench.edits")
+        if name in ("edits", "runners"):
+            return importlib.import_module(f"workbench.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'workbench' has no attribute {name!r}")
         return getattr(importlib.import_module(f"workbench.{_HOMES[name]}"), name)

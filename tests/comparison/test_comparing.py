@@ -71,7 +71,10 @@ def test_a_candidate_that_fails_is_a_mismatch_and_a_reference_that_fails_proves_
     broken = graph_of("[squeeze] y = Reshape(x, size)", size=np.int64([1, 4]))
     result = wb.compare(graph_of("y = Abs(x)"), broken)
     assert (result.verdict, result.findings[0].node) == ("mismatch", "squeeze")
-    assert wb.compare(broken, broken).verdict == "inconclusive"
+    narrow = wb.compare(broken, broken)
+    assert (narrow.verdict, narrow.findings[0].node) == ("match", "squeeze")
+    never = graph_of("y = Reshape(x, size)", size=np.int64([997, 4]))
+    assert wb.compare(never, never).verdict == "inconclusive"
 
 
 def test_generated_ids_stay_inside_their_tables():

@@ -2,105 +2,120 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from workbench import jobs
-from workbench.comparison.baseline import Baseline, Trial
+from workbench.comparison.baseline import Baseline
+from workbench.comparison.choosing_inputs import GivenInputs, guesses
+from workbench.comparison.layer_scan import LayerScan
 from workbench.comparison.results import Comparison
-from workbench.errors import InputError, RunError, listing, suggest
+from workbench.comparison.tolerances import Bound, Tolerances
+from workbench.comparison.verdicts import Trial
+from workbench.errors import InputError, RunError
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Array, Arrays, format_shape, is_float
-from workbench.runners.base import Runner, aliases
+from workbench.inputs.tensors import Arrays
+from workbench.runners.base import ProviderError, Runner
 from workbench.runners.choosing import runner_for
-from workbench.runners.probes import stretched_to
-
-GivenInputs = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def compare(reference: Any, candidate: Any, *, inputs: GivenInputs | None = None) -> Comparison:
-    """Run two models or graphs on the same inputs, and judge their outputs, which pair by name.
+def compare(
+    reference: Any,
+    candidate: Any,
+    *,
+    inputs: GivenInputs | None = None,
+    layers: bool = False,
+    tolerance: Bound = None,
+    atol: Bound = None,
+) -> Comparison:
+    """Run two things on the same inputs, and judge their outputs, which pair by name.
 
     Args:
-        reference: The one that is taken to be right.
+        reference: The one that is taken to be right: a model, a graph, a runner, or the path of a file.
         candidate: The one in question.
-        inputs: A dict of arrays by input name, or a list of such dicts. By default those that the export was
-            verified on, or the model's example and fresh values like it, or seeded ones that are valid for the graph.
+        inputs: A dict of arrays by input name, a .npz file of them, or a list of those. By default those that the
+            export was verified on, or the model's example and fresh values like it, or seeded ones for the graph.
+        layers: Compare the tensors inside too, and find the node where an error begins.
+        tolerance: An element may be off by this share of the sum of its own size and the tensor's usual size.
+            A number, or a dict by output. By default it follows the lowest precision on either side.
+        atol: An absolute error that is allowed on top of that. A number, or a dict by output.
     """
-    first, second = runner_for(reference), runner_for(candidate)
-    return baseline_for(first, second, inputs).judge(second)
+    tolerances, first, second = Tolerances(tolerance, atol), runner_for(reference), runner_for(candidate)
+    if not layers:
+        return baseline_for(first, second, inputs).judge(second, tolerances)
+    scan = None
+    if inputs is not None:
+        # Running layer by layer gives the outputs too, so one batch needs no other run.
+        batches = next(guesses(first, second, inputs))
+        if len(batches) == 1:
+            with contextlib.suppress(RunError):  # the plain run tells of it
+                scan = LayerScan(first, second, batches[0], tolerances)
+        known = scan.outputs if scan else ({}, {})
+        result = _run_reference(first, [batches], known[0], strict=True).judge(second, tolerances, known=known[1])
+    else:
+        result = (baseline := baseline_for(first, second)).judge(second, tolerances)
+        batches = [trial.batch for trial in baseline.trials]
+    return _with_layers(result, scan, first, second, batches, tolerances)
 
 
 def baseline_for(reference: Runner, candidate: Runner, inputs: GivenInputs | None = None) -> Baseline:
     """Run the reference on the given inputs, or on ones that suit both sides."""
+    strict = inputs is not None or candidate._has_own_inputs
+    return _run_reference(reference, guesses(reference, candidate, inputs), {}, strict=strict)
+
+
+def _run_reference(
+    reference: Runner, choices: Iterable[list[Batch]], known: Mapping[Batch, Arrays], *, strict: bool
+) -> Baseline:
     trials: list[Trial] = []
     findings: list[Finding] = []
-    if inputs is not None:
-        batches = _given_batches(inputs, reference, candidate)
-    else:
-        try:
-            batches = _default_batches(reference, candidate)
-        except InputError as error:
-            batches, findings = [], list(error.findings)
     with reference:
-        for batch in batches:
-            jobs.report(f"Running the reference on {batch.label}")
-            try:
-                trials.append(Trial(batch, reference.run(batch.arrays)))
-            except RunError as error:
-                if inputs is not None:
-                    raise
-                findings.extend(finding for finding in error.findings if finding not in findings)
+        try:
+            for attempt, batches in enumerate(choices):
+                refusals: list[Finding] = []
+                for batch in batches:
+                    jobs.report(f"Running the reference on {batch.label}")
+                    try:
+                        trials.append(Trial(batch, known.get(batch) or reference.run(batch.arrays)))
+                    except RunError as error:
+                        if strict or isinstance(error, ProviderError):
+                            raise
+                        refusals += [finding for finding in error.findings if finding not in refusals]
+                findings += refusals if trials or not attempt else []
+                if trials:
+                    break
+        except InputError as error:
+            if strict:
+                raise
+            findings += error.findings
         return Baseline(reference, trials, findings)
 
 
-def _default_batches(reference: Runner, candidate: Runner) -> list[Batch]:
-    names = aliases(reference._former_names(), candidate._former_names())
-    known = [batch.renamed(names) for batch in candidate._checked_on()] or reference._checked_on()
-    batches = [batch for batch in known if _suits(batch, reference)] or reference._make_up_inputs()
-    theirs = aliases(candidate._former_names(), reference._former_names())
-    inputs = [dataclasses.replace(item, name=theirs.get(item.name, item.name)) for item in candidate.inputs]
-    if any(batch.fits(inputs) for batch in batches):
-        return batches
-    # The candidate's axes were fixed at other sizes than these.
-    fitted = [Batch(batch.label, stretched_to(batch.arrays, inputs)) for batch in batches[:3]]
-    return [batch for batch in fitted if batch.fits(reference.inputs)] or batches
-
-
-def _suits(batch: Batch, runner: Runner) -> bool:
-    return batch.fits(runner.inputs) and all(batch.arrays[item.name].dtype.name == item.dtype for item in runner.inputs)
-
-
-def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
-    batches = [inputs] if isinstance(inputs, Mapping) else inputs
-    if not isinstance(batches, Sequence) or not batches or not all(isinstance(batch, Mapping) for batch in batches):
-        raise InputError("inputs must be a dict of arrays by input name, or a list of such dicts.")
-    labels = ["your inputs"] if len(batches) == 1 else [f"your inputs {index + 1}" for index in range(len(batches))]
-    return [Batch(label, _fitted(batch, runners)) for label, batch in zip(labels, batches, strict=True)]
-
-
-def _fitted(batch: Mapping[str, Any], runners: Sequence[Runner]) -> Arrays:
-    """Check a batch against the reference's inputs, and give it their types."""
-    known = sorted(name for runner in runners for name in runner._accepted_names())
-    for name in batch.keys() - set(known):
-        raise InputError(f"No input is named {name!r}. {suggest(str(name), dict.fromkeys(known))}")
-    if missing := [tensor.name for tensor in runners[0].inputs if tensor.name not in batch]:
-        raise InputError(f"inputs lacks {listing(missing)}.")
-    arrays = {name: _as_array(value) for name, value in batch.items()}
-    for tensor in runners[0].inputs:
-        array = arrays[tensor.name]
-        if not tensor.accepts(array.shape):
-            raise InputError(f"An array of shape {format_shape(array.shape)} doesn't fit the input {tensor}.")
-        if array.dtype.name != tensor.dtype and (is_float(array) or array.dtype.kind in "iub"):
-            arrays[tensor.name] = array.astype(tensor.dtype)
-            if "float" not in tensor.dtype and (arrays[tensor.name] != array).any():
-                raise InputError(f"The input {tensor} can't hold the {array.dtype.name} values that were given.")
-    return arrays
-
-
-def _as_array(value: Any) -> Array:
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+def _with_layers(
+    result: Comparison,
+    scan: LayerScan | None,
+    first: Runner,
+    second: Runner,
+    batches: list[Batch],
+    tolerances: Tolerances,
+) -> Comparison:
+    if (evidence := result._evidence) is None or not result.trials:
+        return result
+    failed_on = result.trials[len(evidence.runs) :][:1]
+    label = [*(output.trial for output in result.outputs if output.verdict == "mismatch"), *failed_on, *result.trials][
+        0
+    ]
+    try:
+        scan = scan or LayerScan(first, second, next(batch for batch in batches if batch.label == label), tolerances)
+    except ProviderError:
+        raise
+    except RunError as error:
+        finding = dataclasses.replace(
+            error.findings[0], message=f"No layers were compared. {error.findings[0].message}"
+        )
+        return dataclasses.replace(result, findings=(*result.findings, finding))
+    layers, divergence = scan.conclude(outputs_differ=result.verdict == "mismatch")
+    return dataclasses.replace(result, layers=layers, first_divergence=divergence, _scan=scan)

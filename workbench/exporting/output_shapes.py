@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from workbench.comparison.baseline import Trial
+from workbench.comparison.verdicts import Trial
 from workbench.exporting.axes import DynamicAxes
 from workbench.graphs.walking import all_nodes
 

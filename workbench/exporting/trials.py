@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from workbench import jobs
-from workbench.comparison.baseline import Trial
+from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError
 from workbench.exporting.axes import DynamicAxes
 from workbench.findings import Finding

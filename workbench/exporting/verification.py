@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from workbench import jobs
-from workbench.comparison.baseline import Baseline, Trial
+from workbench.comparison.baseline import Baseline
 from workbench.comparison.results import Comparison
+from workbench.comparison.verdicts import Trial
 from workbench.errors import ExportError, RunError
 from workbench.exporting.axes import DynamicAxes
 from workbench.exporting.captures import Doubts

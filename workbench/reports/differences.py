@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from workbench.comparison.results import Comparison, OutputComparison
+from workbench.comparison.figures import OutputComparison
+from workbench.comparison.results import Comparison
 from workbench.errors import InputError
 from workbench.inputs.tensors import Array
 from workbench.reports.figures import CANDIDATE_COLOUR, ERROR_COLOUR, REFERENCE_COLOUR, NotebookFigure, literal

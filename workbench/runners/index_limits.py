@@ -51,7 +51,9 @@ def _sizes(value: ir.Value | None, shapes: Mapping[str, tuple[int, ...]], axes: 
 def _passed_on(model: ir.Model, node: ir.Node, position: int) -> Iterator[tuple[ir.Value, int, int]]:
     if function := model.functions.get(node.op_identifier()):
         yield from ((value, 1, 0) for value in function.inputs[position : position + 1])
-    elif (position == 0 and node.op_type in _MOVES) or node.op_type == "Concat" or (position and node.op_type == "Where"):
+    elif (
+        (position == 0 and node.op_type in _MOVES) or node.op_type == "Concat" or (position and node.op_type == "Where")
+    ):
         yield from ((value, 1, 0) for value in node.outputs)
     elif node.op_type in ("Add", "Mul") and (number := _largest(node.inputs[1 - position])) is not None:
         yield (node.outputs[0], 1, number) if node.op_type == "Add" else (node.outputs[0], max(number, 1), 0)

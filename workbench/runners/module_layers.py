@@ -29,7 +29,9 @@ class ModuleLayers(StoredLayers):
         with recorder.writer.archive, contextlib.ExitStack() as hooks:
             for name, part in module.named_modules():
                 if name and not isinstance(part, torch.jit.ScriptModule):
-                    hooks.enter_context(part.register_forward_pre_hook(functools.partial(recorder.enter, name), with_kwargs=True))
+                    hooks.enter_context(
+                        part.register_forward_pre_hook(functools.partial(recorder.enter, name), with_kwargs=True)
+                    )
                     hooks.enter_context(part.register_forward_hook(functools.partial(recorder.leave, name)))
             outputs = recorder.writer.add_all(run())
         layers = {f"{name}#1" if name in outputs else name: entry for name, entry in recorder.entries.items()}
@@ -56,7 +58,9 @@ class _Recorder:
         self._record(path, [*arguments, *keywords.values()], is_result=False)
 
     def leave(self, path: str, _: object, __: object, result: Any) -> None:
-        results = result.values() if isinstance(result, dict) else result if isinstance(result, tuple | list) else [result]
+        results = (
+            result.values() if isinstance(result, dict) else result if isinstance(result, tuple | list) else [result]
+        )
         self._record(path, results, is_result=True)
 
     def _record(self, path: str, values: Iterable[Any], *, is_result: bool) -> None:

@@ -37,11 +37,15 @@ def installed_provider(name: str) -> str:
     """Give a provider's full name, or raise RunError if this ONNX Runtime lacks it."""
     installed = {short_name(provider).lower(): str(provider) for provider in ort.get_available_providers()}
     if (found := installed.get(str(name).strip().lower().removesuffix(_SUFFIX.lower()))) is None:
-        raise ProviderError(f"This ONNX Runtime has no provider {name!r}; it has {listing(map(short_name, installed.values()))}.")
+        raise ProviderError(
+            f"This ONNX Runtime has no provider {name!r}; it has {listing(map(short_name, installed.values()))}."
+        )
     return found
 
 
-def start(model: Path | bytes, graph: Graph, provider: str, *, optimize: bool = False, profile: Path | None = None) -> Any:
+def start(
+    model: Path | bytes, graph: Graph, provider: str, *, optimize: bool = False, profile: Path | None = None
+) -> Any:
     """Make a session for a graph or a part of it. A provider that doesn't start is an error."""
     options = ort.SessionOptions()
     if not optimize:

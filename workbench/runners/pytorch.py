@@ -85,7 +85,9 @@ def _on_device(model: Model, device: str | None) -> Model:
         target = torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         raise ProviderError(f"PyTorch can't use the device {device!r}: {first_line(error)}") from error
-    return model if target == model._device else dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
+    return (
+        model if target == model._device else dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
+    )
 
 
 @contextlib.contextmanager

@@ -59,7 +59,9 @@ class RunWriter:
     def add(self, array: Array, roles: Sequence[Role] = ()) -> Entry:
         """Store an array."""
         is_bfloat = array.dtype == ml_dtypes.bfloat16
-        entry = Entry(file=f"{len(self.archive.filelist)}.npy", dtype="bfloat16" if is_bfloat else None, roles=list(roles))
+        entry = Entry(
+            file=f"{len(self.archive.filelist)}.npy", dtype="bfloat16" if is_bfloat else None, roles=list(roles)
+        )
         plain = array.astype(str if array.dtype == object else np.float32 if is_bfloat else array.dtype, copy=False)
         with self.archive.open(entry.file, "w", force_zip64=True) as file:
             np.lib.format.write_array(file, plain, allow_pickle=False)
@@ -100,7 +102,9 @@ class RunReader:
         """Read an array."""
         with self._reading(), self._archive.open(entry.file) as file:
             array: Array = np.lib.format.read_array(file, allow_pickle=False)
-        return array.astype(ml_dtypes.bfloat16 if entry.dtype else object if array.dtype.kind == "U" else array.dtype, copy=False)
+        return array.astype(
+            ml_dtypes.bfloat16 if entry.dtype else object if array.dtype.kind == "U" else array.dtype, copy=False
+        )
 
     def read_all(self, entries: dict[str, Entry]) -> dict[str, Array]:
         """Read some arrays by name."""

@@ -55,7 +55,11 @@ def _widened(model: ir.Model) -> ir.Model:
     for node in list(all_nodes(model)):
         rounded = [(value, value.dtype) for value in node.outputs if isinstance(value.type, ir.TensorType)]
         for name in _TYPE_ATTRIBUTES:
-            if (attribute := node.attributes.get(name)) and attribute.type == ir.AttributeType.INT and attribute.value in _HALVES:
+            if (
+                (attribute := node.attributes.get(name))
+                and attribute.type == ir.AttributeType.INT
+                and attribute.value in _HALVES
+            ):
                 node.attributes[name] = ir.AttrInt64(name, _FULL)
         for value, dtype in rounded if node.op_type != "Constant" else ():
             if dtype is not None and dtype in _HALVES and value.name:
@@ -79,6 +83,6 @@ def _round_after(node: ir.Node, value: ir.Value, dtype: ir.DataType, tensors: Fr
     )
 
 
-def _full(kind: ir.TypeProtocol) -> Any:
+def _full(kind: Any) -> Any:
     inner = kind.elem_type
-    return type(kind)(_FULL if isinstance(inner, ir.DataType) else _full(inner))  # type: ignore[call-arg]
+    return type(kind)(_FULL if isinstance(inner, ir.DataType) else _full(inner))

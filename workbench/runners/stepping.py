@@ -73,9 +73,10 @@ class GraphLayers(Layers):
                 if isinstance(result := results.pop(name), np.ndarray) and name in shown:
                     yield name, result
         # Another provider or the optimizer may compute a whole graph otherwise than its parts.
-        if self._runner._provider == ort_sessions.CPU and not self._runner._optimize:
-            if all(value.name in live for value in graph.outputs):
-                self.outputs = self._runner._as_outputs({value.name or "": live[value.name or ""] for value in graph.outputs})
+        is_same_as_whole = self._runner._provider == ort_sessions.CPU and not self._runner._optimize
+        outputs = [value.name or "" for value in graph.outputs]
+        if is_same_as_whole and all(name in live for name in outputs):
+            self.outputs = self._runner._as_outputs({name: live[name] for name in outputs})
 
     def rerun(self, name: str, given: Arrays) -> Array:
         known = self._inputs | {key: self._runner._as_fed(key, self.as_own(key, array)) for key, array in given.items()}

@@ -8,9 +8,10 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from workbench.comparison.baseline import Baseline, Trial, run_as
+from workbench.comparison.baseline import Baseline, inputs_for
 from workbench.comparison.comparing import baseline_for
 from workbench.comparison.results import Comparison
+from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
@@ -39,7 +40,9 @@ class Checker:
         if start == len(graphs) - 1:
             reason = "Its inputs or outputs are new" if start else "The graph is as it was loaded"
             reason += ", so there is nothing to compare it with." + " Later edits are held against it." * bool(start)
-            return Comparison("inconclusive", reason, "nothing", "nothing", (), ())
+            return self._earlier_mismatch(graphs[:start]) or Comparison("inconclusive", reason, "", "", (), ())
+        if earlier := self._earlier_mismatch(graphs[:start]):
+            return earlier
         base, in_pytorch = graphs[start], self._model is not None and start == 0
         reference, candidate = runner_for(self._model if in_pytorch else base), runner_for(graph)
         baseline = self._baseline(base, reference, candidate)
@@ -55,15 +58,19 @@ class Checker:
                 findings.append(
                     Finding("compare", f"Other sizes of {axis} run, but the reference takes none to compare.")
                 )
-        result = baseline.with_trials(trials, findings).judge(candidate)
-        if failure and result.verdict != "mismatch":
-            result = dataclasses.replace(result, verdict="mismatch", reason=failure.message, findings=(failure,))
+        result = baseline.with_trials(trials, findings).judge(candidate, failures=[failure] if failure else [])
         if in_pytorch:
             return result
-        earlier = f"step {start}" if start else "original"
+        which = f"step {start}" if start else "original"
         return dataclasses.replace(
-            result, reference=f"{earlier} in {result.reference}", candidate=f"edited in {result.candidate}"
+            result, reference=f"{which} in {result.reference}", candidate=f"edited in {result.candidate}"
         )
+
+    def _earlier_mismatch(self, graphs: Sequence[Graph]) -> Comparison | None:
+        """Judge the steps before a cut, whose errors the part that was cut out would otherwise hide."""
+        if len(graphs) < 2 or (result := self.judge(graphs)).verdict != "mismatch":
+            return None
+        return dataclasses.replace(result, reason=f"Before step {len(graphs)}: {result.reason}", _evidence=None)
 
     def _baseline(self, base: Graph, reference: Runner, candidate: Runner) -> Baseline:
         if base not in self._baselines:
@@ -138,7 +145,7 @@ def _try_size(
     with candidate:
         for batch in batches:
             try:
-                run_as(candidate, batch, baseline.names_for(candidate))
+                candidate.run(inputs_for(candidate, batch, baseline.names_for(candidate)))
             except UnsupportedError:
                 return None, None
             except RunError as error:

@@ -1,0 +1,52 @@
+"""How far apart two tensors may be."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from workbench.errors import InputError, suggest
+from workbench.inputs.tensors import Array
+
+_BY_TYPE = {"float64": 2e-4, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_COARSEST = 0.15  # the 8-bit floats
+
+Bound = float | Mapping[str, float] | None
+
+
+def default_tolerance(*dtypes: str) -> float:
+    """Give the tolerance of the least precise floating-point type among ``dtypes``."""
+    return max((_BY_TYPE.get(dtype, _COARSEST) for dtype in dtypes if "float" in dtype), default=0.0)
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """What a person asked for: a number for every tensor, numbers by output, or nothing."""
+
+    tolerance: Bound = None
+    atol: Bound = None
+
+    def __post_init__(self) -> None:
+        for argument, bound in (("tolerance", self.tolerance), ("atol", self.atol)):
+            for number in bound.values() if isinstance(bound, Mapping) else [] if bound is None else [bound]:
+                if not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf:
+                    raise InputError(f"{argument} takes a number from 0 up, or such numbers by output, not {number!r}.")
+
+    def check_names(self, outputs: Collection[str]) -> None:
+        """Refuse a name that is no output's."""
+        for bound in (self.tolerance, self.atol):
+            for name in bound if isinstance(bound, Mapping) else ():
+                if name not in outputs:
+                    raise InputError(f"No output is named {name!r}. {suggest(str(name), outputs)}")
+
+    def of(self, name: str, default: float, *arrays: Array | None, slack: float = 0.0) -> tuple[float, float]:
+        """Give one tensor's relative and absolute bound. ``slack`` is known rounding, which only the default allows."""
+        tolerance, atol = (
+            bound.get(name) if isinstance(bound, Mapping) else bound for bound in (self.tolerance, self.atol)
+        )
+        if tolerance is not None:
+            return float(tolerance), float(atol or 0)
+        own = default_tolerance(*(array.dtype.name for array in arrays if array is not None))
+        return max(default, own), float(atol or 0) + slack
