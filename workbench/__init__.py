@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from workbench.comparison.comparing import compare as compare
     from workbench.comparison.results import Comparison as Comparison
     from workbench.comparison.saving import save_outputs as save_outputs
+    from workbench.comparison.timing import latency as latency
+    from workbench.comparison.timing import profile as profile
     from workbench.edits.recipe import Recipe as Recipe
     from workbench.engines.building import Engine as Engine
     from workbench.engines.building import build as build
@@ -39,8 +41,10 @@ if TYPE_CHECKING:
     from workbench.loading.graph_files import diff as diff
     from workbench.loading.load import load as load
     from workbench.models.model import Model as Model
+    from workbench.reports.depth import plot_layers as plot_layers
     from workbench.reports.differences import plot_differences as plot_differences
     from workbench.reports.flops import plot_flops as plot_flops
+    from workbench.reports.html_report import save_report as save_report
     from workbench.reports.weights import plot_weight as plot_weight
     from workbench.session.session import Session as Session
     from workbench.tracing.trace import Trace as Trace
@@ -50,6 +54,7 @@ _NAMES_BY_MODULE = {
     "comparison.comparing": ["compare"],
     "comparison.results": ["Comparison"],
     "comparison.saving": ["save_outputs"],
+    "comparison.timing": ["latency", "profile"],
     "edits.recipe": ["Recipe"],
     "engines.building": ["Engine", "build"],
     "engines.installation": ["why_no_tensorrt"],
@@ -75,8 +80,10 @@ _NAMES_BY_MODULE = {
     "loading.graph_files": ["diff"],
     "loading.load": ["load"],
     "models.model": ["Model"],
+    "reports.depth": ["plot_layers"],
     "reports.differences": ["plot_differences"],
     "reports.flops": ["plot_flops"],
+    "reports.html_report": ["save_report"],
     "reports.weights": ["plot_weight"],
     "session.session": ["Session"],
     "tracing.trace": ["Trace", "trace"],

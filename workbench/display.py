@@ -34,6 +34,15 @@ def card(
     return _template().render(title=title, lines=lines, columns=columns, rows=list(rows), shown=_ROWS_SHOWN)
 
 
+def text_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Write a title and the start of a table as plain text."""
+    cells = [columns, *(["" if cell is None else str(cell) for cell in row] for row in rows[:_ROWS_SHOWN])]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    more = [f"and {len(rows) - _ROWS_SHOWN:,} more"] * (len(rows) > _ROWS_SHOWN)
+    return "\n".join([*filter(None, [title]), *lines, *more])
+
+
 def count(number: int, noun: str) -> str:
     """Write a number with its noun, as in ``1 node`` and ``2,000 nodes``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

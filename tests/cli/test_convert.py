@@ -41,7 +41,7 @@ def test_without_tensorrt_everything_else_works():
     report = convert("demo:classifier")
     assert (report["status"], report["verdict"], report["engine"]) == (0, "match", None)
     assert "TensorRT is not installed" in report["skipped"]
-    assert sorted(file.name for file in Path("out").iterdir()) == ["differences.png", "model.onnx", "recipe.json"]
+    assert sorted(file.name for file in Path("out").iterdir()) == ["model.onnx", "recipe.json", "report.html"]
 
 
 def test_bad_input_is_one_line_and_status_2():

@@ -44,11 +44,11 @@ def block():
 
 
 def planted(graph, weight, how=lambda values: values * 1.05):
-    return graph.apply(E.SetWeight(weight.name, how(weight.numpy())))
+    return graph.apply(E.SetWeight(weight.name, how(weight.values)))
 
 
 def readers(graph, weight):
-    return [node.name for node in graph.nodes if weight.name in node.inputs]
+    return list(graph.tensor(weight.name).readers)
 
 
 def matrices(graph):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import typer
 
+from workbench.cli.compare import compare
 from workbench.cli.convert import convert
 from workbench.cli.inspect import inspect
 from workbench.cli.lab import lab
@@ -18,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab)
-for command in (convert, inspect, replay):
+for command in (convert, compare, inspect, replay):
     app.command()(command)
 
 

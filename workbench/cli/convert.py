@@ -12,7 +12,6 @@ from workbench.cli import options
 from workbench.cli.output import GOOD, STATUS_OF_VERDICT, Outcome
 from workbench.display import count
 from workbench.engines.installation import why_no_tensorrt
-from workbench.files import replacing
 
 if TYPE_CHECKING:
     from workbench.session.session import Session
@@ -58,23 +57,20 @@ def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -
     outcome.remark(session.graph.findings)
     recipe = session.recipe.save(folder / "recipe.json")
     outcome.say(f"Wrote    {recipe}", recipe=recipe)
-    status = _report_verdict(session, folder, outcome) if session.model else GOOD
+    if session.model:
+        outcome.verdict(session.compare())
+    try:
+        _build(session, folder, outcome)
+    finally:
+        report = session.save_report(folder / "report.html")
+        outcome.say(f"Wrote    {report}", report=report)
+    return STATUS_OF_VERDICT[session.compare().verdict] if session.model else GOOD
+
+
+def _build(session: Session, folder: Path, outcome: Outcome) -> None:
     if reason := why_no_tensorrt():
         outcome.say(f"Skipped  {reason}", skipped=reason)
     else:
         engine = session.build(folder / "model.engine")
         outcome.say(f"Engine   {engine}", engine=engine.path, builder=engine.builder, engine_was_run=False)
         outcome.remark(engine.findings)
-    return status
-
-
-def _report_verdict(session: Session, folder: Path, outcome: Outcome) -> int:
-    from workbench.reports.differences import plot_differences
-
-    result = session.compare()
-    outcome.verdict(result)
-    plot = folder / "differences.png"
-    with replacing(plot) as scratch:
-        plot_differences(result).savefig(scratch, format="png")
-    outcome.say(f"Wrote    {plot}", plot=plot)
-    return STATUS_OF_VERDICT[result.verdict]

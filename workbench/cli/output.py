@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_SWITCH = re.compile(r"\b(trust|allow_missing|allow_narrowing|cache)=True")
-_OPTION = re.compile(r"\b(example|weights|config|subfolder|exporter|dynamic)=(?=['\s:.,]|$)")
+_SWITCH = re.compile(r"\b(trust|allow_missing|allow_narrowing|cache|layers)=True")
+_OPTION = re.compile(r"\b(example|weights|config|subfolder|exporter|dynamic|inputs)=(?=['\s:.,]|$)")
 
 
 class Outcome:
@@ -63,7 +64,7 @@ class Outcome:
             self.facts["findings"].extend(map(_as_data, error.findings))
             typer.echo(_for_terminal(f"Error: {error}"), err=True)
         if not self._stdout:
-            typer.echo(json.dumps({"status": status, **self.facts}, indent=2, default=str))
+            typer.echo(json.dumps(_finite({"status": status, **self.facts}), indent=2, default=str))
         raise typer.Exit(status)
 
 
@@ -88,6 +89,15 @@ def _for_terminal(text: str) -> str:
     """Name flags in place of the library's options, and keep a model's names from steering the terminal."""
     text = _OPTION.sub(r"--\1 ", _SWITCH.sub(lambda found: f"--{found[1].replace('_', '-')}", text))
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], re.sub(r"(--\w+) ([\s:.,]|$)", r"\1\2", text))
+
+
+def _finite(fact: Any) -> Any:
+    """Write inf as text, since JSON has no such number."""
+    if isinstance(fact, dict):
+        return {key: _finite(item) for key, item in fact.items()}
+    if isinstance(fact, list | tuple):
+        return list(map(_finite, fact))
+    return str(fact) if isinstance(fact, float) and not math.isfinite(fact) else fact
 
 
 def _as_data(finding: Finding) -> dict[str, str | None]:

@@ -16,7 +16,7 @@ from workbench.comparison.verdicts import Evidence, Trial
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Arrays, is_number_type
+from workbench.inputs.tensors import Array, Arrays, is_number_type
 from workbench.runners.base import ProviderError, Runner, UnsupportedError, aliases
 
 _DEFAULTS = Tolerances()
@@ -72,7 +72,8 @@ class Baseline:
                 except RunError as error:
                     failures = [_on_batch(finding, batch) for finding in error.findings]
                     break
-                runs.append((trial, {former.get(name, name): array for name, array in outputs.items()}))
+                actual = {former.get(name, name): array for name, array in outputs.items()}
+                runs.append((trial, {name: _shared(array, trial.expected.get(name)) for name, array in actual.items()}))
         default = max(self._tolerance, default_tolerance(*candidate._dtypes()))
         evidence = Evidence(runs, failures, self.findings, self._random, default)
         verdict, reason, judged = evidence.judge(tolerances)
@@ -101,6 +102,15 @@ def inputs_for(candidate: Runner, batch: Batch, names: Mapping[str, str]) -> Arr
             with np.errstate(all="ignore"):
                 inputs[tensor.name] = array.astype(tensor.dtype)
     return inputs
+
+
+def _shared(array: Array, expected: Array | None) -> Array:
+    """Keep one copy of equal outputs, since each step of a history holds on to its own."""
+    return (
+        expected
+        if expected is not None and expected.dtype == array.dtype and np.array_equal(array, expected)
+        else array
+    )
 
 
 def _on_batch(finding: Finding, batch: Batch) -> Finding:

@@ -44,6 +44,7 @@ class LayerScan:
         self._layers: dict[str, LayerComparison] = {}
         self._reads: dict[str, list[str]] = {}
         self._floats: set[str] = set()
+        self._fetched: OutputComparison | None = None
         self._failure: LayerComparison | None = None
         with self.sides() as (own, other):
             self.pairs = self._pair(own, other, former)
@@ -79,9 +80,11 @@ class LayerScan:
         """Run both sides again, as far as one layer."""
         if layer.counterpart is None:
             raise InputError(f"{layer.name} has no values: it {layer.reason}.")
-        with self.sides() as (own, other):
-            theirs = fetch(other, [layer.counterpart])[layer.counterpart]
-            return self._measure(layer.name, fetch(own, [layer.name])[layer.name], theirs)
+        if self._fetched is None or self._fetched.name != layer.name:
+            with self.sides() as (own, other):
+                theirs = fetch(other, [layer.counterpart])[layer.counterpart]
+                self._fetched = self._measure(layer.name, fetch(own, [layer.name])[layer.name], theirs)
+        return self._fetched
 
     def conclude(self, *, outputs_differ: bool) -> tuple[tuple[LayerComparison, ...], LayerComparison | None]:
         """Give the layers and the first divergence."""

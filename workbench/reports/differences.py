@@ -1,86 +1,144 @@
-"""The picture of how one output differs."""
+"""`plot_differences`: choosing the picture that suits a tensor, and the part of it to show."""
 
 from __future__ import annotations
 
+import math
+import numbers
+from dataclasses import dataclass
+
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from workbench.comparison.figures import OutputComparison
 from workbench.comparison.results import Comparison
-from workbench.errors import InputError
-from workbench.inputs.tensors import Array
-from workbench.reports.figures import CANDIDATE_COLOUR, ERROR_COLOUR, REFERENCE_COLOUR, NotebookFigure, literal
+from workbench.errors import InputError, listing
+from workbench.inputs.tensors import Array, format_shape, is_float
+from workbench.reports import pictures
+from workbench.reports.figures import NotebookFigure, literal
 
-_MOST_POINTS = 2000
-_FEW_POINTS = 50
+_SHORTEST_SIGNAL = 1000
+_KINDS = {
+    "image": pictures.image,
+    "top-k": pictures.top_k,
+    "lines": pictures.lines,
+    "histogram": pictures.histogram,
+    "scatter": pictures.scatter,
+}
 
 
-def plot_differences(result: Comparison, *, output: str | None = None) -> Figure:
-    """Draw one output of both sides, and their difference.
+@dataclass(frozen=True)
+class View:
+    """What a figure shows, and what else it could. A channel of None stands for all three colours, or for no choice."""
+
+    kind: str = "lines"
+    kinds: tuple[str, ...] = ()
+    batch: int = 0
+    batches: int = 1
+    channel: int | None = None
+    channels: int = 1
+
+
+class DifferenceFigure(NotebookFigure):
+    """A figure that tells pickers what it shows."""
+
+    view = View()
+
+
+def plot_differences(
+    result: Comparison,
+    *,
+    output: str | None = None,
+    kind: str | None = None,
+    batch: int | None = None,
+    channel: int | None = None,
+) -> Figure:
+    """Draw one tensor of both sides, and their difference.
 
     Args:
         result: What `compare` returned.
-        output: The output's name. By default, the one that differs most.
+        output: The name of an output or a layer. By default, the output that differs most.
+        kind: ``image``, ``top-k``, ``lines``, ``histogram`` or ``scatter``. By default, what suits the tensor.
+        batch: The item of the batch to show. By default, the one with the largest error.
+        channel: The same for an image's or a sound's channel, or for a position in a sequence of scores.
     """
-    if not result.outputs:
+    if output is None and not result.outputs:
         raise InputError(f"There is nothing to plot. {result.reason}")
-    worst = max(result.outputs, key=lambda item: (item.verdict == "mismatch", item.relative_l2 or 0))
-    item = worst if output is None else result.output(output)
-    figure = NotebookFigure(10, 4.8)
-    figure.suptitle(literal(f"{item.verdict}: {item.name} {item.reason}\non {item.trial}", 200), fontsize=11)
-    values, errors = figure.subplots(2, 1, sharex=True, height_ratios=(3, 2))
-    sides = _as_numbers(item)
-    if sides is None:
-        for axes in (values, errors):
-            axes.set_axis_off()
+    if kind is not None and kind not in _KINDS:
+        raise InputError(f"There is no kind {kind!r}; the kinds are {listing(_KINDS)}.")
+    item = max(result.outputs, key=_badness) if output is None else result.values(output)
+    figure, title = DifferenceFigure(10, 4.8), f"{item.verdict}: {item.name} {item.reason}"
+    figure.suptitle(f"{literal(title, 120)}\non {literal(item.trial, 90)}", fontsize=11)
+    if not (kinds := _kinds_for(item)) or item.candidate is None:
         text = f"These values can't be drawn against each other.\n{result.candidate}\nagainst {result.reference}"
-        values.text(0.5, 0.5, literal(text, 300), ha="center")
-    else:
-        _draw(values, errors, *sides, result)
-        errors.set_xlabel(literal(f"element of {item.name}, flattened"))
+        figure.text(0.5, 0.5, literal(text, 300), ha="center")
+        return figure
+    if (kind := kind or kinds[0]) not in kinds:
+        shape = format_shape(item.reference.shape)
+        raise InputError(f"{item.name} of shape {shape} can be drawn as {listing(kinds)}, not as {kind}.")
+    reference, candidate = (_by_batch_and_channel(side, kind) for side in (item.reference, item.candidate))
+    view = figure.view = _view(reference, candidate, View(kind, kinds), batch, channel)
+    part = (view.batch, slice(None) if view.channel is None else view.channel)
+    where = [f"batch {view.batch}"] * (view.batches > 1)
+    where += [f"{'position' if kind == 'top-k' else 'channel'} {view.channel}"] * (
+        view.channels > 1 and view.channel is not None
+    )
+    figure.suptitle(", ".join([figure.get_suptitle(), *where]), fontsize=11)
+    labels = literal(result.reference, 60), literal(result.candidate, 60)
+    with np.errstate(all="ignore"):
+        _KINDS[kind](figure, pictures.Sides(reference[part].astype(float), candidate[part].astype(float), *labels))
     return figure
 
 
-def _as_numbers(item: OutputComparison) -> tuple[Array, Array] | None:
-    reference, candidate = item.reference, item.candidate
-    if candidate is None or candidate.shape != reference.shape or reference.size == 0:
-        return None
-    if "O" in (reference.dtype.kind, candidate.dtype.kind):
-        return None
-    return reference.astype(float).ravel(), candidate.astype(float).ravel()
+def _badness(item: OutputComparison) -> tuple[bool, float]:
+    return item.verdict == "mismatch", item.relative_l2 or 0
 
 
-def _draw(values: Axes, errors: Axes, reference: Array, candidate: Array, result: Comparison) -> None:
-    with np.errstate(invalid="ignore"):
-        difference = candidate - reference
-    alike = (reference == candidate) | (np.isnan(reference) & np.isnan(candidate))
-    difference[alike] = 0
-    shown = _worst_of_each_stretch(difference)
-    few = len(shown) <= _FEW_POINTS
-    values.plot(shown, reference[shown], "o-" if few else "-", color=REFERENCE_COLOUR, lw=1.4, label=result.reference)
-    values.plot(shown, candidate[shown], "x--" if few else "--", color=CANDIDATE_COLOUR, lw=1, label=result.candidate)
-    values.set_ylabel("value")
-    values.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize=9)
-
-    broken = shown[~np.isfinite(difference[shown])]
-    finite = np.setdiff1d(shown, broken)
-    errors.axhline(0, color="grey", lw=0.6)
-    errors.vlines(finite, 0, difference[finite], color=ERROR_COLOUR, lw=6 if few else 1)
-    if broken.size:
-        errors.plot(broken, np.zeros(broken.size), "kx", label="NaN or infinite on one side")
-        errors.legend(fontsize=9)
-    errors.set_ylabel("difference")
-    errors.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    if len(shown) < len(difference):
-        errors.set_title(
-            f"the worst of every {-(-len(difference) // _MOST_POINTS):,} elements", fontsize=9, loc="right"
-        )
+def _kinds_for(item: OutputComparison) -> tuple[str, ...]:
+    """List the kinds that can show a tensor, the best first."""
+    reference, candidate, shape = item.reference, item.candidate, item.reference.shape
+    if candidate is None or candidate.shape != shape or not reference.size:
+        return ()
+    if not all(is_float(side) or side.dtype.kind in "iub" for side in (reference, candidate)):
+        return ()
+    is_flat = len(shape) < 2 or min(shape[-2:] if not _has_colours_last(shape) else shape[1:3]) < 2
+    can_rank = is_float(reference) and bool(shape) and shape[-1] > 1
+    kinds = ["lines", *["image"] * (not is_flat), *["top-k"] * can_rank, "histogram", "scatter"]
+    if item._is_scores and shape[-1] <= 300_000 and (len(shape) != 2 or shape[-1] <= 22_000 or "logit" in item.name):
+        best = "top-k"
+    else:
+        best = "image" if not is_flat and (len(shape) > 3 or min(shape[-2:]) >= 8) else "lines"
+    return tuple(dict.fromkeys([best, *kinds]))
 
 
-def _worst_of_each_stretch(difference: Array) -> Array:
-    """Thin a long tensor out so that no outlier is lost."""
-    stretch = -(-len(difference) // _MOST_POINTS)
-    size = np.nan_to_num(np.abs(difference), nan=np.inf)
-    rows = np.pad(size, (0, -len(size) % stretch), constant_values=-1).reshape(-1, stretch)
-    return np.asarray(np.arange(len(rows)) * stretch + rows.argmax(axis=1))
+def _has_colours_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and shape[3] <= 4 < min(shape[1:3])
+
+
+def _by_batch_and_channel(array: Array, kind: str) -> Array:
+    """Give a tensor the axes batch and channel, followed by those that the picture draws."""
+    is_signal = kind == "lines" and array.ndim > 0 and array.shape[-1] >= _SHORTEST_SIGNAL
+    if kind not in ("image", "top-k") and not is_signal:
+        return array.reshape(1, 1, -1)
+    if kind == "image" and _has_colours_last(array.shape):
+        array = array.transpose(0, 3, 1, 2)
+    drawn = 2 if kind == "image" else 1
+    outer = array.shape[:-drawn]
+    return array.reshape(math.prod(outer[:1]), math.prod(outer[1:]), *array.shape[-drawn:])
+
+
+def _view(reference: Array, candidate: Array, view: View, batch: int | None, channel: int | None) -> View:
+    batches, channels = reference.shape[:2]
+    for name, index, size in (("batch", batch, batches), ("channel", channel, channels)):
+        if index is not None and not (isinstance(index, numbers.Integral) and 0 <= index < size):
+            raise InputError(f"As {view.kind}, this tensor has the {name} numbers 0 to {size - 1}, not {index!r}.")
+    if batch is None:
+        batch = int(np.argmax([_errors(*pair).max() for pair in zip(reference, candidate, strict=True)]))
+    if channel is None and not (view.kind == "image" and channels == 3):
+        channel = int(_errors(reference[batch], candidate[batch]).argmax())
+    return View(view.kind, view.kinds, batch, batches, channel, channels)
+
+
+def _errors(reference: Array, candidate: Array) -> Array:
+    """Give each channel's largest error."""
+    sizes = np.abs(pictures.difference(reference.astype(float), candidate.astype(float)))
+    return np.asarray(np.nan_to_num(sizes, nan=np.inf).reshape(len(sizes), -1).max(axis=1))

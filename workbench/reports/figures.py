@@ -17,9 +17,14 @@ class NotebookFigure(Figure):
         super().__init__(figsize=(width, height), dpi=100, facecolor="white", layout="constrained")
 
     def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
+        return as_png(self)
+
+
+def as_png(figure: Figure) -> bytes:
+    """Draw a figure."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()
 
 
 def literal(text: str, limit: int = 140) -> str:

@@ -27,6 +27,7 @@ class Runner(abc.ABC):
     """
 
     _has_own_inputs = False  # it can give results for no others
+    _has_real_speed = True
 
     @property
     @abc.abstractmethod

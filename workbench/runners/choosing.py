@@ -14,7 +14,7 @@ from workbench.loading.load import load
 from workbench.runners.base import Runner
 
 
-def runner_for(subject: Any) -> Runner:
+def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
     """Give the usual runner for a model, a graph, an engine, an exported file, or the path of one of those."""
     if isinstance(subject, str | os.PathLike):
         if Path(subject).suffix.lower() == ".npz":
@@ -28,6 +28,8 @@ def runner_for(subject: Any) -> Runner:
         from workbench.runners.onnx_runtime import OnnxRuntime, float_types
         from workbench.runners.simulated import Simulated
 
+        if for_speed:
+            return OnnxRuntime(subject, optimize=True)
         return (Simulated if float_types(subject) & {"float16", "bfloat16"} else OnnxRuntime)(subject)
     if isinstance(subject, Engine):
         raise InputError(f"{subject.path.name} is built, not run here: compare the graph that it was built from.")

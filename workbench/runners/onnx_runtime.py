@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,10 +12,11 @@ from typing import Any
 
 import onnxruntime as ort
 
+from workbench import jobs
 from workbench.files import StrPath
 from workbench.graphs.graph import Graph
 from workbench.graphs.randomness import random_outputs
-from workbench.graphs.walking import all_values
+from workbench.graphs.walking import all_values, nodes_in
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
@@ -38,7 +40,6 @@ class OnnxRuntime(Runner):
         self._provider, self._optimize = ort_sessions.installed_provider(provider), optimize
         self._session: Any = None
         self._left_to_cpu = 0
-        self._profile: Path | None = None
         self._cleanup = contextlib.ExitStack()
 
     @property
@@ -74,10 +75,10 @@ class OnnxRuntime(Runner):
     def _as_outputs(self, results: Mapping[str, Any]) -> dict[str, Array]:
         return dict(item for name, result in results.items() for item in ort_sessions.flattened(name, result))
 
-    def _open(self) -> Any:
+    def _open(self, profile: Path | None = None) -> Any:
         scratch = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
         path = self._executed.save(Path(self._cleanup.enter_context(scratch), "model.onnx"), external_data=True)
-        session = ort_sessions.start(path, self._graph, self._provider, optimize=self._optimize, profile=self._profile)
+        session = ort_sessions.start(path, self._graph, self._provider, optimize=self._optimize, profile=profile)
         if self._provider != CPU:
             parts = session.get_provider_graph_assignment_info()
             nodes = Counter(part.ep_name for part in parts for _ in part.get_nodes())
@@ -85,6 +86,24 @@ class OnnxRuntime(Runner):
                 raise ProviderError(f"The provider {short_name(self._provider)} takes none of this graph's nodes.")
             self._left_to_cpu = nodes[CPU]
         return session
+
+    def _node_times(self, inputs: Arrays, runs: int) -> Counter[tuple[str, str]]:
+        """Sum microseconds by node and operator over some runs. An If or a Loop stands for its bodies."""
+        with tempfile.TemporaryDirectory(prefix="workbench-") as folder, self:
+            self._session = self._open(profile=Path(folder, "profile"))
+            for _ in range(1 + runs):
+                jobs.stop_if_cancelled()
+                self.run(inputs)
+            events = json.loads(Path(self._session.end_profiling()).read_bytes())
+        warm = min(event["ts"] + event["dur"] for event in events if event["name"] == "model_run")
+        main = self._graph._ir.graph
+        inner = {node.name for node in nodes_in(main) if node.graph is not main}
+        times = Counter[tuple[str, str]]()
+        for event in events:
+            name = event["name"].removesuffix("_kernel_time")
+            if name != event["name"] and name not in inner and event["ts"] >= warm:
+                times[name, event["args"]["op_name"]] += event["dur"]
+        return times
 
     def _layers(self, inputs: Arrays) -> Layers:
         return GraphLayers(self, inputs)

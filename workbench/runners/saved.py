@@ -18,7 +18,7 @@ from workbench.runners.run_files import RunReader, StoredLayers, StoredRun
 class Saved(Runner):
     """Gives the outputs in a file from `save_outputs`. A comparison uses the inputs that were saved with them."""
 
-    _has_own_inputs = True
+    _has_own_inputs, _has_real_speed = True, False
 
     def __init__(self, path: StrPath) -> None:
         self._reader = RunReader(Path(path).expanduser())

@@ -29,6 +29,8 @@ class Simulated(OnnxRuntime):
     It predicts risk, not an engine's output: TensorRT fuses nodes and chooses its own accumulators.
     """
 
+    _has_real_speed = False
+
     def __init__(self, graph: Graph | StrPath) -> None:
         super().__init__(graph)
         values = self._graph._values_by_name.values()

@@ -8,8 +8,10 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.comparison.comparing import compare
 from workbench.comparison.results import Comparison
 from workbench.edits import Edit
 from workbench.edits.recipe import Recipe, apply_line, recorded_step
@@ -69,7 +71,13 @@ class Session:
         self._checker = Checker(self.model)
         self._diffs: weakref.WeakKeyDictionary[Graph, GraphDiff] = weakref.WeakKeyDictionary()
         self._source = code.literal(source, "source")
-        self._options: dict[str, dict[str, Any]] = {"load": options, "trace": {}, "export": {}, "build": {}}
+        self._options: dict[str, dict[str, Any]] = {
+            "load": options,
+            "trace": {},
+            "export": {},
+            "build": {},
+            "compare": {},
+        }
         self._engine_path: StrPath = "model.engine"
         self._listeners: list[Callable[[], None]] = []
         self._lock = threading.RLock()
@@ -166,9 +174,16 @@ class Session:
             self._steps.append(self._undone.pop())
         self._announce()
 
-    def compare(self, step: int = -1) -> Comparison:
-        """Judge a step's graph against the PyTorch model, or against the ONNX graph as it was loaded."""
+    def compare(self, step: int = -1, **options: Any) -> Comparison:
+        """Judge a step's graph against the PyTorch model, or against the ONNX graph as it was loaded.
+
+        With options, which are those of `compare`, it runs afresh and leaves the step's own verdict as it is.
+        """
         steps = self._up_to(step)
+        if options:
+            result = compare(self.model or steps[0].graph, steps[-1].graph, **options)
+            self._options["compare"] = options
+            return result
         if not (comparison := steps[-1].comparison):
             comparison = self._checker.judge([step.graph for step in steps])
             self._record(steps[-1].graph, comparison=comparison)
@@ -192,12 +207,19 @@ class Session:
         self._record(graph, engine=engine)
         return engine
 
+    def save_report(self, path: StrPath, *, comparison: Comparison | None = None) -> Path:
+        """Write the whole trip as one HTML file, with the plots of the current verdict or of another comparison."""
+        from workbench.session.report import write_trip  # matplotlib is slow to import
+
+        return write_trip(self, comparison or self.compare(), path)
+
     def code(self, step: str | None = None) -> str:
         """Give the Python for the whole trip, or for one step: load, trace, export, edit, build or compare."""
         original = "model" if self.model else "original"
         loading = code.call("load", self._source, options=self._options["load"])
         tracing = code.call("trace", "model", options=self._options["trace"])
         building = code.call("build", "graph", code.literal(self._engine_path, "path"), options=self._options["build"])
+        comparing = code.call("compare", original, "graph", options=self._options["compare"])
         editing = "\n".join(apply_line(step.edits) for step in self._steps[1:])
         numpy = "import numpy as np\n" * ("np.array(" in editing)
         steps = {
@@ -206,7 +228,7 @@ class Session:
             "export": f"graph = {code.call('export', 'model', options=self._options['export'])}" if self.model else "",
             "edit": editing,
             "build": f"engine = {building}",
-            "compare": f"result = wb.compare({original}, graph)\nwb.plot_differences(result)",
+            "compare": f"result = {comparing}\nwb.plot_differences(result)",
         }
         if step is None:
             return "\n".join(filter(None, steps.values()))
