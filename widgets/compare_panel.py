@@ -1,42 +1,104 @@
-"""Step 6: the output differences."""
+"""Step 6: how the outputs differ, and from which layer on."""
 
 from __future__ import annotations
+
+from functools import partial
+from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
 
 from .build_panel import engine_html
-from .controls import LABEL_STYLE, Plot, set_visible
+from .controls import row, set_visible, text_box
+from .difference_view import DifferenceView
+from .layer_view import LayerView
 from .markup import render
 from .panel import GraphPanel
 
 
 class ComparePanel(GraphPanel):
-    """Plots the current graph's outputs against the original model's."""
+    """Holds the current graph against the original model."""
 
     step = "compare"
     purpose = "The outputs of the current graph, drawn against those of the original model."
 
     def __init__(self) -> None:
         super().__init__()
-        self._plotted: tuple[wb.Comparison, str | None] | None = None
-        self._verdict_slot, self._figures, self._engine = ui.HTML(), ui.HTML(), ui.HTML()
-        self._output = ui.Dropdown(description="Output", style=LABEL_STYLE)
-        self._output.observe(lambda _: self.refresh(), "value")
-        self._plot = Plot()
-        self._lay_out([self.activity, self._verdict_slot, self._output, self._plot, self._figures, self._engine])
+        self._graph: wb.Graph | None = None
+        self._asked_for: wb.Comparison | None = None  # with layers, or on the person's inputs
+        self._judged: tuple[wb.Comparison, str, wb.Comparison] | None = None
+        self._layers: LayerView | None = None  # made on first use, since it loads Netron
+        self._verdict_slot, self._figures, self._engine, self._speed, self._saved = (ui.HTML() for _ in range(5))
+        self._layers_slot, self._view, button = ui.VBox(), DifferenceView(self.activity), self.activity.button
+        self._inputs = text_box("Inputs", placeholder="a .npz file, or empty for the usual ones", width="340px")
+        self._tolerance = text_box("Tolerance", placeholder="1e-3, or OUTPUT=1e-3", width="260px")
+        self._tolerance.continuous_update = False
+        self._tolerance.observe(self._judge_again, "value")
+        self._report = text_box("Report", "report.html", width="280px")
+        actions = row(
+            button("Compare layers", partial(self._compare, layers=True), primary=True),
+            button("Compare outputs", self._compare),
+            button("Time both", partial(self._time, by_module=False)),
+            button("Time by module", partial(self._time, by_module=True)),
+        )
+        asking = [self._verdict_slot, row(self._inputs, self._tolerance), actions, self.activity]
+        results = [self._speed, self._layers_slot, self._view, self._figures, self._engine]
+        self._lay_out([*asking, *results, row(self._report, button("Save report", self._save_report)), self._saved])
 
     def _draw(self, session: wb.Session) -> None:
-        result, engine = self._verdict(session, self.activity), session.history[-1].engine
+        if self._graph is not session.graph:
+            self._graph, self._asked_for, self._speed.value, self._saved.value = session.graph, None, "", ""
+        result, engine = self._current(session), session.history[-1].engine
         self._verdict_slot.value = render("verdict", result) if result else ""
         self._figures.value = render("figures", result) if result else ""
         self._engine.value = engine_html(engine) if engine else ""
-        names = [output.name for output in result.outputs] if result else []
-        self._output.options = (("the one that differs most", None), *((name, name) for name in names))
-        set_visible(self._output, len(names) > 1)
-        if result and names and self._plotted != (result, self._output.value):
-            set_visible(self._plot, False)
-            self._plotted = result, self._output.value
-            self._plot.show(wb.plot_differences(result, output=self._output.value))
-        set_visible(self._plot, names)
+        self._view.show(result)
+        set_visible(self._layers_slot, result and result.layers)
+        if result and result.layers:
+            self._layers = self._layers or LayerView(self.activity)
+            self._layers_slot.children = [self._layers]
+            self._layers.show(result, session.graph)
+
+    def _judge_again(self, _: object) -> None:
+        self.activity.clear()
+        self.refresh()
+
+    def _current(self, session: wb.Session) -> wb.Comparison | None:
+        result, text = self._asked_for or self._verdict(session, self.activity), self._tolerance.value.strip()
+        if not (result and text):
+            return result
+        if self._judged is None or self._judged[:2] != (result, text):
+            try:
+                self._judged = result, text, result.with_tolerance(text)
+            except wb.InputError as error:
+                self.activity.fail(error)
+                return result
+        return self._judged[2]
+
+    def _python(self, session: wb.Session) -> str:
+        code, text = session.code(self.step), self._tolerance.value.strip()
+        return code.replace("\nwb.plot", f"\nresult = result.with_tolerance({text!r})\nwb.plot") if text else code
+
+    @property
+    def _given_inputs(self) -> dict[str, Any]:
+        return {"inputs": path} if (path := self._inputs.value.strip()) else {}
+
+    def _compare(self, *, layers: bool = False) -> None:
+        graph, work = self._session.graph, partial(self._session.compare, layers=layers, **self._given_inputs)
+
+        def keep(result: wb.Comparison) -> None:
+            self._asked_for = result if graph is self._graph else None
+
+        self.activity.run("Comparing", work, keep)
+
+    def _time(self, *, by_module: bool) -> None:
+        session = self._session
+        both = partial(wb.latency, session.model or session.history[0].graph)
+        work: Any = partial(wb.profile if by_module else both, session.graph, **self._given_inputs)
+        self.activity.run("Timing", work, lambda times: setattr(self._speed, "value", times._repr_html_()))
+
+    def _save_report(self) -> None:
+        session = self._session
+        work = partial(session.save_report, self._report.value.strip(), comparison=self._current(session))
+        self.activity.run("Saving", work, lambda path: setattr(self._saved, "value", render("hint", f"Saved {path}.")))

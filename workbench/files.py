@@ -20,6 +20,8 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of ``path`` if the block ends well and vanishes if not."""
     scratch = path.parent / f".{uuid.uuid4().hex[:12]}.partial"
     try:
+        if path == Path():
+            raise InputError("Give the name of a file.")
         if path.is_dir():
             raise InputError(f"{path} is a folder; give the name of a file.")
         path.parent.mkdir(parents=True, exist_ok=True)

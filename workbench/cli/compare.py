@@ -40,7 +40,7 @@ def compare(
     def work() -> int:
         import workbench as wb
 
-        bounds = {"tolerance": _bound("tolerance", tolerance), "atol": _bound("atol", atol)}
+        bounds = {"tolerance": "\n".join(tolerance or ()), "atol": "\n".join(atol or ())}
         first, second = _subjects([reference, candidate], options.given(context.params, options.LOAD))
         if provider:
             try:
@@ -71,18 +71,6 @@ def _subjects(sources: list[str], load_options: dict[str, Any]) -> list[Any]:
         source if source.lower().endswith(".npz") else load(source, **{} if source in plain else load_options)
         for source in sources
     ]
-
-
-def _bound(flag: str, given: list[str] | None) -> float | dict[str, float] | None:
-    try:
-        bounds = {name.strip(): float(number) for name, _, number in (text.rpartition("=") for text in given or ())}
-    except ValueError:
-        raise InputError(
-            f"--{flag} takes a number such as 1e-3, or OUTPUT=NUMBER, not {' '.join(given or ())}."
-        ) from None
-    if "" in bounds and len(bounds) > 1:
-        raise InputError(f"--{flag} takes either one number for all outputs, or numbers by output.")
-    return bounds.get("", bounds or None)
 
 
 def _write(

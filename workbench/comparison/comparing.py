@@ -43,7 +43,7 @@ def compare(
             A number, or a dict by output. By default it follows the lowest precision on either side.
         atol: An absolute error that is allowed on top of that. A number, or a dict by output.
     """
-    tolerances, first, second = Tolerances(tolerance, atol), runner_for(reference), runner_for(candidate)
+    tolerances, first, second = Tolerances.read(tolerance, atol), runner_for(reference), runner_for(candidate)
     if not layers:
         return baseline_for(first, second, inputs).judge(second, tolerances)
     scan = None

@@ -73,7 +73,7 @@ class Comparison:
 
     def with_tolerance(self, tolerance: Bound = None, *, atol: Bound = None) -> Comparison:
         """Judge the same outputs by other bounds, as `compare` takes them. Nothing runs; layers stay as they are."""
-        tolerances = Tolerances(tolerance, atol)
+        tolerances = Tolerances.read(tolerance, atol)
         if self._evidence is None:
             return self
         verdict, reason, outputs = self._evidence.judge(tolerances)

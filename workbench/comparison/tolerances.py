@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -13,7 +14,8 @@ from workbench.inputs.tensors import Array
 _BY_TYPE = {"float64": 2e-4, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _COARSEST = 0.15  # the 8-bit floats
 
-Bound = float | Mapping[str, float] | None
+_Parsed = float | Mapping[str, float] | None
+Bound = _Parsed | str
 
 
 def default_tolerance(*dtypes: str) -> float:
@@ -25,8 +27,13 @@ def default_tolerance(*dtypes: str) -> float:
 class Tolerances:
     """What a person asked for: a number for every tensor, numbers by output, or nothing."""
 
-    tolerance: Bound = None
-    atol: Bound = None
+    tolerance: _Parsed = None
+    atol: _Parsed = None
+
+    @classmethod
+    def read(cls, tolerance: Bound, atol: Bound) -> Tolerances:
+        """Take text too, as in ``1e-3`` or ``logits=1e-3, boxes=0.1``."""
+        return cls(_parsed("tolerance", tolerance), _parsed("atol", atol))
 
     def __post_init__(self) -> None:
         for argument, bound in (("tolerance", self.tolerance), ("atol", self.atol)):
@@ -50,3 +57,18 @@ class Tolerances:
             return float(tolerance), float(atol or 0)
         own = default_tolerance(*(array.dtype.name for array in arrays if array is not None))
         return max(default, own), float(atol or 0) + slack
+
+
+def _parsed(argument: str, bound: Bound) -> _Parsed:
+    if not isinstance(bound, str):
+        return bound
+    parts = [part.rpartition("=") for part in re.split(r"[,;\n]", bound) if part.strip()]
+    try:
+        by_name = {name.strip(): float(number) for name, _, number in parts}
+    except ValueError:
+        raise InputError(f"{argument} takes a number such as 1e-3, or OUTPUT=NUMBER, not {bound!r}.") from None
+    if len(by_name) < len(parts) or ("" in by_name and len(parts) > 1):
+        raise InputError(
+            f"{argument} takes one number for all outputs, or one for each OUTPUT=; decimals take a point."
+        )
+    return by_name.get("", by_name or None)

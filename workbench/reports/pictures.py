@@ -61,7 +61,7 @@ def image(figure: Figure, sides: Sides) -> None:
     error = _worst_of_each_block(error)
     limit = _range(np.abs(error))[1] if np.nan_to_num(error, posinf=0, neginf=0).any() else 1
     drawn = panes[2].imshow(error, cmap=_colours("RdBu_r"), vmin=-limit, vmax=limit, interpolation="nearest", **look)
-    figure.colorbar(drawn, ax=panes[2], location="bottom", aspect=30)
+    figure.colorbar(drawn, ax=panes[2], location="bottom", aspect=30, ticks=(-limit, 0, limit), format="%.2g")
 
 
 def top_k(figure: Figure, sides: Sides) -> None:
