@@ -58,7 +58,7 @@ class EditBox(ui.VBox):
     def __init__(
         self, activity: Activity, apply: Callable[[Sequence[wb.edits.Edit], Callable[[], None]], None]
     ) -> None:
-        self._apply, self._quiet = apply, Quiet()
+        self._activity, self._apply, self._quiet = activity, apply, Quiet()
         self._forms: dict[str, Form] = {}
         self._waiting: list[wb.edits.Edit] = []
         self._kind, self._slots = ui.Dropdown(description="Edit", style=_LABEL), [_Slot() for _ in range(_MOST_FIELDS)]
@@ -70,7 +70,7 @@ class EditBox(ui.VBox):
             activity.button("Apply all", lambda: apply(tuple(self._waiting), self.discard), primary=True),
             activity.button("Drop the last", lambda: self._set_waiting(self._waiting[:-1])),
         )
-        self._quiet.observe(self._kind, activity.guarded(lambda _: self._show_fields(afresh=True)))
+        self._quiet.observe(self._kind, activity.guarded(lambda _: self._change_kind()))
         for widget in (self._collect, *(slot.choice for slot in self._slots)):
             self._quiet.observe(widget, activity.guarded(lambda _: self._show_fields(afresh=False)))
         super().__init__([self._kind, *self._slots, row(self._submit, self._collect), self._list, self._batch])
@@ -91,6 +91,10 @@ class EditBox(ui.VBox):
 
     def _given(self) -> dict[str, Any]:
         return {slot.field.argument: slot.value for slot in self._slots if slot.field and slot.value is not None}
+
+    def _change_kind(self) -> None:
+        self._activity.clear()  # an error was about the other form
+        self._show_fields(afresh=True)
 
     def _show_fields(self, *, afresh: bool) -> None:
         fields = self._forms[self._kind.value].fields({} if afresh else self._given())

@@ -44,7 +44,7 @@ class EditPanel(GraphPanel):
         self._trust = ui.Checkbox(description="It may run code", indent=False)
         side = ui.VBox([self._inspector, self._edits, self.activity, self._history]).add_class("wb-inspector")
         recipes = (
-            button("Save recipe", lambda: self._save(self._session.recipe.save, self._recipe.value)),
+            button("Save recipe", lambda: self._save(self._recipe_with_steps().save, self._recipe.value)),
             button("Save script", self._save_script),
             button("Replay", self._replay),
         )
@@ -70,8 +70,14 @@ class EditPanel(GraphPanel):
     def _show_saved(self, path: Path) -> None:
         self._saved.value = render("hint", f"Saved {path}.")
 
+    def _recipe_with_steps(self) -> wb.Recipe:
+        """The box names the file to replay too, so a slip of the mouse must not empty that."""
+        if not (recipe := self._session.recipe).steps:
+            raise wb.InputError("There are no edits to save yet. To use a saved recipe, press Replay.")
+        return recipe
+
     def _save_script(self) -> None:
-        self._save(self._session.recipe.save_script, f"{self._recipe.value.strip().removesuffix('.json')}.py")
+        self._save(self._recipe_with_steps().save_script, f"{self._recipe.value.strip().removesuffix('.json')}.py")
 
     def _replay(self) -> None:
         session, path, trust = self._session, self._recipe.value.strip(), self._trust.value

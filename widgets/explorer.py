@@ -96,15 +96,16 @@ class Explorer(ui.VBox):
 
     def _hidden_nodes(self, graph: wb.Graph) -> list[str]:
         """Name the nodes that would have to be on show for the selection to make sense."""
-        if not self.selected or self.selected[0] == "query":
+        if not self.selected:
             return []
         kind, name = self.selected
-        wanted = [name]
+        wanted = [node.name for node in graph.find(name)] if kind == "query" else [name]
         if kind == "tensor":
             tensor = graph.tensor(name)
             wanted = [*([tensor.producer] if tensor.producer and not tensor.is_weight else []), *tensor.readers]
         if self._nodes is None:
-            inner = [item for item in wanted if _body_of(graph, item)]
+            in_bodies = {node.name for nodes in graph.bodies.values() for node in nodes}
+            inner = [item for item in wanted if item in in_bodies]
             return inner if len(inner) == len(wanted) else []
         shown = {node.name for node in self._nodes}
         hidden = [item for item in wanted if item not in shown]

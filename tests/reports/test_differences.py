@@ -8,7 +8,7 @@ from support.runners import compare_arrays
 
 def test_the_plot_names_what_ran(classifier, classifier_graph):
     result = wb.compare(classifier, classifier_graph.apply(wb.edits.RemoveNode("Relu")))
-    values, _ = wb.plot_differences(result).axes
+    values, _ = wb.plot_differences(result, kind="lines").axes
     assert [text.get_text().split()[0] for text in values.get_legend().get_texts()] == ["PyTorch", "ONNX"]
     np.testing.assert_array_equal(values.lines[1].get_ydata(), result.output("logits").candidate.ravel())
 

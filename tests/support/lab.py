@@ -145,7 +145,7 @@ class Notebook:
         return panel
 
     def netron(self):
-        return self.page.frame_locator(".wb-netron iframe")
+        return self.page.frame_locator(".wb-netron iframe:visible")
 
     def netron_node(self, name):
         return self.netron().locator(f"[id={json.dumps('node-name-' + name)}] > .node-item-type")

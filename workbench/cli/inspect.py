@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from workbench.inputs.tensors import TensorInfo
     from workbench.models.model import Model
 
+_MOST_CHANGES = 60
+
 
 @options.with_flags(options.LOAD)
 def inspect(
@@ -49,7 +51,10 @@ def inspect(
             changed = {change.after.name: change.changes for change in result.changed}
             facts = {"added": added, "removed": removed, "changed": changed, "interface": result.interface}
             outcome.say(f"Diff     {result._lines()[0]}", diff=facts)
-            for line in result._lines()[1:]:
+            lines = result._lines()[1:]
+            if len(lines) > _MOST_CHANGES:
+                lines[_MOST_CHANGES:] = [f"and {len(lines) - _MOST_CHANGES:,} more; --json lists them all"]
+            for line in lines:
                 outcome.say(f"  {line}")
         outcome.remark(loaded.findings)
         return GOOD

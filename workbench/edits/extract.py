@@ -13,6 +13,7 @@ from workbench.edits.base import Edit, edit
 from workbench.edits.wiring import graph_of, scopes_of
 from workbench.errors import EditError, listing
 from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.knowledge import complete_shapes
 from workbench.graphs.operators import constant_of
 from workbench.graphs.walking import nodes_in, values_read_by
 
@@ -36,6 +37,8 @@ class Extract(Edit):
         return f"Cut from {listing(self.inputs, 3) or 'the inputs'} to {listing(self.outputs, 3) or 'the outputs'}"
 
     def _change(self, draft: Draft) -> None:
+        if not (self.inputs or self.outputs):
+            raise EditError("Name the tensors at which to start, or those at which to end.")
         model, main = draft.model, draft.model.graph
         starts = [draft.tensor(name) for name in dict.fromkeys(self.inputs)]
         ends = [draft.tensor(name) for name in dict.fromkeys(self.outputs)] or list(main.outputs)
@@ -50,6 +53,7 @@ class Extract(Edit):
         if idle := [value.name or "" for value in starts if value not in edge]:
             raise EditError(f"The outputs don't depend on {listing(idle)}, unless by way of another of the inputs.")
         order = [value for value in (*starts, *main.inputs, *edge) if value in edge]
+        complete_shapes(model, [value for value in (*starts, *ends) if value.producer()])
         twins = {value: _twin(model, value, is_start=value in starts) for value in order}
         inputs = [twin for value, twin in twins.items() if twin.const_value is None or value.is_graph_input()]
         if starts and (others := [value.name or "" for value in inputs[len(starts) :] if value.const_value is None]):

@@ -27,9 +27,9 @@ def operator(draft: Draft, op_type: str, domain: str) -> Schema:
         for function in model.functions.values():
             function.opset_imports.setdefault(domain, version)
         return schema_of(op_type, domain, version)
-    known = standard_operators(opset := opset_of(model))
-    if op_type in known:
-        return known[op_type]
+    if (schema := schema_of(op_type, "", opset := opset_of(model))) and not schema.deprecated:
+        return schema
+    known = standard_operators(opset)
     if op_type in standard_operators(onnx.defs.onnx_opset_version()):
         raise EditError(f"{op_type} is newer than this model's opset {opset}; ConvertOpset raises that.")
     near = next((f"Did you mean {name!r}?" for name in known if name.lower() == op_type.lower()), None)

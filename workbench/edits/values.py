@@ -123,6 +123,8 @@ def _from_file(path: Path) -> Array:
 
 
 def _from_json(stored: dict[str, Any]) -> Any:
+    if not stored.keys() & {"dtype", "values"}:
+        raise ValueError("it must be a number, a list or an array, not a dict")
     try:
         if "dtype" not in stored:
             return stored["values"]

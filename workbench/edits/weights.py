@@ -18,9 +18,10 @@ from workbench.edits.base import Edit, edit
 from workbench.edits.new_nodes import uses_by
 from workbench.edits.values import DTYPES, as_tensor
 from workbench.edits.wiring import add_weight, delete, graph_of, redirect
-from workbench.errors import EditError, first_line, listing
+from workbench.errors import EditError, first_line, listing, suggest
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.operators import stored_tensor
+from workbench.graphs.walking import all_values
 from workbench.inputs.tensors import Array, format_shape, is_float
 
 
@@ -139,6 +140,9 @@ def _described(verb: str, weight: str, reader: str | None) -> str:
 
 
 def _rewrite(draft: Draft, name: str, reader: str | None, change: Callable[[Array], Array]) -> None:
+    if draft.tensor_named(name) is None and draft.node_named(name) is None:
+        weights = (value.name or "" for value in all_values(draft.model) if stored_tensor(value) is not None)
+        raise EditError(f"No weight is named {name!r}. {suggest(name, weights)}")
     value = draft.tensor(name)
     old, producer = _weight_behind(value), value.producer()
     try:

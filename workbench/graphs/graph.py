@@ -109,12 +109,13 @@ class Graph:
         """The version of the standard operators."""
         return opset_of(self._ir)
 
-    def node(self, name: str) -> Node:
+    def node(self, name: str | Node) -> Node:
         """Give the node of that name, or raise InputError with the near ones."""
         return describe_node(self._node(name))
 
-    def tensor(self, name: str) -> Tensor:
+    def tensor(self, name: str | Tensor | TensorInfo) -> Tensor:
         """Give the input, weight or result of that name, or raise InputError with the near ones."""
+        name = str(getattr(name, "name", name))
         if name not in self._values_by_name:
             raise InputError(f"No tensor is named {name!r}. {suggest(name, self._values_by_name)}")
         return describe_tensor(self._ir, self._values_by_name[name])
@@ -127,7 +128,7 @@ class Graph:
         """
         return tuple(map(describe_node, select(self._ir, query)))
 
-    def around(self, node: str, *, limit: int = 100) -> tuple[Node, ...]:
+    def around(self, node: str | Node, *, limit: int = 100) -> tuple[Node, ...]:
         """Give a node and those nearest to it."""
         return tuple(map(describe_node, preview.neighbourhood(self._node(node), limit)))
 
@@ -194,7 +195,8 @@ class Graph:
     def _values_by_name(self) -> dict[str, ir.Value]:
         return {value.name or "": value for value in all_values(self._ir)}
 
-    def _node(self, name: str) -> ir.Node:
+    def _node(self, name: str | Node) -> ir.Node:
+        name = str(getattr(name, "name", name))
         if name not in self._nodes_by_name:
             raise InputError(f"No node is named {name!r}. {suggest(name, self._nodes_by_name)}")
         return self._nodes_by_name[name]

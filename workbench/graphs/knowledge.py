@@ -93,6 +93,14 @@ class Knowledge:
                 for value in filter(_is_tensor, node.outputs):
                     self._annotate(value, graph is self._model.graph and value.is_graph_output(), refine_outputs)
 
+    def fill_in(self, value: ir.Value) -> None:
+        """Add what is known to an annotation that leaves the shape, or some sizes, open."""
+        facts, declared = self[value], value.shape
+        if facts.shape is not None and (declared is None or len(declared) == len(facts.shape)):
+            known = [self._named(size) for size in facts.shape]
+            pairs = zip(known if declared is None else declared, known, strict=True)
+            value.shape = ir.Shape([new if is_nameless(old) else old for old, new in pairs])
+
     def _annotate(self, value: ir.Value, is_result: bool, refine: bool) -> None:
         facts, declared = self[value], value.shape
         if facts.dtype is not None and facts.dtype != value.dtype:
@@ -146,9 +154,24 @@ class Knowledge:
             dtype, theirs = results[0]
             fallback = theirs if theirs is not None and len(theirs) == len(better) else better
             results[0] = dtype, [other if size is None else size for size, other in zip(better, fallback, strict=True)]
+        if shape_rules.has_doubtful_rank(node, inputs):
+            return [(dtype, None) for dtype, _ in results]
         if (axis := shape_rules.doubtful_from(node, inputs, constants)) is not None:
             return [(dtype, shape and [*shape[:axis], *[None] * len(shape[axis:])]) for dtype, shape in results]
         return results
+
+
+def is_nameless(size: Size | ir.SymbolicDim | None) -> bool:
+    """Tell an axis that has neither a size nor a name."""
+    return size is None or (isinstance(size, ir.SymbolicDim) and size.value is None)
+
+
+def complete_shapes(model: ir.Model, values: Iterable[ir.Value]) -> None:
+    """Work out what ONNX's inference left open about some values of a sorted model. Mutates them."""
+    if vague := [value for value in values if value.shape is None or any(map(is_nameless, value.shape))]:
+        knowledge = Knowledge.of(model, trust_names=True)
+        for value in filter(_is_tensor, vague):
+            knowledge.fill_in(value)
 
 
 def _overrules(known: Size | None, declared: int | ir.SymbolicDim, refine: bool) -> bool:

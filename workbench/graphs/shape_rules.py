@@ -135,5 +135,25 @@ def doubtful_from(node: ir.Node, inputs: Sequence[Facts], constants: Sequence[ir
         )
     if op == "Slice" and min(list_argument(node, inputs, 4, "steps", [1]) or [0]) < 1:
         return 0
+    if op == "Einsum" and _may_broadcast(attributes.get_string("equation", ""), inputs):
+        return 0
     is_float_range = op == "Range" and inputs[0].dtype is not None and inputs[0].dtype.is_floating_point()
     return 0 if is_float_range or op in ("DFT", "STFT") else None
+
+
+def has_doubtful_rank(node: ir.Node, inputs: Sequence[Facts]) -> bool:
+    """Tell a Squeeze with an empty list of axes. Runtimes take that for all axes, and ONNX's inference for none."""
+    return node.op_type == "Squeeze" and list_argument(node, inputs, 1, "axes") == []
+
+
+def _may_broadcast(equation: str, inputs: Sequence[Facts]) -> bool:
+    """ONNX takes the first size of each letter, which is wrong if that is 1 and a later one isn't."""
+    first_sizes: dict[str, Size] = {}
+    for term, facts in zip(equation.replace(" ", "").partition("->")[0].split(","), inputs, strict=True):
+        if facts.shape is None or "." in term:
+            return True
+        for letter, size in zip(term, facts.shape, strict=True):
+            first = first_sizes.setdefault(letter, size)
+            if first != size and (first == 1 or isinstance(first, str)):
+                return True
+    return False

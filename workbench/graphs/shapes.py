@@ -7,13 +7,15 @@ annotations that it may have touched are inferred afresh.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import onnx
 import onnx_ir as ir
 
+from workbench.graphs.knowledge import complete_shapes, is_nameless
 from workbench.graphs.operators import is_custom
 from workbench.graphs.protos import disguise, serialize
-from workbench.graphs.walking import all_graphs, all_nodes, nodes_in, own_values, subgraphs_of
+from workbench.graphs.walking import all_graphs, all_nodes, all_values, nodes_in, own_values, subgraphs_of
 from workbench.graphs.weights import hold_by_reference
 
 ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
@@ -60,8 +62,23 @@ class StaleShapes:
                 value.type = value.type or old_type
                 if unchanged and old_shape is not None and _agree(old_shape, value.shape):
                     value.shape = old_shape
-                elif value.shape is None and old_shape is not None and value.is_graph_output():
-                    value.shape = ir.Shape([None] * len(old_shape))  # ONNX wants a rank for outputs
+        outputs = self._model.graph.outputs
+        complete_shapes(self._model, [item for item in outputs if item.producer() in cleared or item.shape is None])
+        for value in (value for graph in all_graphs(self._model) for value in graph.outputs):
+            if value.producer() in cleared and (old_shape := self._previous.get(value, (None, None))[1]) is not None:
+                value.shape = self._with_labels(old_shape, value.shape)
+
+    def _with_labels(self, old: ir.Shape, new: ir.Shape | None) -> ir.Shape:
+        """Keep an output's rank, which ONNX wants, and the names of axes that claim no other axis's size."""
+        sizes: list[int | ir.SymbolicDim | None] = [None] * len(old) if new is None else list(new)
+        for axis, size in enumerate(old if len(old) == len(sizes) else ()):
+            if is_nameless(sizes[axis]) and not isinstance(size, int) and str(size) not in self._names_in_use:
+                sizes[axis] = size
+        return ir.Shape(sizes)
+
+    @cached_property
+    def _names_in_use(self) -> set[str]:
+        return {str(size) for value in all_values(self._model) for size in value.shape or ()}
 
     def _review(self, graph: ir.Graph) -> Iterator[tuple[ir.Node, bool]]:
         """Tell for each node, in order, whether its results are sure to have the types and shapes that they had."""

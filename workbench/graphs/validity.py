@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 
@@ -51,6 +52,21 @@ def settle(draft: Draft, original: ir.Model) -> None:
         stale.refresh(inferred)
     else:
         adopt(edited.graph, inferred.graph)
+    if not draft.has_choice and (impossible := _impossible_reshapes(edited)):
+        for name in impossible.keys() - _impossible_reshapes(original).keys():
+            raise EditError(_finding(edited, name, impossible[name]))
+
+
+def _impossible_reshapes(model: ir.Model) -> Complaints:
+    """ONNX's inference takes a Reshape's target at its word."""
+    complaints: Complaints = {}
+    for node in (node for node in model.graph if node.op_type == "Reshape" and node.inputs):
+        old, new = (None if value is None else value.shape for value in (node.inputs[0], node.outputs[0]))
+        if old is not None and new is not None and old.is_static() and new.is_static():
+            before, after = math.prod(old.numpy()), math.prod(new.numpy())
+            if before != after:
+                complaints[node.name] = f"its input has {before:,} elements, and the shape {new} holds {after:,}."
+    return complaints
 
 
 def examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
@@ -92,4 +108,5 @@ def _finding(model: ir.Model, name: str | None, complaint: str) -> Finding:
     node = next((node for node in all_nodes(model) if node.name == name), None)
     if node is None:
         return Finding("edit", f"That would leave an invalid graph: {complaint}")
-    return finding_at(node, "edit", f"That would break {node.name} ({node.op_type}): {complaint}")
+    fix = "Change the type, or see whether a later opset takes it (ConvertOpset)." * ("unsupported type" in complaint)
+    return finding_at(node, "edit", f"That would break {node.name} ({node.op_type}): {complaint}", fix or None)

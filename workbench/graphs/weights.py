@@ -10,7 +10,7 @@ import itertools
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ SMALL_BYTES = 1024
 # Shape inference reads integer lists such as Split's sizes, so those stay in the skeleton for longer.
 _SMALL_LIST_BYTES = 65536
 _SAMPLE_BYTES = 512
+_PIECE_BYTES = 4 << 20
 
 _keys = itertools.count()
 
@@ -33,11 +34,17 @@ _keys = itertools.count()
 class Weight(ir.ExternalTensor):
     """A tensor whose values are fetched when they are asked for."""
 
-    def __init__(self, fetch: Callable[[], ir.TensorProtocol], like: ir.TensorProtocol) -> None:
+    def __init__(
+        self,
+        fetch: Callable[[], ir.TensorProtocol],
+        like: ir.TensorProtocol,
+        pieces: Callable[[], Iterator[Array]] | None = None,
+    ) -> None:
+        """``pieces`` gives the bytes a few at a time, which spares saving the memory for the whole tensor."""
         # ONNX's checker takes a location that starts with "#" to be in memory, and looks for no file.
         location, shape = f"#{next(_keys)}", ir.Shape(like.shape.numpy())
         super().__init__(location, None, None, like.dtype, shape=shape, name=like.name or "")
-        self._fetch = fetch
+        self._fetch, self._pieces = fetch, pieces
 
     def numpy(self) -> Array:
         array = self._fetch().numpy().view()
@@ -51,7 +58,10 @@ class Weight(ir.ExternalTensor):
         return self._fetch().tobytes()
 
     def tofile(self, file: Any) -> None:
-        if self.dtype.bitwidth < 8:
+        if self._pieces:
+            for piece in self._pieces():
+                file.write(piece.data)
+        elif self.dtype.bitwidth < 8:
             file.write(self.tobytes())
         else:
             file.write(np.ascontiguousarray(self.numpy()).reshape(-1).view(np.uint8).data)
@@ -78,18 +88,25 @@ class WeightsFile:
         with self._lock:
             self.stream.seek(offset)
             start = self.stream.read(min(like.nbytes, _SAMPLE_BYTES))
-        return Weight(lambda: self.read(offset, like, start), like)
+        return Weight(lambda: self.read(offset, like, start), like, lambda: self._pieces(offset, like.nbytes, start))
 
-    def read(self, offset: int, like: ir.TensorProtocol, start: bytes = b"") -> ir.TensorProtocol:
-        """Read the tensor at ``offset``, whose first bytes are known to be ``start``."""
-        data = np.empty(like.nbytes, np.uint8)
+    def _pieces(self, offset: int, size: int, start: bytes) -> Iterator[Array]:
+        for done in range(0, size, _PIECE_BYTES):
+            yield self._bytes(offset + done, min(_PIECE_BYTES, size - done), b"" if done else start)
+
+    def _bytes(self, offset: int, size: int, start: bytes) -> Array:
+        data = np.empty(size, np.uint8)
         with self._lock:
             self.stream.seek(0, os.SEEK_END)  # drops buffered bytes, which would hide a write
             self.stream.seek(offset)
             self.stream.readinto(data.data)
         if self._read_stamp() != self._stamp or data[: len(start)].tobytes() != start:
             raise LoadError(f"{self.path} was changed after it was opened, so its weights are gone; load it again.")
-        shape = like.shape.numpy()
+        return data
+
+    def read(self, offset: int, like: ir.TensorProtocol, start: bytes = b"") -> ir.TensorProtocol:
+        """Read the tensor at ``offset``, whose first bytes are known to be ``start``."""
+        data, shape = self._bytes(offset, like.nbytes, start), like.shape.numpy()
         if like.dtype.bitwidth < 8:
             packed = onnx.TensorProto(name=like.name, dims=shape, data_type=like.dtype, raw_data=data.tobytes())
             return ir.serde.deserialize_tensor(packed)
