@@ -45,6 +45,11 @@ _DOMAIN = Field("domain", "Domain", "only for a plugin, such as trt.plugins", op
 _VALUES = Field("values", "Values", "0.5, or [1, 2, 3], or a .npy file")
 _DTYPE = Field("dtype", "Type", choices=[(name, name) for name in _DTYPES])
 _SHAPE = Field("shape", "Shape", "batch, 3, 224, 224")
+_HALVING = (
+    Field("dtype", "Type", choices=[(name, name) for name in ("float16", "bfloat16")]),
+    Field("keep", "Keep in fp32", "names, op:Softmax, module:norm", optional=True),
+    Field("keep_io_types", "Inputs and outputs", choices=[("stay fp32", True), ("are converted", False)]),
+)
 _CODE = "my_rules.py:name, which is run"
 
 
@@ -179,6 +184,7 @@ def _graph_forms(graph: wb.Graph) -> Iterator[Form]:
         ("repair shapes", edits.RepairShapes),
         ("inline functions", edits.InlineFunctions),
         ("convert the opset", edits.ConvertOpset, Field("opset", "Opset", f"now {graph.opset}")),
+        ("convert the precision", edits.ConvertPrecision, *_HALVING),
         ("cut out a part", edits.Extract, *ends),
         ("add a node", edits.AddNode, *new_node, _ATTRIBUTES, _DOMAIN),
         ("add a weight", edits.AddWeight, name, _VALUES, _DTYPE),

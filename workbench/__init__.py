@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from workbench.loading.graph_files import diff as diff
     from workbench.loading.load import load as load
     from workbench.models.model import Model as Model
+    from workbench.precision.finding import find_precision as find_precision
+    from workbench.precision.results import MixedPrecision as MixedPrecision
     from workbench.reports.depth import plot_layers as plot_layers
     from workbench.reports.differences import plot_differences as plot_differences
     from workbench.reports.flops import plot_flops as plot_flops
@@ -80,6 +82,8 @@ _NAMES_BY_MODULE = {
     "loading.graph_files": ["diff"],
     "loading.load": ["load"],
     "models.model": ["Model"],
+    "precision.finding": ["find_precision"],
+    "precision.results": ["MixedPrecision"],
     "reports.depth": ["plot_layers"],
     "reports.differences": ["plot_differences"],
     "reports.flops": ["plot_flops"],

@@ -6,8 +6,9 @@ outside one it does nothing, so no function needs arguments for either.
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 ProgressListener = Callable[[str, float | None], None]
 
 _current: ContextVar[Job[Any] | None] = ContextVar("job", default=None)
+_stage: ContextVar[tuple[str, int, int] | None] = ContextVar("stage", default=None)
 
 
 class Job(Generic[Result]):
@@ -79,5 +81,18 @@ def stop_if_cancelled() -> None:
 def report(activity: str, done: float | None = None) -> None:
     """Tell the surrounding job what is happening."""
     stop_if_cancelled()
+    if outer := _stage.get():
+        activity, done = outer[0], (outer[1] + (done or 0)) / outer[2]
     if (job := _current.get()) and job._on_progress:
         job._on_progress(activity, done)
+
+
+@contextlib.contextmanager
+def stage(activity: str, index: int, total: int) -> Iterator[None]:
+    """Show what is reported inside as progress through one of several stages."""
+    token = _stage.set((activity, index, total))
+    try:
+        report(activity)
+        yield
+    finally:
+        _stage.reset(token)

@@ -54,7 +54,7 @@ def test_an_inner_tensor_gets_its_shape_when_it_becomes_an_output_or_an_input():
 
 def test_a_reshape_that_cannot_work_is_refused():
     graph = open_text("(float[2,3] x) => (float[6] y) { [flat] y = Reshape(x, target) }", target=np.array([6]))
-    with pytest.raises(wb.EditError, match="flat.*6 elements.*holds 7"):
+    with pytest.raises(wb.EditError, match=r"flat.*6 elements.*holds 7"):
         graph.apply(wb.edits.SetWeight("target", [7]))
 
 

@@ -71,7 +71,7 @@ class Evidence:
                 return gross
             blind: str | None = _RANDOM
         else:
-            blind = None if worst.verdict == "mismatch" else _why_blind([result.reference for result in results])
+            blind = None if worst.verdict == "mismatch" else why_blind([result.reference for result in results])
         return dataclasses.replace(worst, verdict="inconclusive", reason=blind) if blind else worst
 
     def _verdict(self, outputs: Sequence[OutputComparison]) -> tuple[Verdict, str]:
@@ -103,14 +103,14 @@ def _beyond_chance(result: OutputComparison) -> OutputComparison | None:
     reference, candidate = result.reference, result.candidate
     if candidate is None or not is_float(candidate) or min(reference.size, candidate.size) < 100:
         return None
-    if not (flat := _why_blind([candidate])) or len(np.unique(reference.ravel()[:10_000])) < 50:
+    if not (flat := why_blind([candidate])) or len(np.unique(reference.ravel()[:10_000])) < 50:
         return None
     return dataclasses.replace(
         result, verdict="mismatch", reason=flat.replace("on both sides", "in the candidate only")
     )
 
 
-def _why_blind(results: Sequence[Array]) -> str | None:
+def why_blind(results: Sequence[Array]) -> str | None:
     """Say why a broken model would have given these results too, if it would."""
     values = [array.ravel() for array in results if array.size]
     if not values:

@@ -21,6 +21,7 @@ from workbench.edits.new_nodes import AddNode, InsertNode, ReplaceNode
 from workbench.edits.nodes import ChangeOp, RemoveNode, RenameNode, RewireInput, SetAttribute
 from workbench.edits.opsets import ConvertOpset, InlineFunctions
 from workbench.edits.patterns import Rewrite, Transform
+from workbench.edits.precision import ConvertPrecision
 from workbench.edits.weights import AddWeight, ReshapeWeight, ScaleWeight, SetWeight, TransposeWeight
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "AddWeight",
     "ChangeOp",
     "ConvertOpset",
+    "ConvertPrecision",
     "DeclareTensor",
     "Edit",
     "Extract",

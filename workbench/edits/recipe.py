@@ -60,7 +60,15 @@ class Recipe:
         head += ["import sys", *["from pathlib import Path"] * bool(arrays), ""]
         head += ["import numpy as np"] if arrays or "np.array(" in "".join(body) else []
         head += ["import workbench as wb", "", *['arrays = np.load(Path(__file__).with_suffix(".npz"))'] * bool(arrays)]
-        lines = [*head, "if len(sys.argv) != 3:", "    sys.exit(__doc__)", "graph = wb.load(sys.argv[1])", *body, "graph.save(sys.argv[2])", ""]
+        lines = [
+            *head,
+            "if len(sys.argv) != 3:",
+            "    sys.exit(__doc__)",
+            "graph = wb.load(sys.argv[1])",
+            *body,
+            "graph.save(sys.argv[2])",
+            "",
+        ]
         with replacing(path) as scratch:
             scratch.write_text("\n".join(lines), "utf-8")
             if arrays:

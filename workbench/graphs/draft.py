@@ -27,6 +27,7 @@ class Draft:
         annotated: Whether files get the shapes of inner tensors.
         loose: Weights that lost a reader. Those with none left go when the step ends.
         shapes_are_fresh: The last edit inferred all annotations itself.
+        shapes_were_fresh: They were true when the current edit began.
         has_choice: An edit could do less, if the step turns out invalid.
         cautious: This is that second attempt.
     """
@@ -36,7 +37,7 @@ class Draft:
         self.findings: list[Finding] = []
         self.targets: list[Target] = []
         self.loose: list[ir.Value | None] = []
-        self.shapes_are_fresh = self.has_choice = False
+        self.shapes_are_fresh = self.shapes_were_fresh = self.has_choice = False
         self._nodes: dict[str | None, ir.Node] = {}
         self._values: dict[str | None, ir.Value] = {}
 

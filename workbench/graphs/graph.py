@@ -220,10 +220,10 @@ class Graph:
     def _draft(self, edits: Sequence[Change], *, cautious: bool) -> Draft:
         background = self._background
         draft = Draft(self._copy_ir(), dict(background.former_names), annotated=background.annotated, cautious=cautious)
-        for edit in edits:
+        for index, edit in enumerate(edits):
             if isinstance(edit, type) or not hasattr(edit, "_change"):
                 raise EditError(f"{edit!r} is not an edit; make one like wb.edits.RemoveNode('name').")
-            draft.shapes_are_fresh = False
+            draft.shapes_were_fresh, draft.shapes_are_fresh = draft.shapes_are_fresh or not index, False
             edit._change(draft)
         return draft
 

@@ -122,14 +122,19 @@ def is_large(tensor: ir.TensorProtocol) -> bool:
 
 
 def converted(
-    tensor: ir.TensorProtocol, dtype: ir.DataType, prepare: Callable[[Array], Array] = np.asarray
+    tensor: ir.TensorProtocol,
+    dtype: ir.DataType,
+    prepare: Callable[[Array], Array] = np.asarray,
+    *,
+    name: str | None = None,
 ) -> ir.TensorProtocol:
     """Give a tensor in another type. A large one is converted only when it is read."""
+    name = name or tensor.name
 
     def fetch() -> ir.TensorProtocol:
-        return ir.Tensor(np.asarray(prepare(tensor.numpy())).astype(dtype.numpy()), dtype, name=tensor.name)
+        return ir.Tensor(np.asarray(prepare(tensor.numpy())).astype(dtype.numpy()), dtype, name=name)
 
-    like = ir.Tensor(np.broadcast_to(np.zeros((), dtype.numpy()), tensor.shape.numpy()), dtype, name=tensor.name)
+    like = ir.Tensor(np.broadcast_to(np.zeros((), dtype.numpy()), tensor.shape.numpy()), dtype, name=name)
     return Weight(fetch, like) if is_large(like) else fetch()
 
 

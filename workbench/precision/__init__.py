@@ -1,0 +1,1 @@
+"""Choosing which nodes stay in fp32."""

@@ -1,0 +1,172 @@
+"""What `find_precision` chose, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from workbench import jobs
+from workbench.comparison.figures import Verdict
+from workbench.comparison.verdicts import why_blind
+from workbench.display import card, count
+from workbench.edits.exactness import PRODUCTS
+from workbench.edits.precision import ConvertPrecision
+from workbench.errors import InputError
+from workbench.findings import Finding
+from workbench.graphs.draft import Draft
+from workbench.graphs.graph import Graph
+from workbench.graphs.provenance import finding_at
+from workbench.graphs.walking import nodes_in, subgraphs_of
+from workbench.precision.bench import Bench
+from workbench.precision.ranges import Ranges
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedPrecision:
+    """A graph in half precision, but for the nodes that need fp32. Its errors are simulated, not an engine's.
+
+    Attributes:
+        graph: The converted graph. Its inputs and outputs keep their types.
+        pinned: The names of the nodes that stay in fp32.
+        converted: The names of those that don't. Constants and casts are in neither list.
+        reasons: A finding for each pinned node, by its name: why, and the module and the source line.
+        error: The largest relative L2 error of any output on any batch, against the original graph.
+        held_back_error: The same on the last quarter of the batches, for a choice that was made without them.
+            None for a single batch, and after `pin` or `release`.
+        verdict: ``match`` if the error is within the tolerance, else ``mismatch``; or ``inconclusive``.
+        reason: That in a sentence.
+        findings: Doubts about the inputs, and constants that were clamped or flushed.
+        edit: The edit that makes this graph, for `Session.apply` and recipes.
+    """
+
+    graph: Graph
+    pinned: tuple[str, ...]
+    converted: tuple[str, ...]
+    reasons: Mapping[str, Finding]
+    error: float
+    held_back_error: float | None
+    verdict: Verdict
+    reason: str
+    findings: tuple[Finding, ...]
+    edit: ConvertPrecision
+    _study: Study = field(kw_only=True)
+
+    @property
+    def ranges(self) -> Ranges:
+        """The ``peak`` and the ``usual`` magnitude of each tensor of the main graph, in fp32, by its name."""
+        return self._study.ranges
+
+    def pin(self, *nodes: str) -> MixedPrecision:
+        """Keep more nodes in fp32, and measure again. Each is a name, a glob, ``op:TYPE`` or ``module:PATH``."""
+        added = dict.fromkeys(chosen_nodes(self._study.bench, nodes), "You pinned it.")
+        return self._study.result(added | self._kept)
+
+    def release(self, *nodes: str) -> MixedPrecision:
+        """Let nodes go to half precision, and measure again."""
+        released = set(chosen_nodes(self._study.bench, nodes, releasing=True))
+        return self._study.result({name: why for name, why in self._kept.items() if name not in released})
+
+    @property
+    def _kept(self) -> dict[str, str]:
+        return {name: self.reasons[name].message for name in self.edit.keep}
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.reason}"
+
+    def __repr__(self) -> str:
+        return f"<MixedPrecision {self}>"
+
+    def _table(self) -> tuple[list[str], list[list[str | None]]]:
+        rows = [
+            [name, self.graph.node(name).op_type, item.module, str(item.source or ""), item.message]
+            for name, item in self.reasons.items()
+        ]
+        return ["kept in fp32", "operator", "module", "source", "why"], rows
+
+    def _repr_html_(self) -> str:
+        return card(str(self), self.findings, *self._table())
+
+
+@dataclass(frozen=True)
+class Study:
+    """What was measured, from which any choice can be judged."""
+
+    bench: Bench
+    tolerance: float
+    ranges: Ranges
+    headroom: float
+    findings: tuple[Finding, ...]
+
+    def result(self, kept: Mapping[str, str], held_back_error: float | None = None) -> MixedPrecision:
+        """Convert and judge, given the reason for each node that is kept by choice."""
+        bench, why = self.bench, {**kept, **self.bench.fixed}
+        jobs.report(f"Simulating {bench.short}")
+        error, edit = bench.error(kept), bench.edit(kept)
+        graph = bench.source.apply(edit)
+        nodes = bench.graph._nodes_by_name
+        reasons = {name: finding_at(node, "precision", why[name]) for name, node in nodes.items() if name in why}
+        converted = tuple(name for name in bench.free if name not in kept)
+        verdict, reason = self._verdict(error, reasons, converted)
+        findings = (*self._about_little_gain(kept, converted), *self.findings, *graph.findings)
+        return MixedPrecision(
+            graph,
+            tuple(reasons),
+            converted,
+            reasons,
+            error,
+            held_back_error,
+            verdict,
+            reason,
+            findings,
+            edit,
+            _study=self,
+        )
+
+    def _verdict(self, error: float, pinned: Iterable[str], converted: tuple[str, ...]) -> tuple[Verdict, str]:
+        bench, pinned = self.bench, list(pinned)
+        split = f"{len(pinned):,} of {count(len(pinned) + len(converted), 'node')} kept in fp32"
+        if products := self._products([*pinned, *converted]):
+            split += f" ({self._products(pinned):,} of {count(products, 'product')})"
+        figure = f"relative L2 error {error:.2g} in simulated {bench.short}"
+        if not converted:
+            return "match", f"No node can be {bench.short} and safely meet {self.tolerance:g}, so the graph stays fp32."
+        if error > self.tolerance:
+            return "mismatch", f"{split}; {figure}, above the tolerance of {self.tolerance:g}."
+        if blind := self._why_blind():
+            return "inconclusive", f"{split}; {blind}, so its error proves nothing."
+        return "match", f"{split}; {figure}, within {self.tolerance:g}."
+
+    def _why_blind(self) -> str | None:
+        if random := sorted(self.bench.random):
+            return f"{random[0]} depends on random numbers"
+        outputs = [self.bench.judged(trial) for trial in self.bench.trials]
+        for name in outputs[0]:
+            if blind := why_blind([batch[name] for batch in outputs if name in batch]):
+                return f"{name} {blind}"
+        return None
+
+    def _about_little_gain(self, kept: Iterable[str], converted: tuple[str, ...]) -> list[Finding]:
+        if converted and (self._products(converted) or not self._products(kept)):
+            return []
+        what = "matrix product or convolution" if converted else "node"
+        message = f"Nothing worth converting meets the tolerance: every {what} stays in fp32."
+        return [Finding("precision", message, fix="See the reasons; a wider tolerance or more batches may free some.")]
+
+    def _products(self, names: Iterable[str]) -> int:
+        return sum(self.bench.graph._nodes_by_name[name].op_type in PRODUCTS for name in names)
+
+
+def chosen_nodes(bench: Bench, queries: Iterable[str], *, releasing: bool = False) -> list[str]:
+    """Name the nodes that some queries mean, among those that may go either way."""
+    draft, names = Draft(bench.graph._ir, {}, annotated=True, cautious=False), []
+    for query in (str(getattr(query, "name", query)) for query in queries):
+        nodes = draft.nodes(query)
+        nodes += [inner for node in nodes for body in subgraphs_of(node) for inner in nodes_in(body)]
+        found = [node.name or "" for node in nodes]
+        free, fixed = [name for name in found if name in bench.free], [name for name in found if name in bench.fixed]
+        if not free and fixed and releasing:
+            raise InputError(f"{fixed[0]} can't leave fp32. {bench.fixed[fixed[0]]}")
+        if not free and not fixed:
+            raise InputError(f"{query} has no precision of its own: it is a constant or a cast, or has no fp32 values.")
+        names += free
+    return names

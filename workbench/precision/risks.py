@@ -1,0 +1,75 @@
+"""The nodes that must stay in fp32 because a value of theirs doesn't fit, or may not on other inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from workbench.edits.half_constants import loss_of
+from workbench.edits.half_plan import FULL
+from workbench.graphs.operators import stored_tensor
+from workbench.precision.bench import Bench
+from workbench.precision.ranges import Ranges
+
+_LEAST_HEADROOM, _HEADROOM_OF_ONE_BATCH = 2.0, 128.0
+_MASK = 1e30  # a value above this was put there to be "minus infinity", and doesn't grow with the input
+
+
+def headroom_for(batches: int) -> float:
+    """Give the factor by which a tensor may exceed all that was seen. A second batch can be 50 times louder."""
+    return max(_LEAST_HEADROOM, _HEADROOM_OF_ONE_BATCH / batches**2)
+
+
+def at_risk(bench: Bench, ranges: Ranges, headroom: float) -> dict[str, str]:
+    """Give each such node with the reason."""
+    risks = _Risks(bench, ranges, headroom)
+    return {name: reason for name, node in bench.free.items() if (reason := next(risks.of(node), None))}
+
+
+class _Risks:
+    def __init__(self, bench: Bench, ranges: Ranges, headroom: float) -> None:
+        self._short, self._limits, self._ranges, self._headroom = bench.short, bench.limits, ranges, headroom
+
+    def of(self, node: ir.Node) -> Iterator[str]:
+        """Yield what speaks against a node, the gravest first."""
+        reads = [value for value in node.inputs if value is not None and value.dtype == FULL]
+        for check in (self._overflow, self._underflow, self._too_close):
+            yield from (f"It reads {value.name}, which {why}." for value in reads if (why := check(value)))
+            yield from (f"It begins here: its result {why}." for value in node.outputs if (why := check(value)))
+        for maker in filter(None, map(ir.Value.producer, reads)):
+            if maker.op_type in ("Add", "Max", "Clip") and (guard := next(filter(self._vanishes, maker.inputs), None)):
+                yield f"It reads a value that {guard.name} keeps from zero, which {self._short} can't."
+
+    def _overflow(self, value: ir.Value) -> str | None:
+        if (peak := self._peak(value)) > self._limits.most:
+            return f"reaches {peak:.3g} and overflows, since {self._short} ends at {self._limits.most:.5g}"
+        return None
+
+    def _too_close(self, value: ir.Value) -> str | None:
+        peak, is_constant = self._peak(value), stored_tensor(value) is not None
+        if not is_constant and self._limits.most / self._headroom < peak < _MASK:
+            return (
+                f"reaches {peak:.3g}, too near overflow at {self._limits.most:.5g} for {self._headroom:.3g}× headroom"
+            )
+        return None
+
+    def _underflow(self, value: ir.Value) -> str | None:
+        if self._vanishes(value):
+            return f"is {self._peak(value):.3g} and underflows to zero in {self._short}"
+        seen = self._ranges.get(value.name or "")
+        # Below this even the largest element keeps fewer than two digits.
+        if seen and 0 < seen._quietest_peak < 32 * self._limits.least:
+            start = f"{self._short} begins at {self._limits.least:.2g}"
+            return f"stays below {seen._quietest_peak:.3g} and underflows, since {start}"
+        return None
+
+    def _vanishes(self, value: ir.Value | None) -> bool:
+        tensor = stored_tensor(value) if value is not None and value.dtype == FULL else None
+        return tensor is not None and loss_of(tensor, self._limits).vanishes
+
+    def _peak(self, value: ir.Value) -> float:
+        if seen := self._ranges.get(value.name or ""):
+            return seen.peak
+        tensor = stored_tensor(value)
+        return 0.0 if tensor is None else loss_of(tensor, self._limits).peak
