@@ -1,4 +1,4 @@
-"""Step 5: building a TensorRT engine."""
+"""Step 6: building a TensorRT engine."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Step 6: how the outputs differ, and from which layer on."""
+"""Step 7: how the outputs differ, and from which layer on."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class ComparePanel(GraphPanel):
         self._layers: LayerView | None = None  # made on first use, since it loads Netron
         self._verdict_slot, self._figures, self._engine, self._speed, self._saved = (ui.HTML() for _ in range(5))
         self._layers_slot, self._view, button = ui.VBox(), DifferenceView(self.activity), self.activity.button
-        self._inputs = text_box("Inputs", placeholder="a .npz file, or empty for the usual ones", width="340px")
+        self._inputs = text_box("Inputs", placeholder="a .npz file or a folder, or empty", width="340px")
         self._tolerance = text_box("Tolerance", placeholder="1e-3, or OUTPUT=1e-3", width="260px")
         self._tolerance.continuous_update = False
         self._tolerance.observe(self._judge_again, "value")

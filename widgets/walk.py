@@ -16,11 +16,12 @@ from .edit_panel import EditPanel
 from .export_panel import ExportPanel
 from .load_panel import LoadPanel
 from .markup import STATIC
+from .precision_panel import PrecisionPanel
 from .trace_panel import TracePanel
 
 
 class Workbench(ui.VBox):
-    """Load, trace, export, edit, build and compare, in one cell.
+    """Load, trace, export, edit, choose a precision, build and compare, in one cell.
 
     Args:
         source: Anything that `workbench.load` takes, or a `workbench.Session`. By default the first step asks.
@@ -29,7 +30,15 @@ class Workbench(ui.VBox):
 
     def __init__(self, source: Any = None, **options: Any) -> None:
         self._load = LoadPanel(self._attach)
-        self._panels = (self._load, TracePanel(), ExportPanel(), EditPanel(), BuildPanel(), ComparePanel())
+        self._panels = (
+            self._load,
+            TracePanel(),
+            ExportPanel(),
+            EditPanel(),
+            PrecisionPanel(),
+            BuildPanel(),
+            ComparePanel(),
+        )
         titles = [f"{number} {panel.step.capitalize()}" for number, panel in enumerate(self._panels, 1)]
         self._tabs = ui.Tab(self._panels, titles=titles)
         self._tabs.observe(lambda _: self._turn_page(), "selected_index")

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from workbench.reports.differences import plot_differences as plot_differences
     from workbench.reports.flops import plot_flops as plot_flops
     from workbench.reports.html_report import save_report as save_report
+    from workbench.reports.ranges import plot_ranges as plot_ranges
     from workbench.reports.weights import plot_weight as plot_weight
     from workbench.session.session import Session as Session
     from workbench.tracing.trace import Trace as Trace
@@ -88,6 +89,7 @@ _NAMES_BY_MODULE = {
     "reports.differences": ["plot_differences"],
     "reports.flops": ["plot_flops"],
     "reports.html_report": ["save_report"],
+    "reports.ranges": ["plot_ranges"],
     "reports.weights": ["plot_weight"],
     "session.session": ["Session"],
     "tracing.trace": ["Trace", "trace"],

@@ -23,7 +23,7 @@ def compare(
     context: typer.Context,
     reference: Annotated[str, typer.Argument(help="A model, an ONNX file, or a .npz file of saved outputs.")],
     candidate: Annotated[str, typer.Argument(help="The one in question.")],
-    inputs: Annotated[list[Path] | None, typer.Option(help="A .npz file of inputs by name. Repeat for more.")] = None,
+    inputs: options.Inputs = None,
     layers: Annotated[bool, typer.Option("--layers", help="Find the node where an error begins.")] = False,
     tolerance: Annotated[list[str] | None, typer.Option(metavar=_BOUND, help="The relative bound.")] = None,
     atol: Annotated[list[str] | None, typer.Option(metavar=_BOUND, help="An absolute bound on top.")] = None,

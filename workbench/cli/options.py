@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -12,6 +13,7 @@ Source = Annotated[
     str, Argument(help="A file, a folder, file.py:factory, pkg.module:factory, or hf:, timm:, torchvision:, demo:NAME.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Inputs = Annotated[list[Path] | None, Option(help="A .npz file of inputs by name, or a folder of them. Repeatable.")]
 
 Example = Annotated[
     list[str] | None, Option(help="[NAME=]SHAPE such as 1x3x224x224, or a .npy, .npz, picture or folder. Repeatable.")

@@ -58,13 +58,31 @@ def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
     kinds = (Mapping, str, os.PathLike)
     given = [inputs] if isinstance(inputs, kinds) else inputs
     if not isinstance(given, Sequence) or not given or not all(isinstance(batch, kinds) for batch in given):
-        raise InputError("inputs must be a dict of arrays by input name, a .npz file of them, or a list of those.")
+        raise InputError(
+            "inputs must be a dict of arrays by input name, a .npz file of them, or a list or a folder of those."
+        )
+    given = [file for batch in given for file in ([batch] if isinstance(batch, Mapping) else _files(batch))]
     batches = []
     for index, batch in enumerate(given):
         label = "your inputs" + f" {index + 1}" * (len(given) > 1)
-        arrays = batch if isinstance(batch, Mapping) else _from_file(Path(batch).expanduser(), runners[0])
-        batches.append(Batch(label, _fitted(arrays, runners)))
+        arrays = batch if isinstance(batch, Mapping) else _from_file(Path(batch), runners[0])
+        try:
+            batches.append(Batch(label, _fitted(arrays, runners)))
+        except InputError as error:
+            if len(given) == 1:
+                raise
+            which = f"Batch {index + 1}" if isinstance(batch, Mapping) else Path(batch).name
+            raise InputError(f"{which}: {error}") from error
     return batches
+
+
+def _files(given: StrPath) -> list[Path]:
+    if not (path := Path(given).expanduser()).is_dir():
+        return [path]
+    files = (file for file in path.iterdir() if file.suffix.lower() in (".npz", ".npy"))
+    if not (found := sorted(file for file in files if not file.name.startswith("."))):
+        raise InputError(f"The folder {path} has no .npz or .npy files.")
+    return found
 
 
 def _from_file(path: Path, runner: Runner) -> Arrays:

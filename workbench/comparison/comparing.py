@@ -36,8 +36,8 @@ def compare(
     Args:
         reference: The one that is taken to be right: a model, a graph, a runner, or the path of a file.
         candidate: The one in question.
-        inputs: A dict of arrays by input name, a .npz file of them, or a list of those. By default those that the
-            export was verified on, or the model's example and fresh values like it, or seeded ones for the graph.
+        inputs: A dict of arrays by input name, a .npz file of them, or a list or a folder of those. By default
+            those that the export was verified on, or the model's example and fresh values like it, or seeded ones.
         layers: Compare the tensors inside too, and find the node where an error begins.
         tolerance: An element may be off by this share of the sum of its own size and the tensor's usual size.
             A number, or a dict by output. By default it follows the lowest precision on either side.
