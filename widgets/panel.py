@@ -35,6 +35,7 @@ class Panel(ui.VBox):
         self._lock = threading.RLock()
         self._stop_observing: Callable[[], None] = lambda: None
         self._notice, self._code, self._body = ui.HTML(), ui.HTML(), ui.VBox().add_class("wb-panel")
+        set_visible(self._body, False)
         self.children = [ui.HTML(render("hint", self.purpose)), self._notice, self._body, self._code]
 
     def attach(self, session: wb.Session | None) -> None:

@@ -30,7 +30,7 @@ def test_a_missing_device_is_an_error(classifier):
 
 def test_autocast_is_named_and_widens_the_tolerance(classifier):
     result = wb.compare(classifier, wb.runners.PyTorch(classifier, autocast="bfloat16"))
-    assert (result.verdict, result.outputs[0].tolerance) == ("match", 5e-2)
+    assert (result.verdict, result.outputs[0].tolerance) == ("match", 1e-1)
     assert result.outputs[0].max_error > 1e-5
     assert "autocast" in result.candidate
 

@@ -53,7 +53,7 @@ def test_saving_to_an_impossible_place_says_why(chain):
     with pytest.raises(wb.InputError, match="file is a file"):
         chain.save("file/model.onnx")
     with pytest.raises(wb.InputError, match="is a folder"):
-        chain.save(".")
+        chain.save(Path.cwd())
 
 
 def test_the_preview_has_shapes_and_no_weights(weights_everywhere):

@@ -5,6 +5,7 @@ import html
 import ipywidgets as ui
 
 from workbench_widgets.activity import Activity
+from workbench_widgets.explorer import Explorer
 
 
 def parts(widget, *, hidden=False):
@@ -54,5 +55,6 @@ def fill(panel, **fields):
 def choose(panel, query, index=0):
     """Search, and choose a match."""
     fill(panel, Find=query)
-    next(part for part in parts(panel) if type(part) is ui.Select).index = index
+    explorer = next(part for part in parts(panel) if isinstance(part, Explorer))
+    next(part for part in parts(explorer) if type(part) is ui.Select).index = index
     settle(panel)

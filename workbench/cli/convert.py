@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench.cli import options
+from workbench.cli import options, precision
 from workbench.cli.output import GOOD, STATUS_OF_VERDICT, Outcome
 from workbench.display import count
 from workbench.engines.installation import why_no_tensorrt
 
 if TYPE_CHECKING:
+    from workbench.comparison.results import Comparison
     from workbench.session.session import Session
 
 
@@ -23,6 +24,11 @@ def convert(
     source: options.Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for model.onnx and model.engine.")],
     keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Convert to fp16, but for the nodes that need fp32.")] = False,
+    bf16: Annotated[bool, typer.Option("--bf16", help="The same with bfloat16.")] = False,
+    inputs: options.Inputs = None,
+    tolerance: Annotated[float | None, typer.Option(help="The relative L2 error allowed. By default 1e-2.")] = None,
+    keep: Annotated[list[str] | None, typer.Option(help="Nodes to keep in fp32, as in op:Softmax. Repeatable.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Export a model to ONNX, check it against PyTorch, and build a TensorRT engine."""
@@ -31,13 +37,16 @@ def convert(
     def work() -> int:
         from workbench.session.session import Session
 
+        halving = precision.Halving.asked_for(fp16, bf16, inputs, tolerance, keep)
         session = Session(source, **options.given(context.params, options.LOAD))
         if session.model:
             outcome.say(f"Loaded   {session.model._summary()}")
             outcome.remark(session.model.findings)
         if (export_options := options.given(context.params, options.EXPORT)) or session.model:
             session.export(**export_options)
-        return _write(session, output.expanduser(), keep_paths, outcome)
+        outcome.remark(session.graph.findings if halving else ())
+        comparison = halving.convert(session, outcome) if halving else session.compare() if session.model else None
+        return _write(session, comparison, output.expanduser(), keep_paths, outcome)
 
     outcome.run(lambda: _telling_of_old_files(work, output.expanduser(), outcome))
 
@@ -51,20 +60,20 @@ def _telling_of_old_files(work: Callable[[], int], folder: Path, outcome: Outcom
             outcome.say(f"Stale    {' and '.join(old)}: left by an earlier run", stale=old)
 
 
-def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -> int:
+def _write(session: Session, comparison: Comparison | None, folder: Path, keep_paths: bool, outcome: Outcome) -> int:
     path = session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
     outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
     outcome.remark(session.graph.findings)
     recipe = session.recipe.save(folder / "recipe.json")
     outcome.say(f"Wrote    {recipe}", recipe=recipe)
-    if session.model:
-        outcome.verdict(session.compare())
+    if comparison:
+        outcome.verdict(comparison)
     try:
         _build(session, folder, outcome)
     finally:
-        report = session.save_report(folder / "report.html")
+        report = session.save_report(folder / "report.html", comparison=comparison)
         outcome.say(f"Wrote    {report}", report=report)
-    return STATUS_OF_VERDICT[session.compare().verdict] if session.model else GOOD
+    return STATUS_OF_VERDICT[comparison.verdict] if comparison else GOOD
 
 
 def _build(session: Session, folder: Path, outcome: Outcome) -> None:

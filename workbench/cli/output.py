@@ -44,7 +44,7 @@ class Outcome:
         """Report findings."""
         for finding in findings:
             self.say(f"  {finding}".replace("\n", "\n  "))
-            self.facts["findings"].append(_as_data(finding))
+            self.facts["findings"].append(finding_as_data(finding))
 
     def verdict(self, result: Comparison) -> None:
         """Report a comparison."""
@@ -61,7 +61,7 @@ class Outcome:
         except WorkbenchError as error:
             status = BAD_INPUT if isinstance(error, LoadError | InputError) else BLOCKED
             self.facts["error"] = str(error)
-            self.facts["findings"].extend(map(_as_data, error.findings))
+            self.facts["findings"].extend(map(finding_as_data, error.findings))
             typer.echo(_for_terminal(f"Error: {error}"), err=True)
         if not self._stdout:
             typer.echo(json.dumps(_finite({"status": status, **self.facts}), indent=2, default=str))
@@ -100,7 +100,8 @@ def _finite(fact: Any) -> Any:
     return str(fact) if isinstance(fact, float) and not math.isfinite(fact) else fact
 
 
-def _as_data(finding: Finding) -> dict[str, str | None]:
+def finding_as_data(finding: Finding) -> dict[str, str | None]:
+    """Give a finding as JSON has it."""
     source = str(finding.source) if finding.source else None
     facts = {name: getattr(finding, name) for name in ("stage", "message", "node", "module", "fix")}
     return facts | {"source": source}

@@ -73,4 +73,5 @@ class _Cut(Extract):
         for name, array in self.arrays.items():
             value = draft.tensor(name)
             value.dtype, value.shape = value.dtype or ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+        draft.shows_failure = True
         super()._change(draft)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from workbench.errors import InputError, suggest
 from workbench.inputs.tensors import Array
 
-_BY_TYPE = {"float64": 2e-4, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_BY_TYPE = {"float64": 2e-4, "float32": 2e-4, "float16": 2e-2, "bfloat16": 1e-1}
 _COARSEST = 0.15  # the 8-bit floats
 
 _Parsed = float | Mapping[str, float] | None

@@ -29,6 +29,7 @@ class Draft:
         shapes_are_fresh: The last edit inferred all annotations itself.
         shapes_were_fresh: They were true when the current edit began.
         has_choice: An edit could do less, if the step turns out invalid.
+        shows_failure: The result is meant to fail when it runs.
         cautious: This is that second attempt.
     """
 
@@ -37,7 +38,7 @@ class Draft:
         self.findings: list[Finding] = []
         self.targets: list[Target] = []
         self.loose: list[ir.Value | None] = []
-        self.shapes_are_fresh = self.shapes_were_fresh = self.has_choice = False
+        self.shapes_are_fresh = self.shapes_were_fresh = self.has_choice = self.shows_failure = False
         self._nodes: dict[str | None, ir.Node] = {}
         self._values: dict[str | None, ir.Value] = {}
 

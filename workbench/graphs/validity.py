@@ -52,7 +52,7 @@ def settle(draft: Draft, original: ir.Model) -> None:
         stale.refresh(inferred)
     else:
         adopt(edited.graph, inferred.graph)
-    if not draft.has_choice and (impossible := _impossible_reshapes(edited)):
+    if not (draft.has_choice or draft.shows_failure) and (impossible := _impossible_reshapes(edited)):
         for name in impossible.keys() - _impossible_reshapes(original).keys():
             raise EditError(_finding(edited, name, impossible[name]))
 

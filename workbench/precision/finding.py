@@ -109,7 +109,7 @@ def _ranges_by_batch(bench: Bench) -> Iterator[Ranges]:
 
 
 def _doubts(generated: bool, batches: int) -> Iterator[Finding]:
-    precaution = f"Nodes within {headroom_for(batches):.3g}× of overflow stay in fp32 as a precaution."
+    precaution = f"As a precaution, tensors get up to {headroom_for(batches):.3g}× headroom."
     if generated:
         message = f"The inputs are only an example or generated, and real ones can be far louder. {precaution}"
         yield Finding("precision", message, fix=_MORE_INPUTS)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.edits.half_constants import finite_peak
-from workbench.inputs.tensors import Arrays
+from workbench.inputs.tensors import Array, Arrays
 from workbench.runners.base import Runner
 
 _SAMPLE = 4096
@@ -27,6 +27,7 @@ class Range:
     peak: float
     usual: float
     _quietest_peak: float
+    _crest: float  # the peak over the root mean square
     _shape: tuple[int, ...]
 
 
@@ -45,7 +46,7 @@ def measure_ranges(runner: Runner, inputs: Arrays) -> dict[str, Range]:
                 peak, sample = finite_peak(sizes), sizes[:: sizes.size // _SAMPLE | 1]
                 sample = sample[(sample > 0) & (sample <= peak)]
                 usual = float(np.partition(sample, at := (sample.size - 1) // 2)[at]) if sample.size else peak
-                ranges[name] = Range(peak, usual, peak, array.shape)
+                ranges[name] = Range(peak, usual, peak, _crest(sizes, peak), array.shape)
     return ranges
 
 
@@ -58,9 +59,17 @@ def merged(batches: Iterable[Ranges]) -> dict[str, Range]:
             max(old.peak, new.peak),
             _least(old.usual, new.usual),
             _least(old._quietest_peak, new._quietest_peak),
+            max(old._crest, new._crest),
             max(old._shape, new._shape, key=math.prod),
         )
     return ranges
+
+
+def _crest(sizes: Array, peak: float) -> float:
+    if peak < 1:  # far from overflow, which is all that it is needed for
+        return 1.0
+    scaled = np.minimum(np.nan_to_num(sizes / peak), 1)
+    return math.sqrt(sizes.size / float(np.einsum("i,i", scaled, scaled)))
 
 
 def _least(first: float, second: float) -> float:

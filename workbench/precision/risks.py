@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import onnx_ir as ir
 
+from workbench.edits.exactness import PRODUCTS
 from workbench.edits.half_constants import loss_of
 from workbench.edits.half_plan import FULL
 from workbench.graphs.operators import stored_tensor
@@ -13,7 +15,9 @@ from workbench.precision.bench import Bench
 from workbench.precision.ranges import Ranges
 
 _LEAST_HEADROOM, _HEADROOM_OF_ONE_BATCH = 2.0, 128.0
-_MASK = 1e30  # a value above this was put there to be "minus infinity", and doesn't grow with the input
+# What goes into or comes out of a product varies little, unless a few outliers make its peak.
+_STEADY_HEADROOM, _STEADY_CREST = 24.0, 14.0
+_MASK = 1e30  # a value above this stands for infinity, and doesn't grow with the input
 
 
 def headroom_for(batches: int) -> float:
@@ -34,7 +38,7 @@ class _Risks:
     def of(self, node: ir.Node) -> Iterator[str]:
         """Yield what speaks against a node, the gravest first."""
         reads = [value for value in node.inputs if value is not None and value.dtype == FULL]
-        for check in (self._overflow, self._underflow, self._too_close):
+        for check in (self._overflow, self._underflow, partial(self._too_close, node)):
             yield from (f"It reads {value.name}, which {why}." for value in reads if (why := check(value)))
             yield from (f"It begins here: its result {why}." for value in node.outputs if (why := check(value)))
         for maker in filter(None, map(ir.Value.producer, reads)):
@@ -46,12 +50,14 @@ class _Risks:
             return f"reaches {peak:.3g} and overflows, since {self._short} ends at {self._limits.most:.5g}"
         return None
 
-    def _too_close(self, value: ir.Value) -> str | None:
-        peak, is_constant = self._peak(value), stored_tensor(value) is not None
-        if not is_constant and self._limits.most / self._headroom < peak < _MASK:
-            return (
-                f"reaches {peak:.3g}, too near overflow at {self._limits.most:.5g} for {self._headroom:.3g}× headroom"
-            )
+    def _too_close(self, node: ir.Node, value: ir.Value) -> str | None:
+        if (seen := self._ranges.get(value.name or "")) is None:
+            return None
+        at_product = any(item is not None and item.op_type in PRODUCTS for item in (node, value.producer()))
+        is_steady = at_product and seen._crest < _STEADY_CREST
+        headroom = min(self._headroom, _STEADY_HEADROOM) if is_steady else self._headroom
+        if seen.peak * headroom > self._limits.most and seen.peak < _MASK:
+            return f"reaches {seen.peak:.3g}, too near overflow at {self._limits.most:.5g} for {headroom:.3g}× headroom"
         return None
 
     def _underflow(self, value: ir.Value) -> str | None:

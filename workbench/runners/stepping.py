@@ -79,9 +79,14 @@ class GraphLayers(Layers):
             self.outputs = self._runner._as_outputs({name: live[name] for name in outputs})
 
     def rerun(self, name: str, given: Arrays) -> Array:
-        known = self._inputs | {key: self._runner._as_fed(key, self.as_own(key, array)) for key, array in given.items()}
+        known = self._inputs | {key: self._stand_in(key, array) for key, array in given.items()}
         result: Array = self._run(nodes_behind(self._executed._values_by_name[name], known), known)[name]
         return result
+
+    def _stand_in(self, name: str, array: Array) -> Array:
+        """A simulation keeps what would overflow, or the node after an overflow would get the blame too."""
+        fed = self._runner._as_fed(name, self.as_own(name, array))
+        return np.where(np.isinf(fed), array, fed).astype(fed.dtype) if fed.dtype == np.float32 else fed
 
     def as_own(self, name: str, array: Array) -> Array:
         """Give another run's values the type that a tensor has here."""

@@ -182,7 +182,9 @@ class Session:
         steps = self._up_to(step)
         if options:
             result = compare(self.model or steps[0].graph, steps[-1].graph, **options)
-            self._options["compare"] = {name: value for name, value in options.items() if value is not False}
+            self._options["compare"] = {
+                name: value for name, value in options.items() if value is not False and value is not None
+            }
             return result
         if not (comparison := steps[-1].comparison):
             comparison = self._checker.judge([step.graph for step in steps])

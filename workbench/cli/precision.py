@@ -1,0 +1,60 @@
+"""The part of ``workbench convert`` that goes to half precision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workbench.cli.output import Outcome, finding_as_data
+from workbench.display import text_table
+from workbench.errors import InputError
+
+if TYPE_CHECKING:
+    from workbench.comparison.results import Comparison
+    from workbench.session.session import Session
+
+_WORST_OVER_USUAL = 5  # single elements of rounding noise lie this far above its L2 mean
+
+
+@dataclass(frozen=True)
+class Halving:
+    """What the flags ask of `find_precision`."""
+
+    dtype: str
+    inputs: Sequence[Path] | None
+    tolerance: float
+    keep: Sequence[str]
+
+    @classmethod
+    def asked_for(
+        cls, fp16: bool, bf16: bool, inputs: Sequence[Path] | None, tolerance: float | None, keep: Sequence[str] | None
+    ) -> Halving | None:
+        """Read the flags, before any slow work."""
+        if fp16 and bf16:
+            raise InputError("Choose one of --fp16 and --bf16.")
+        if not (fp16 or bf16):
+            if inputs or keep or tolerance is not None:
+                raise InputError("--inputs, --tolerance and --keep go with --fp16 or --bf16.")
+            return None
+        return cls(
+            "float16" if fp16 else "bfloat16", inputs or None, 1e-2 if tolerance is None else tolerance, keep or ()
+        )
+
+    def convert(self, session: Session, outcome: Outcome) -> Comparison:
+        """Make the conversion a step, tell of it, and hold the result against the original model."""
+        from workbench.comparison.tolerances import default_tolerance
+        from workbench.precision.finding import find_precision
+
+        keep = [query.strip() for text in self.keep for query in text.split(",") if query.strip()]
+        mixed = find_precision(session.graph, self.inputs, tolerance=self.tolerance, dtype=self.dtype, keep=keep)
+        facts = {name: getattr(mixed, name) for name in ("verdict", "reason", "error", "held_back_error")}
+        facts |= {"dtype": self.dtype, "pinned": list(map(finding_as_data, mixed.reasons.values()))}
+        outcome.say(f"Mixed    {mixed}", precision=facts)
+        if mixed.pinned:
+            outcome.say(text_table("", *mixed._table()))
+        outcome.remark(finding for finding in mixed.findings if finding.stage == "precision")
+        session.apply(mixed.edit, check=False)
+        by_element = max(default_tolerance(self.dtype), _WORST_OVER_USUAL * self.tolerance)
+        return session.compare(inputs=self.inputs, tolerance=by_element)
