@@ -40,7 +40,14 @@ def pair_layers(own: Layers, other: Layers) -> dict[str, str]:
 
 
 def _definitions(model: ir.Model) -> set[object]:
-    return {(node.op_type, *(value and value.name for value in (*node.inputs, *node.outputs))) for node in model.graph}
+    return {(node.op_type, *map(_before_cast, (*node.inputs, *node.outputs))) for node in model.graph}
+
+
+def _before_cast(value: ir.Value | None) -> str | None:
+    """A change of precision puts casts between nodes that are otherwise the same."""
+    if value is not None and (maker := value.producer()) and maker.op_type == "Cast":
+        value = maker.inputs[0]
+    return None if value is None else value.name
 
 
 def _results(pairs: Pairs, theirs: set[str]) -> Iterator[tuple[str, str]]:
