@@ -13,6 +13,7 @@ from workbench.runners.layers import Layers
 
 _MOVERS = {"Cast", "Constant", "Expand", "Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"}
 _HEAVY = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def answerable(nodes: Sequence[ir.Node]) -> ir.Node:
@@ -35,6 +36,8 @@ def culprit(nodes: Sequence[ir.Node], other: Layers) -> ir.Node:
     ]
     if not strange and other.graph is not None:
         strange = [node for node in nodes if node.name not in other.graph._nodes_by_name and node.op_type != "Constant"]
+        if any(node.op_type not in _MOVERS and node.outputs[0].dtype in _HALVES for node in nodes):
+            strange = [node for node in strange if node.op_type != "Cast"]  # they only lead to the nodes that round
     return answerable(strange or nodes)
 
 
