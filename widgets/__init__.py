@@ -1,5 +1,6 @@
 """Jupyter widgets over the `workbench` library."""
 
+from .folder_panel import FolderPanel
 from .walk import Workbench
 
-__all__ = ["Workbench"]
+__all__ = ["FolderPanel", "Workbench"]

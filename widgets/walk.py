@@ -15,7 +15,7 @@ from .controls import close_all, row, set_visible
 from .edit_panel import EditPanel
 from .export_panel import ExportPanel
 from .load_panel import LoadPanel
-from .markup import STATIC
+from .markup import style_sheet
 from .precision_panel import PrecisionPanel
 from .trace_panel import TracePanel
 
@@ -44,8 +44,7 @@ class Workbench(ui.VBox):
         self._tabs.observe(lambda _: self._turn_page(), "selected_index")
         self._next = ui.Button()
         self._next.on_click(lambda _: setattr(self._tabs, "selected_index", self._tabs.selected_index + 1))
-        style = ui.HTML(f"<style>{(STATIC / 'workbench.css').read_text('utf-8')}</style>", layout={"display": "none"})
-        super().__init__([style, self._tabs, row(self._next)])
+        super().__init__([style_sheet(), self._tabs, row(self._next)])
         self.add_class("wb-root")
         self._turn_page()
         if _is_session(source):

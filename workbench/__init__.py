@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from workbench import edits as edits
     from workbench import runners as runners
+    from workbench.batch.folder import build_folder as build_folder
+    from workbench.batch.results import FolderBuild as FolderBuild
     from workbench.comparison.comparing import compare as compare
     from workbench.comparison.results import Comparison as Comparison
     from workbench.comparison.saving import save_outputs as save_outputs
     from workbench.comparison.timing import latency as latency
     from workbench.comparison.timing import profile as profile
     from workbench.edits.recipe import Recipe as Recipe
-    from workbench.engines.building import Engine as Engine
     from workbench.engines.building import build as build
+    from workbench.engines.engine import Engine as Engine
     from workbench.engines.installation import why_no_tensorrt as why_no_tensorrt
     from workbench.errors import BuildError as BuildError
     from workbench.errors import CancelledError as CancelledError
@@ -54,12 +56,15 @@ if TYPE_CHECKING:
     from workbench.tracing.trace import trace as trace
 
 _NAMES_BY_MODULE = {
+    "batch.folder": ["build_folder"],
+    "batch.results": ["FolderBuild"],
     "comparison.comparing": ["compare"],
     "comparison.results": ["Comparison"],
     "comparison.saving": ["save_outputs"],
     "comparison.timing": ["latency", "profile"],
     "edits.recipe": ["Recipe"],
-    "engines.building": ["Engine", "build"],
+    "engines.building": ["build"],
+    "engines.engine": ["Engine"],
     "engines.installation": ["why_no_tensorrt"],
     "errors": [
         "BuildError",

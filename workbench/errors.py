@@ -58,9 +58,13 @@ class EditError(WorkbenchError):
 
 
 class BuildError(WorkbenchError):
-    """TensorRT built no engine."""
+    """TensorRT built no engine. ``log`` has its own words, and ``raw`` the fields of each error of its parser."""
 
     _stage = "build"
+
+    def __init__(self, *findings: Finding | str, log: str = "", raw: Iterable[dict[str, Any]] = ()) -> None:
+        super().__init__(*findings)
+        self.log, self.raw = log, tuple(raw)
 
 
 class CancelledError(WorkbenchError):

@@ -18,7 +18,7 @@ _FOLDERS = re.compile(r'(?<=File ")[^"\n]*[/\\]')
 _MACHINERY = re.compile(
     r"(^|/)(torch|torchgen|onnxscript|onnx_ir|sympy|numpy)/|^<frozen |^<eval_with_key>|^<string>$"
     r"|(^|/)(lib/python[\d.]+|Lib)/(?!(site|dist)-packages/)"
-    r"|(^|/)workbench/(?:(?:cli|comparison|edits|exporting|graphs|loading|models|models/sources|precision|runners|session|tracing)/\w+|jobs)\.py$"
+    r"|(^|/)workbench/(?:(?:batch|cli|comparison|edits|exporting|graphs|loading|models|models/sources|precision|runners|session|tracing)/\w+|jobs)\.py$"
 )
 
 
@@ -48,6 +48,7 @@ class Finding:
         source: The line of the model's code that it leads to, if known.
         fix: What to try next.
         details: The long log or traceback behind it.
+        op_type: The node's operator.
     """
 
     stage: str
@@ -57,6 +58,7 @@ class Finding:
     source: SourceLine | None = None
     fix: str | None = None
     details: str = ""
+    op_type: str | None = None
 
     def __str__(self) -> str:
         lines = [self.message]

@@ -1,8 +1,11 @@
+import shlex
+import shutil
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -14,7 +17,7 @@ pytestmark = needs_tensorrt
 
 def workers():
     children = psutil.Process().children(recursive=True)
-    return [child for child in children if child.status() != "zombie" and "worker.py" in " ".join(child.cmdline())]
+    return [child for child in children if child.status() != "zombie" and "engines.worker" in " ".join(child.cmdline())]
 
 
 def test_a_real_engine_is_built_outside_this_process(classifier_graph):
@@ -68,30 +71,93 @@ def test_a_refused_operator_leads_to_its_line():
     assert "torch.fft.rfftn" in finding.source.text
 
 
-def test_a_dynamic_axis_gets_a_range_that_is_shown(chain):
-    engine = wb.build(chain, "model.engine")
-    assert engine.shapes == ({"x": ((1, 4), (2, 4), (8, 4))},)
-    assert "[1, 4] to [8, 4]" in engine.findings[0].message
+def test_a_time_limit_and_an_interrupt_leave_nothing(classifier_graph, tmp_path, monkeypatch):
+    with pytest.raises(wb.BuildError, match="time limit"):
+        wb.build(classifier_graph, "model.engine", timeout=0.05)
+
+    def interrupt(activity, done=None):
+        if activity == "Building the engine":
+            assert workers()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("workbench.jobs.report", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        wb.build(classifier_graph, "model.engine")
+    assert (workers(), list(tmp_path.iterdir())) == ([], [])
 
 
-def test_the_persons_shapes_are_used(chain):
-    profiles = [{"x": ((1, 4), (2, 4), (3, 4))}, {"x": ((4, 4), (9, 4), (99, 4))}]
-    engine = wb.build(chain, "model.engine", shapes=profiles)
-    assert (list(engine.shapes), engine.findings) == (profiles, ())
+def test_settings_reach_tensorrt_and_ignored_ones_are_told(classifier_graph):
+    plain = wb.build(classifier_graph, "plain.engine")
+    options = {"optimization_level": 1, "workspace": "1 GiB", "tf32": False, "timing_cache": "times"}
+    engine = wb.build(classifier_graph, "it's.engine", targets="7.5, SM_89", compatibility="Ampere+", **options)
+    assert (plain.findings, plain.log) == ((), "")
+    assert engine.path.read_bytes() != plain.path.read_bytes()
+    assert [finding.message.split()[5] for finding in engine.findings] == ["timing_cache:", "compatibility:"]
+    words = shlex.split(engine.command)
+    assert {"--saveEngine=it's.engine", "--noTF32", "--memPoolSize=workspace:1024M"} < set(words)
+    assert {"--computeCapabilities=75,89", "--builderOptimizationLevel=1"} < set(words)
+    with pytest.raises(wb.BuildError, match="no target sm90; it has .*sm86"):
+        wb.build(classifier_graph, "model.engine", targets=[90])
 
 
 @pytest.mark.parametrize(
-    ("shapes", "cause"),
+    ("options", "cause"),
     [
-        ({"z": ((1, 4),) * 3}, "no input"),
-        ({"x": ((1, 5),) * 3}, "doesn't fit"),
-        ({"x": ((3, 4), (2, 4), (1, 4))}, "smallest to the largest"),
-        ({"x": (1, 4)}, "three shapes"),
+        ({"optimization_level": 6}, "optimization_level can't be '6'"),
+        ({"workspace": 2048}, "give a unit"),
+        ({"targets": "ampere"}, "no compute capability"),
+        ({"plugins": "absent.so"}, "no plugin library"),
     ],
 )
-def test_wrong_shapes_are_refused(chain, shapes, cause):
+def test_bad_settings_are_named(chain, options, cause):
     with pytest.raises(wb.InputError, match=cause):
-        wb.build(chain, "model.engine", shapes=shapes)
+        wb.build(chain, "model.engine", **options)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_plugin_library_goes_into_the_engine(chain):
+    source = """const char mark[] = "a library of no plugins"; static void* none[1];
+        void setLoggerFinder(void* finder) {} void** getCreators(int* count) { *count = 0; return none; }"""
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", "plugin.so"], input=source, text=True, check=True)
+    engine = wb.build(chain, "model.engine", plugins="plugin.so")
+    assert b"a library of no plugins" in engine.path.read_bytes()
+    with pytest.raises(wb.InputError, match="trust=True"):
+        wb.runners.TensorRT(engine)
+    Path("plugin.so").write_text("no library")
+    with pytest.raises(wb.BuildError, match="can't load .*plugin.so"):
+        wb.build(chain, "model.engine", plugins="plugin.so")
+
+
+def test_what_tensorrt_changes_is_told():
+    text = "(double[4] x, float[2] idle, double[4] w) => (double[4] y) { [scale] y = Mul(x, w) }"
+    engine = wb.build(open_text(text, w=np.ones(4)), "model.engine")
+    told = " ".join(finding.message for finding in engine.findings)
+    for words in ("input x float32", "output y float32", "optional input w", "Nothing reads the input idle", "float64"):
+        assert words in told
+    assert [str(tensor) for tensor in engine.inputs] == ["x: float32 [4]", "idle: float32 [2]"]
+
+
+def test_without_a_gpu_an_engine_says_how_to_run_it_elsewhere(chain):
+    engine = wb.build(chain, "model.engine")
+    if engine._record.builder.gpu:
+        pytest.skip("this machine has a GPU")
+    result = wb.compare(chain, "model.engine")
+    assert (result.verdict, result.outputs) == ("inconclusive", ())
+    assert "not run here" in result.candidate
+    with pytest.raises(wb.RunError, match=r"(?s)no NVIDIA GPU.*save_outputs"):
+        wb.runners.TensorRT(engine).run({"x": np.ones((1, 4))})
+    assert not workers()
+
+
+@pytest.mark.hub
+def test_published_models_build():
+    from huggingface_hub import hf_hub_download
+
+    assert wb.build(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "a.engine").size > 80e6
+    model = wb.load("hf:distilbert/distilbert-base-uncased")
+    graph = wb.export(model, dynamic={name: {0: "batch", 1: "length"} for name in model.example})
+    engine = wb.build(graph, "b.engine", shapes={"input_ids": ("1x8", "4x64", "8x256")})
+    assert engine.shapes[0]["attention_mask"] == ((1, 8), (4, 64), (8, 256))
 
 
 def test_the_child_ends_when_its_parent_is_killed(classifier_graph):

@@ -122,7 +122,7 @@ class Notebook:
     def run_first_code_cell(self):
         self.page.locator(".jp-CodeCell .cm-content").first.click()
         self.page.keyboard.press("Control+Enter")
-        expect(self.page.locator(".wb-root")).to_be_visible()
+        expect(self.page.locator(".wb-root").first).to_be_visible()
 
     def python(self, expression, setup=""):
         """Evaluate an expression in the kernel, and return its repr."""

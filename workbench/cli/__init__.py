@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import typer
 
+from workbench.cli.build import build
 from workbench.cli.compare import compare
 from workbench.cli.convert import convert
 from workbench.cli.inspect import inspect
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab)
-for command in (convert, compare, inspect, replay):
+for command in (convert, build, compare, inspect, replay):
     app.command()(command)
 
 

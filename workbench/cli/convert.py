@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from workbench.session.session import Session
 
 
-@options.with_flags(options.LOAD, options.EXPORT)
+@options.with_flags(options.LOAD, options.EXPORT, options.BUILD)
 def convert(
     context: typer.Context,
     source: options.Source,
@@ -35,9 +35,12 @@ def convert(
     outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None)
 
     def work() -> int:
+        from workbench.engines.settings import Settings
         from workbench.session.session import Session
 
         halving = precision.Halving.asked_for(fp16, bf16, inputs, tolerance, keep)
+        building = options.build_options(context.params)
+        Settings.read(**{name: value for name, value in building.items() if name != "rebuild"})  # before slow work
         session = Session(source, **options.given(context.params, options.LOAD))
         if session.model:
             outcome.say(f"Loaded   {session.model._summary()}")
@@ -46,7 +49,7 @@ def convert(
             session.export(**export_options)
         outcome.remark(session.graph.findings if halving else ())
         comparison = halving.convert(session, outcome) if halving else session.compare() if session.model else None
-        return _write(session, comparison, output.expanduser(), keep_paths, outcome)
+        return _write(session, comparison, output.expanduser(), keep_paths, building, outcome)
 
     outcome.run(lambda: _telling_of_old_files(work, output.expanduser(), outcome))
 
@@ -60,7 +63,14 @@ def _telling_of_old_files(work: Callable[[], int], folder: Path, outcome: Outcom
             outcome.say(f"Stale    {' and '.join(old)}: left by an earlier run", stale=old)
 
 
-def _write(session: Session, comparison: Comparison | None, folder: Path, keep_paths: bool, outcome: Outcome) -> int:
+def _write(
+    session: Session,
+    comparison: Comparison | None,
+    folder: Path,
+    keep_paths: bool,
+    building: dict[str, Any],
+    outcome: Outcome,
+) -> int:
     path = session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
     outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
     outcome.remark(session.graph.findings)
@@ -69,17 +79,17 @@ def _write(session: Session, comparison: Comparison | None, folder: Path, keep_p
     if comparison:
         outcome.verdict(comparison)
     try:
-        _build(session, folder, outcome)
+        _build(session, folder, building, outcome)
     finally:
         report = session.save_report(folder / "report.html", comparison=comparison)
         outcome.say(f"Wrote    {report}", report=report)
     return STATUS_OF_VERDICT[comparison.verdict] if comparison else GOOD
 
 
-def _build(session: Session, folder: Path, outcome: Outcome) -> None:
+def _build(session: Session, folder: Path, building: dict[str, Any], outcome: Outcome) -> None:
     if reason := why_no_tensorrt():
         outcome.say(f"Skipped  {reason}", skipped=reason)
     else:
-        engine = session.build(folder / "model.engine")
+        engine = session.build(folder / "model.engine", **building)
         outcome.say(f"Engine   {engine}", engine=engine.path, builder=engine.builder, engine_was_run=False)
         outcome.remark(engine.findings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,6 +38,31 @@ InputNames = Annotated[list[str] | None, Option(help="Names for all inputs, or O
 OutputNames = Annotated[list[str] | None, Option(help="The same for the outputs.")]
 Autocast = Annotated[str | None, Option(help="Run the reference under autocast: float16 or bfloat16.")]
 
+Shapes = Annotated[
+    list[str] | None, Option(help="One profile, as in 'min=x:1x8 opt=x:2x8 max=x:4x8' or x:1x8. Repeat for more.")
+]
+MinShapes, OptShapes, MaxShapes = (
+    Option(f"--{bound}-shapes", f"--{bound}Shapes", help=f"The {word} shapes, as in audio:1x1000,mask:[1,1000].")
+    for bound, word in (("min", "smallest"), ("opt", "usual"), ("max", "largest"))
+)
+
+BUILD = {
+    "shapes": Shapes,
+    "min_shapes": Annotated[list[str] | None, MinShapes],
+    "opt_shapes": Annotated[list[str] | None, OptShapes],
+    "max_shapes": Annotated[list[str] | None, MaxShapes],
+    "optimization_level": Annotated[int | None, Option(help="From 0 to 5. By default 3.")],
+    "compatibility": Annotated[str | None, Option(help="auto, ampere_plus or none. Classic TensorRT only.")],
+    "targets": Annotated[list[str] | None, Option(help="Compute capabilities such as sm86,sm89. TensorRT-RTX only.")],
+    "workspace": Annotated[str | None, Option(help="The most scratch memory for a layer, such as 2GiB.")],
+    "no_tf32": Annotated[bool, Option("--no-tf32", help="Keep all digits in fp32 products.")],
+    "timing_cache": Annotated[
+        str | None, Option(help="A file that makes later builds quicker. Classic TensorRT only.")
+    ],
+    "plugins": Annotated[list[str] | None, Option("--plugin", help="A library to load and to embed. Repeatable.")],
+    "timeout": Annotated[float | None, Option(help="Seconds after which TensorRT is stopped.")],
+    "rebuild": Annotated[bool, Option("--rebuild", help="Build even an engine that is up to date.")],
+}
 LOAD = {
     "example": Example,
     "weights": Weights,
@@ -92,3 +118,18 @@ def given(flags: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         name: "\n".join(value) if isinstance(value, list | tuple) and name != "config" else value
         for name, value in used.items()
     }
+
+
+def build_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the `BUILD` flags as the options of `build`. The n-th of each bound make one profile, as in Polygraphy."""
+    bounds = {bound: flags[f"{bound}_shapes"] or () for bound in ("min", "opt", "max")}
+    profiles = list(flags["shapes"] or ())
+    for texts in itertools.zip_longest(*bounds.values()):
+        profiles.append(" ".join(f"{bound}={text}" for bound, text in zip(bounds, texts, strict=True) if text))
+    options = given(flags, [name for name in BUILD if "shapes" not in name and name not in ("no_tf32", "plugins")])
+    listed = {"shapes": profiles, "plugins": list(flags["plugins"] or ())}
+    return (
+        options
+        | {name: items for name, items in listed.items() if items}
+        | ({"tf32": False} if flags["no_tf32"] else {})
+    )

@@ -42,9 +42,13 @@ class Outcome:
 
     def remark(self, findings: Iterable[Finding]) -> None:
         """Report findings."""
+        self.show(findings := list(findings))
+        self.facts["findings"].extend(map(finding_as_data, findings))
+
+    def show(self, findings: Iterable[Finding]) -> None:
+        """Print findings that have their place elsewhere in the JSON."""
         for finding in findings:
             self.say(f"  {finding}".replace("\n", "\n  "))
-            self.facts["findings"].append(finding_as_data(finding))
 
     def verdict(self, result: Comparison) -> None:
         """Report a comparison."""
@@ -103,5 +107,5 @@ def _finite(fact: Any) -> Any:
 def finding_as_data(finding: Finding) -> dict[str, str | None]:
     """Give a finding as JSON has it."""
     source = str(finding.source) if finding.source else None
-    facts = {name: getattr(finding, name) for name in ("stage", "message", "node", "module", "fix")}
+    facts = {name: getattr(finding, name) for name in ("stage", "message", "node", "op_type", "module", "fix")}
     return facts | {"source": source}

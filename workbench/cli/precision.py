@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from workbench.comparison.results import Comparison
     from workbench.session.session import Session
 
-_WORST_OVER_USUAL = 5  # single elements of rounding noise lie this far above its L2 mean
-
 
 @dataclass(frozen=True)
 class Halving:
@@ -44,7 +42,7 @@ class Halving:
 
     def convert(self, session: Session, outcome: Outcome) -> Comparison:
         """Make the conversion a step, tell of it, and hold the result against the original model."""
-        from workbench.comparison.tolerances import default_tolerance
+        from workbench.comparison.tolerances import elementwise_tolerance
         from workbench.precision.finding import find_precision
 
         keep = [query.strip() for text in self.keep for query in text.split(",") if query.strip()]
@@ -56,5 +54,4 @@ class Halving:
             outcome.say(text_table("", *mixed._table()))
         outcome.remark(finding for finding in mixed.findings if finding.stage == "precision")
         session.apply(mixed.edit, check=False)
-        by_element = max(default_tolerance(self.dtype), _WORST_OVER_USUAL * self.tolerance)
-        return session.compare(inputs=self.inputs, tolerance=by_element)
+        return session.compare(inputs=self.inputs, tolerance=elementwise_tolerance(self.tolerance, self.dtype))

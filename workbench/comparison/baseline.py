@@ -57,7 +57,7 @@ class Baseline:
         runs: list[tuple[Trial, Arrays]] = []
         # A candidate whose axes were fixed is judged at the sizes that it still takes, unless there are none.
         former = self.names_for(candidate)
-        trials = [trial for trial in self.trials if trial.batch.renamed(former).fits(candidate.inputs)] or self.trials
+        trials = [trial for trial in self.trials if candidate._takes(trial.batch.renamed(former))] or self.trials
         with candidate:
             for index, trial in enumerate(trials):
                 batch = trial.batch

@@ -61,7 +61,7 @@ def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
         raise InputError(
             "inputs must be a dict of arrays by input name, a .npz file of them, or a list or a folder of those."
         )
-    given = [file for batch in given for file in ([batch] if isinstance(batch, Mapping) else _files(batch))]
+    given = [file for batch in given for file in ([batch] if isinstance(batch, Mapping) else input_files(batch))]
     batches = []
     for index, batch in enumerate(given):
         label = "your inputs" + f" {index + 1}" * (len(given) > 1)
@@ -76,7 +76,8 @@ def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
     return batches
 
 
-def _files(given: StrPath) -> list[Path]:
+def input_files(given: StrPath) -> list[Path]:
+    """Give a file, or a folder's files of arrays."""
     if not (path := Path(given).expanduser()).is_dir():
         return [path]
     files = (file for file in path.iterdir() if file.suffix.lower() in (".npz", ".npy"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -131,9 +130,7 @@ def latency(*subjects: Any, inputs: GivenInputs | None = None, runs: int = 20, w
         with runner:
             for index in range(calls := 1 + warmup + runs):
                 jobs.report(f"Timing {runner.label}", index / calls)
-                start = time.perf_counter()
-                runner.run(arrays)
-                times.append(1000 * (time.perf_counter() - start))
+                times.append(1000 * runner._timed_run(arrays))
         timings.append(Timing(runner.label, times[0], *map(float, np.percentile(times[-runs:], (50, 10, 90)))))
     return Latency(tuple(timings), _described(batch, runners[0]), runs, warmup)
 

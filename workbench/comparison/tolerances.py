@@ -23,6 +23,11 @@ def default_tolerance(*dtypes: str) -> float:
     return max((_BY_TYPE.get(dtype, _COARSEST) for dtype in dtypes if "float" in dtype), default=0.0)
 
 
+def elementwise_tolerance(relative_l2: float, dtype: str) -> float:
+    """Give the bound on single elements that goes with one on the L2 error: noise peaks at five times its mean."""
+    return max(default_tolerance(dtype), 5 * relative_l2)
+
+
 @dataclass(frozen=True)
 class Tolerances:
     """What a person asked for: a number for every tensor, numbers by output, or nothing."""

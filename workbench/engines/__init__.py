@@ -1,1 +1,1 @@
-"""TensorRT builds. Only `worker`, in a child process, ever imports TensorRT."""
+"""TensorRT builds. Only the package `worker`, in a child process, ever imports TensorRT."""

@@ -2,81 +2,187 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 from workbench import jobs
-from workbench.display import card, file_size
-from workbench.engines.child import run_worker
-from workbench.engines.failures import explain_failure
-from workbench.engines.installation import PRODUCTS, installed_modules, why_no_tensorrt
-from workbench.engines.profiles import GivenProfile, ShapeRange, complete_profiles
-from workbench.errors import BuildError, InputError
+from workbench.engines import notices
+from workbench.engines.child import Child, Transcript
+from workbench.engines.commands import command_for
+from workbench.engines.engine import Engine
+from workbench.engines.failures import broken_bound, build_error
+from workbench.engines.installation import installed_modules, why_no_tensorrt
+from workbench.engines.profiles import Profiles
+from workbench.engines.records import FORMAT, VERSION, Builder, Record, hash_file, hash_graph
+from workbench.engines.settings import Settings
+from workbench.engines.typed_shapes import GivenShapes
+from workbench.errors import BuildError, InputError, LoadError
 from workbench.files import StrPath, replacing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
+from workbench.graphs.walking import float_types
+from workbench.loading.graph_files import as_graph
 
 
-@dataclass(frozen=True)
-class Engine:
-    """A TensorRT engine file.
-
-    Attributes:
-        path: Where it is.
-        size: Its size in bytes.
-        builder: The TensorRT that built it, with its version.
-        shapes: Its profiles: the smallest, usual and largest shape of each dynamic input.
-        findings: Remarks on the build.
-        log: TensorRT's own warnings.
-    """
-
-    path: Path
-    size: int
-    builder: str
-    shapes: tuple[Mapping[str, ShapeRange], ...]
-    findings: tuple[Finding, ...]
-    log: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return f"{self.path} ({file_size(self.size)}, {self.builder}): built, not run here"
-
-    def _repr_html_(self) -> str:
-        return card(
-            "Engine: built, not run here", [f"{self.path} ({file_size(self.size)}, {self.builder})", *self.findings]
-        )
-
-
-def build(graph: Graph, path: StrPath, *, shapes: GivenProfile | Sequence[GivenProfile] | None = None) -> Engine:
-    """Build a TensorRT engine in a child process. TensorRT-RTX needs no GPU for that.
+def build(
+    graph: Graph | StrPath,
+    path: StrPath,
+    *,
+    shapes: GivenShapes | None = None,
+    optimization_level: int = 3,
+    compatibility: str = "auto",
+    targets: str | Sequence[str] = (),
+    workspace: int | str | None = None,
+    tf32: bool = True,
+    timing_cache: StrPath | None = None,
+    plugins: StrPath | Sequence[StrPath] = (),
+    timeout: float | None = None,
+    rebuild: bool = False,
+) -> Engine:
+    """Build a TensorRT engine in a child process, unless the one at ``path`` is up to date.
 
     Args:
-        graph: The graph. Its types decide the engine's precision.
+        graph: A graph or an ONNX file. Its types decide the engine's precision.
         path: The engine file. One that is there is replaced only when the build succeeds.
         shapes: For each dynamic input, its smallest, usual and largest shape; or a list of such profiles. A range
             is proposed for an input that is left out, and reported in the engine's findings.
+        optimization_level: From 0, the quickest to build, to 5.
+        compatibility: ``ampere_plus`` for any GPU from Ampere on, ``none`` for this kind of GPU alone, or ``auto``
+            for the first if this GPU allows it. Classic TensorRT only.
+        targets: Compute capabilities such as ``sm86``. TensorRT-RTX only.
+        workspace: The most scratch memory for a layer: bytes, or text such as ``2GiB``.
+        tf32: Let fp32 products round their inputs to 10 bits, as TensorRT does by default.
+        timing_cache: A file that makes later builds quicker. Classic TensorRT only.
+        plugins: Libraries to load, and to put into the engine. Naming one is consent to run it.
+        timeout: Seconds after which TensorRT is stopped.
+        rebuild: Build even if the engine is up to date.
 
     Raises:
-        BuildError: TensorRT is missing, refuses the graph or crashes.
-        InputError: The shapes don't fit the graph, or the file can't be written.
+        BuildError: TensorRT is missing, refuses the graph, crashes or runs out of time.
+        InputError: A setting is wrong or doesn't fit the graph, or the file can't be written.
     """
-    if not isinstance(graph, Graph):
-        raise InputError(f"build takes a Graph, from wb.export or wb.load, and got a {type(graph).__name__}.")
-    if reason := why_no_tensorrt():
-        raise BuildError(reason)
-    path = Path(path).expanduser()
-    if path.suffix.lower() == ".onnx":
-        raise InputError(f"{path.name} is a name for an ONNX file; call the engine {path.stem}.engine.")
-    profiles, findings = complete_profiles(shapes, graph.inputs, graph._usual_shapes())
-    with replacing(path) as scratch, tempfile.TemporaryDirectory(prefix="workbench-") as folder:
+    settings = Settings.read(
+        shapes=shapes,
+        optimization_level=optimization_level,
+        compatibility=compatibility,
+        targets=targets,
+        workspace=workspace,
+        tf32=tf32,
+        timing_cache=timing_cache,
+        plugins=plugins,
+        timeout=timeout,
+    )
+    order = Order(loaded := as_graph(graph, "build"), Path(path).expanduser(), settings)
+    return (not rebuild and order.up_to_date()) or order.build(loaded, None if loaded is graph else str(graph))
+
+
+@dataclass(frozen=True)
+class Order:
+    """What is to be built. ``conversion`` describes what happens to the source on its way to TensorRT."""
+
+    source: Graph
+    path: Path
+    settings: Settings
+    conversion: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if reason := why_no_tensorrt():
+            raise BuildError(reason)
+        if self.path.suffix.lower() == ".onnx":
+            raise InputError(f"{self.path.name} is a name for an ONNX file; call the engine {self.path.stem}.engine.")
+        for plugin in self.settings.plugins:
+            if not plugin.is_file():
+                raise InputError(f"There is no plugin library {plugin}.")
+
+    def up_to_date(self) -> Engine | None:
+        """Give the engine that is there, if this very order would make it again."""
+        with contextlib.suppress(LoadError, OSError):
+            record = Record.read(self.path)
+            if record.settings != self._asked:
+                return None
+            with Child({"task": "probe", "modules": installed_modules()}) as child:  # it starts while this hashes
+                jobs.report("Checking the engine that is there")
+                is_same = record.model_hash == self._model_hash and record.engine_hash == hash_file(self.path)
+                started = child.wait_for("started") if is_same else None
+            if started and _is_as_good(record.builder, Builder.model_validate(started), self.settings):
+                return Engine._of(self.path, record, reused=True)
+        return None
+
+    def build(
+        self,
+        graph: Graph,
+        onnx_file: str | None,
+        findings: Sequence[Finding] = (),
+        verdict: Literal["match", "mismatch", "inconclusive"] | None = None,
+    ) -> Engine:
+        """Build the source, or what the conversion made of it. ``onnx_file`` is where that graph lies, if anywhere."""
+        settings, profiles = self.settings, Profiles(self.settings.shapes, graph.inputs, graph._usual_shapes())
+        with replacing(self.path) as scratch:
+            transcript = run_build(graph, scratch, settings, profiles)
+            builder, (parsed,) = Builder.model_validate(transcript.of_kind("started")[0]), transcript.of_kind("parsed")
+            inputs, outputs = (notices.as_tensors(parsed[side], getattr(graph, side)) for side in ("inputs", "outputs"))
+            findings = [*findings, *profiles.findings, *notices.ignored_settings(settings, builder)]
+            findings += notices.silent_changes(graph, inputs, outputs)
+            findings += (Finding("build", event["text"]) for event in transcript.of_kind("notice"))
+            files = onnx_file or str(self.path.with_suffix(".onnx")), str(self.path)
+            record = Record(
+                format=FORMAT,
+                version=VERSION,
+                model=self.source.name,
+                model_hash=self._model_hash,
+                settings=self._asked,
+                builder=builder,
+                engine_hash=hash_file(scratch),
+                inputs=inputs,
+                outputs=outputs,
+                shapes=tuple(profiles.complete),
+                dtypes=tuple(sorted(float_types(graph._ir))),
+                verdict=verdict,
+                command=command_for(builder, *files, settings, profiles.complete),
+                findings=tuple(findings),
+                log=transcript.log,
+            )
+            jobs.report("Built", 1.0)
+            record.write(self.path)
+        return Engine._of(self.path, record, reused=False)
+
+    @functools.cached_property
+    def _model_hash(self) -> str:
+        return hash_graph(self.source)
+
+    @functools.cached_property
+    def _asked(self) -> dict[str, Any]:
+        asked = self.settings.model_dump(mode="json", exclude={"timeout", "timing_cache", "plugins"})
+        plugins = [{"name": plugin.name, "hash": hash_file(plugin)} for plugin in self.settings.plugins]
+        return asked | {"plugins": plugins, **self.conversion}
+
+
+def run_build(graph: Graph, engine: Path, settings: Settings, profiles: Profiles) -> Transcript:
+    """Have a child write the engine, or raise BuildError. A proposed profile that doesn't fit is narrowed."""
+    with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         jobs.report("Handing the graph to TensorRT", 0.0)
-        onnx_file = graph.save(Path(folder, "model.onnx"), external_data=True)
-        request = {"onnx": str(onnx_file), "engine": str(scratch), "profiles": profiles, "modules": installed_modules()}
-        transcript = run_worker(request)
-        if not transcript.of_kind("built"):
-            raise BuildError(*explain_failure(transcript, graph))
-        jobs.report("Built", 1.0)
-    (started,) = transcript.of_kind("started")
-    builder = f"{PRODUCTS[started['module']]} {started['version']}"
-    return Engine(path, path.stat().st_size, builder, tuple(profiles), tuple(findings), transcript.log)
+        onnx_file, cache = graph.save(Path(folder, "model.onnx"), external_data=True), Path(folder, "timing.cache")
+        request = {"task": "build", "modules": installed_modules(), "settings": settings.model_dump(mode="json")}
+        request |= {"onnx": str(onnx_file), "engine": str(engine), "new_cache": str(cache)}
+        while True:
+            with Child(request | {"profiles": profiles.complete}, settings.timeout) as child:
+                transcript = child.transcript()
+            if transcript.of_kind("built"):
+                break
+            if not ((broken := broken_bound(transcript)) and profiles.narrow(broken[0])):
+                raise build_error(transcript, graph)
+        if settings.timing_cache and cache.exists():
+            with replacing(settings.timing_cache) as scratch:
+                scratch.write_bytes(cache.read_bytes())
+    return transcript
+
+
+def _is_as_good(old: Builder, new: Builder, settings: Settings) -> bool:
+    """Only TensorRT-RTX builds the same engine whatever the GPU."""
+    minds_gpu = new.module == "tensorrt" or "current" in settings.targets
+    return (old.module, old.version) == (new.module, new.version) and not (minds_gpu and old.gpu != new.gpu)

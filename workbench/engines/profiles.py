@@ -2,80 +2,114 @@
 
 from __future__ import annotations
 
-import operator
+import math
 from collections.abc import Mapping, Sequence
 
+from workbench.engines.typed_shapes import Profile, Shape, ShapeRange
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
 from workbench.inputs.tensors import TensorInfo, format_shape
 
-Shape = tuple[int, ...]
-ShapeRange = tuple[Shape, Shape, Shape]
-Profile = dict[str, ShapeRange]
-GivenProfile = Mapping[str, Sequence[Sequence[int]]]
+_LARGEST_SIZE = 2**31 - 1
 
 
-def complete_profiles(
-    given: GivenProfile | Sequence[GivenProfile] | None, inputs: Sequence[TensorInfo], usual: Mapping[str, Shape]
-) -> tuple[list[Profile], list[Finding]]:
-    """Check the person's profiles, and propose a range around ``usual`` for each dynamic input that they leave out."""
-    by_name = {tensor.name: tensor for tensor in inputs}
-    dynamic = [tensor for tensor in inputs if not all(isinstance(size, int) for size in tensor.shape or ())]
-    profiles, findings = [], []
-    for ranges in [given] if isinstance(given, Mapping) else given or [{}]:
-        for name in ranges.keys() - by_name.keys():
-            raise InputError(f"shapes names {name!r}, which is no input. {suggest(name, by_name)}")
-        profile = {name: _checked(by_name[name], shapes) for name, shapes in ranges.items()}
-        known = _ranges_by_axis_name(profile, by_name)
-        for tensor in dynamic:
-            if tensor.name not in profile:
-                profile[tensor.name] = _proposed(tensor, usual[tensor.name], known)
-                findings.append(_announce(tensor.name, profile[tensor.name]))
-        profiles.append(profile)
-    return (profiles if dynamic else []), findings
+class Profiles:
+    """The person's profiles, with a range proposed around ``usual`` for each dynamic input that they leave out."""
+
+    def __init__(self, given: Sequence[Profile], inputs: Sequence[TensorInfo], usual: Mapping[str, Shape]) -> None:
+        self._given, self._usual = given or [{}], usual
+        self._inputs = {tensor.name: tensor for tensor in inputs}
+        self._narrowed: set[str] = set()
+        for name, shapes in (item for profile in given for item in profile.items()):
+            if name not in self._inputs:
+                raise InputError(f"shapes names {name!r}, which is no input. {suggest(name, self._inputs)}")
+            _check(self._inputs[name], shapes)
+        self.complete = self._completed()
+
+    def narrow(self, bound: str) -> bool:
+        """Bring the ``min`` or ``max`` of proposed lengths and sides to the usual size. Tells if that changed any."""
+        self._narrowed.add(bound)
+        before, self.complete = self.complete, self._completed()
+        return before != self.complete
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What was proposed."""
+        pairs = zip(self._given, self.complete, strict=False)
+        proposed = [(name, shapes) for given, profile in pairs for name, shapes in profile.items() if name not in given]
+        return [_announce(name, shapes, bool(self._narrowed)) for name, shapes in dict.fromkeys(proposed)]
+
+    def _completed(self) -> list[Profile]:
+        profiles = []
+        for given in self._given:
+            known = _ranges_by_axis_name(given, self._inputs)
+            left_out = [item for item in self._inputs.values() if _is_dynamic(item) and item.name not in given]
+            proposed = {item.name: _proposed(item, self._usual[item.name], known, self._narrowed) for item in left_out}
+            profiles.append(given | proposed)
+        needed = any(map(_is_dynamic, self._inputs.values())) or any(
+            _may_be_values(self._inputs[name], shapes) for profile in profiles for name, shapes in profile.items()
+        )
+        return profiles if needed else []
 
 
-def _checked(tensor: TensorInfo, shapes: Sequence[Sequence[int]]) -> ShapeRange:
-    try:
-        smallest, usual, largest = (tuple(map(operator.index, shape)) for shape in shapes)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"shapes[{tensor.name!r}] must be three shapes: smallest, usual and largest.") from error
-    for shape in (smallest, usual, largest):
-        if not tensor.accepts(shape):
+def _is_dynamic(tensor: TensorInfo) -> bool:
+    return not all(isinstance(size, int) for size in tensor.shape or ())
+
+
+def _may_be_values(tensor: TensorInfo, shapes: ShapeRange) -> bool:
+    """An input that holds sizes needs the range of its values, and trtexec takes those in the place of shapes."""
+    if not tensor.dtype.startswith("int") or tensor.shape is None or len(tensor.shape) > 1 or _is_dynamic(tensor):
+        return False
+    return all(len(shape) == math.prod(map(int, tensor.shape)) for shape in shapes)  # type: ignore[arg-type]
+
+
+def _check(tensor: TensorInfo, shapes: ShapeRange) -> None:
+    for shape in () if _may_be_values(tensor, shapes) else shapes:
+        if not tensor.accepts(shape) or not all(0 <= size <= _LARGEST_SIZE for size in shape):
             raise InputError(f"The shape {format_shape(shape)} doesn't fit the input {tensor}.")
-    if not all(0 <= low <= middle <= high for low, middle, high in zip(smallest, usual, largest, strict=True)):
+    if len(set(map(len, shapes))) > 1 or not all(
+        low <= usual <= high for low, usual, high in zip(*shapes, strict=True)
+    ):
         raise InputError(f"shapes[{tensor.name!r}] must go from the smallest to the largest on every axis.")
-    return smallest, usual, largest
 
 
 def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> dict[str, tuple[int, ...]]:
-    return {
-        axis: sizes
-        for name, shapes in profile.items()
-        for axis, sizes in zip(inputs[name].shape or (), zip(*shapes, strict=True), strict=False)
-        if isinstance(axis, str)
-    }
+    known: dict[str, tuple[int, ...]] = {}
+    for name, shapes in profile.items():
+        for axis, sizes in zip(inputs[name].shape or (), zip(*shapes, strict=True), strict=False):
+            if isinstance(axis, str) and known.setdefault(axis, sizes) != sizes:
+                raise InputError(
+                    f"The axis {axis} has the sizes {known[axis]} in one place and {sizes} in {name}. "
+                    "TensorRT takes axes with one name for one size, so give them one range."
+                )
+    return known
 
 
-def _proposed(tensor: TensorInfo, usual: Shape, known: Mapping[str, tuple[int, ...]]) -> ShapeRange:
+def _proposed(tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]], narrowed: set[str]) -> ShapeRange:
+    """Propose a range, and note its named axes in ``known``."""
     axes: list[tuple[int, ...]] = []
     for position, (axis, size) in enumerate(zip(tensor.shape or (), usual, strict=True)):
         if isinstance(axis, int):
-            axes.append((axis, axis, axis))
-        elif axis is not None and axis in known:
-            axes.append(known[axis])
+            sizes: tuple[int, ...] = (axis, axis, axis)
         elif position == 0:
-            axes.append((1, size, max(8, size)))
+            sizes = (1, size, max(8, size if len(usual) > 1 else 4 * size))
         else:
             # Convolutions and pooling fail on tiny sizes, so lengths and image sides go down by half only.
-            axes.append((1 if len(usual) == 2 and "int" in tensor.dtype else max(size // 2, 1), size, size * 4))
+            least = 1 if len(usual) == 2 and tensor.dtype.startswith("int") else max(size // 2, 1)
+            sizes = (size if "min" in narrowed else least, size, size if "max" in narrowed else size * 4)
+        axes.append(known.setdefault(axis, sizes) if isinstance(axis, str) else sizes)
     smallest, middle, largest = zip(*axes, strict=True)
     return smallest, middle, largest
 
 
-def _announce(name: str, shapes: ShapeRange) -> Finding:
+def _announce(name: str, shapes: ShapeRange, narrowed: bool) -> Finding:
     smallest, usual, largest = map(format_shape, shapes)
     message = (
         f"No range of shapes was given for {name}, so the engine takes {smallest} to {largest}, tuned for {usual}."
     )
-    return Finding("build", message, fix=f"Choose your own with shapes={{{name!r}: (smallest, usual, largest)}}.")
+    message += " A wider range doesn't fit the graph." * narrowed
+    typed = " ".join(
+        f"{bound}={name}:{'x'.join(map(str, shape))}"
+        for bound, shape in zip(("min", "opt", "max"), shapes, strict=True)
+    )
+    return Finding("build", message, fix=f"Choose your own shapes, as in {typed}")

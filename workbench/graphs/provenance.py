@@ -46,7 +46,7 @@ def finding_at(node: ir.Node | None, stage: str, message: str, fix: str | None =
     """Make a finding that leads to a node's line."""
     if node is None:
         return Finding(stage, message, fix=fix)
-    return Finding(stage, message, node=node.name, module=module_of(node), source=source_of(node), fix=fix)
+    return Finding(stage, message, node.name, module_of(node), source_of(node), fix, op_type=node.op_type)
 
 
 def set_origin(node: ir.Node, module: str | None, source: SourceLine | None) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from workbench.runners.pytorch import PyTorch as PyTorch
     from workbench.runners.saved import Saved as Saved
     from workbench.runners.simulated import Simulated as Simulated
+    from workbench.runners.tensorrt import TensorRT as TensorRT
 
 _HOMES = {
     "OnnxRuntime": "onnx_runtime",
@@ -18,6 +19,7 @@ _HOMES = {
     "Runner": "base",
     "Saved": "saved",
     "Simulated": "simulated",
+    "TensorRT": "tensorrt",
 }
 
 if not TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import time
 from collections.abc import Iterator, Mapping
 from typing import Self
 
@@ -42,6 +43,16 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def run(self, inputs: Arrays) -> dict[str, Array]:
         """Compute the outputs, or raise RunError. Arrays that name no input are ignored."""
+
+    def _timed_run(self, inputs: Arrays) -> float:
+        """Run, and give the seconds that it took."""
+        start = time.perf_counter()
+        self.run(inputs)
+        return time.perf_counter() - start
+
+    def _takes(self, batch: Batch) -> bool:
+        """Tell whether a batch has shapes that this runner is meant for."""
+        return batch.fits(self.inputs)
 
     def _dtypes(self) -> set[str]:
         """Name the types that the model computes in."""

@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from workbench.engines.building import Engine
+from workbench.engines.engine import SUFFIXES, Engine
 from workbench.errors import InputError
 from workbench.graphs.graph import Graph
+from workbench.graphs.walking import float_types
 from workbench.loading.load import load
 from workbench.runners.base import Runner
 
@@ -21,18 +22,20 @@ def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
             from workbench.runners.saved import Saved
 
             return Saved(subject)
-        subject = load(subject)
+        subject = Engine.open(subject) if Path(subject).suffix.lower() in SUFFIXES else load(subject)
     if isinstance(subject := getattr(subject, "_runner", subject), Runner):
         return subject
     if isinstance(subject, Graph):
-        from workbench.runners.onnx_runtime import OnnxRuntime, float_types
+        from workbench.runners.onnx_runtime import OnnxRuntime
         from workbench.runners.simulated import Simulated
 
         if for_speed:
             return OnnxRuntime(subject, optimize=True)
-        return (Simulated if float_types(subject) & {"float16", "bfloat16"} else OnnxRuntime)(subject)
+        return (Simulated if float_types(subject._ir) & {"float16", "bfloat16"} else OnnxRuntime)(subject)
     if isinstance(subject, Engine):
-        raise InputError(f"{subject.path.name} is built, not run here: compare the graph that it was built from.")
+        from workbench.runners.tensorrt import TensorRT
+
+        return TensorRT(subject)
     if "torch" in sys.modules:
         from workbench.models.model import Model
         from workbench.runners.pytorch import PyTorch

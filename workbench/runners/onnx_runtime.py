@@ -16,7 +16,7 @@ from workbench import jobs
 from workbench.files import StrPath
 from workbench.graphs.graph import Graph
 from workbench.graphs.randomness import random_outputs
-from workbench.graphs.walking import all_values, nodes_in
+from workbench.graphs.walking import float_types, nodes_in
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
@@ -109,7 +109,7 @@ class OnnxRuntime(Runner):
         return GraphLayers(self, inputs)
 
     def _dtypes(self) -> set[str]:
-        return float_types(self._graph)
+        return float_types(self._graph._ir)
 
     def _checked_on(self) -> list[Batch]:
         batches = (batch.renamed(self._former_names()) for batch in self._graph._background.batches)
@@ -129,9 +129,3 @@ class OnnxRuntime(Runner):
 
     def _random_outputs(self) -> set[str]:
         return random_outputs(self._graph._ir)
-
-
-def float_types(graph: Graph) -> set[str]:
-    """Name the floating-point types that occur in a graph."""
-    dtypes = {value.dtype for value in all_values(graph._ir)}
-    return {dtype.numpy().name for dtype in dtypes if dtype and dtype.is_floating_point()}

@@ -16,7 +16,8 @@ from workbench.comparison.results import Comparison
 from workbench.edits import Edit
 from workbench.edits.recipe import Recipe, apply_line, recorded_step
 from workbench.edits.recipe_file import RecipeStep
-from workbench.engines.building import Engine, build
+from workbench.engines.building import build
+from workbench.engines.engine import Engine
 from workbench.errors import EditError, InputError, listing
 from workbench.files import StrPath
 from workbench.graphs.diff import GraphDiff, diff_graphs

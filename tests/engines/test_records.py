@@ -1,0 +1,72 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import workbench as wb
+from support.graphs import needs_tensorrt, noise, open_text
+from workbench.engines.commands import command_for
+from workbench.engines.records import Builder, Record
+from workbench.engines.settings import Settings
+from workbench.runners.tensorrt import read_layers
+
+LAYER = "(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }"
+
+
+@needs_tensorrt
+def test_only_a_change_rebuilds():
+    graph = open_text(LAYER, w=noise(64, 64))
+    source, record = graph.save("a.onnx", external_data=True), Path("a.engine.json")
+
+    def is_reused(**options):
+        return wb.build(source, "a.engine", **options).reused
+
+    first = wb.build(graph, "a.engine")
+    again = wb.build(source, "a.engine", timeout=100)
+    assert (first.reused, again.reused, again.findings) == (False, True, first.findings)
+    assert wb.Engine.open("a.engine") == first
+    assert not is_reused(rebuild=True)
+
+    weights = Path("a.onnx.data")
+    times = weights.stat().st_atime_ns, weights.stat().st_mtime_ns
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\1")
+    os.utime(weights, ns=times)
+    assert [is_reused(), is_reused(), is_reused(tf32=False), is_reused()] == [False, True, False, False]
+
+    record.write_text(record.read_text().replace(f'"{first.builder.split()[1]}"', '"0.1"'))
+    assert not is_reused()
+    first.path.write_bytes(first.path.read_bytes()[:-8])
+    with pytest.raises(wb.LoadError, match="not the file"):
+        wb.Engine.open("a.engine")
+    assert not is_reused()
+    record.write_text("[")
+    assert [is_reused(), is_reused()] == [False, True]
+
+
+def test_version_1_of_a_record_opens_and_a_later_one_says_so():
+    record = Path(shutil.copy(Path(__file__).parents[1] / "samples/record-1.json", "a.engine.json"))
+    data, opened = json.loads(record.read_text()), Record.read(Path("a.engine"))
+    assert opened.model_dump(mode="json") == data
+    assert (str(opened.inputs[0]), opened.shapes[0]["x"][2]) == ("x: float32 [N, 64]", (8, 64))
+    record.write_text(json.dumps(data | {"version": 2}))
+    with pytest.raises(wb.LoadError, match="newer"):
+        Record.read(Path("a.engine"))
+
+
+@pytest.mark.parametrize(("version", "capability", "flags"), [("10.16.1", 86, 2), ("11.4.0", 90, 1), ("11.4.0", 75, 0)])
+def test_the_trtexec_command_follows_the_version_and_the_gpu(version, capability, flags):
+    builder = Builder(module="tensorrt", version=version, gpu={"name": "", "capability": capability})
+    command = command_for(builder, "a.onnx", "a.engine", Settings(), [])
+    assert command.startswith("trtexec --onnx=a.onnx --saveEngine=a.engine")
+    assert sum(flag in command for flag in ("--stronglyTyped", "Level=ampere+")) == flags
+
+
+def test_an_engines_layers_lead_to_their_nodes():
+    fused = {
+        "Name": "fused",
+        "LayerType": "kgen",
+        "Metadata": "[ONNX Layer: a[0]]\x1f[ONNX Layer: b]\x1e[ONNX Layer: b]",
+    }
+    assert read_layers(json.dumps({"Layers": [fused, "bare"]})) == (("fused", "kgen", ("a[0]", "b")), ("bare", "", ()))

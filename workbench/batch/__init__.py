@@ -1,0 +1,1 @@
+"""Building a folder of models."""

@@ -1,0 +1,62 @@
+"""``workbench build``: engines for a file or a folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from workbench.cli import options
+from workbench.cli.output import BLOCKED, GOOD, INCONCLUSIVE, Outcome, finding_as_data
+
+if TYPE_CHECKING:
+    from workbench.batch.results import FolderBuild, ModelBuild
+
+
+@options.with_flags(options.BUILD)
+def build(
+    context: typer.Context,
+    source: Annotated[Path, typer.Argument(help="A folder of ONNX files, or one file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the engines, or one .engine file.")],
+    config: Annotated[Path | None, typer.Option(help="A TOML file of defaults, and of rules by model.")] = None,
+    precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16.")] = None,
+    keep_fp32: Annotated[list[str] | None, typer.Option(help="Operators or nodes that stay fp32. Repeatable.")] = None,
+    trust: options.Trust = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Build TensorRT engines. Those that are up to date stay, and one failure doesn't stop the rest."""
+    outcome, told = Outcome(as_json, source=source, models=[]), set[Path | None]()
+
+    def tell(state: FolderBuild) -> None:
+        if not told:
+            told.add(None)
+            outcome.remark(state.findings)
+        for model in (item for item in state.models if item.status not in ("waiting", "building")):
+            if model.source not in told:
+                told.add(model.source)
+                outcome.say(str(model))
+                outcome.show(model.findings)
+                if model.engine and len(state.models) == 1:
+                    outcome.say(f"  The same build: {model.engine.command}")
+
+    def work() -> int:
+        from workbench.batch.folder import build_folder
+
+        chosen = options.build_options(context.params) | options.given(context.params, ("precision", "keep_fp32"))
+        result = build_folder(source, output, config=config, trust=trust, on_update=tell, **chosen)
+        outcome.say(result.summary, models=list(map(_as_data, result.models)))
+        if any(model.status == "failed" or model.verdict == "mismatch" for model in result.models):
+            return BLOCKED
+        return INCONCLUSIVE if any(model.verdict == "inconclusive" for model in result.models) else GOOD
+
+    outcome.run(work)
+
+
+def _as_data(model: ModelBuild) -> dict[str, Any]:
+    facts = {name: getattr(model, name) for name in ("name", "source", "status", "verdict", "seconds")}
+    facts |= {key: getattr(model.engine, name, None) for key, name in (("engine", "path"), ("builder", "builder"))}
+    return facts | {
+        "command": model.engine and model.engine.command,
+        "findings": list(map(finding_as_data, model.findings)),
+    }

@@ -1,0 +1,76 @@
+"""An engine file, and what is known of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from workbench.display import card, file_size
+from workbench.engines.records import Record, hash_file
+from workbench.engines.typed_shapes import ShapeRange
+from workbench.errors import LoadError
+from workbench.files import StrPath
+from workbench.findings import Finding
+from workbench.inputs.tensors import TensorInfo
+
+SUFFIXES = (".engine", ".plan", ".trt")
+
+
+@dataclass(frozen=True, repr=False)
+class Engine:
+    """A TensorRT engine file. Engines come from `build` and `Engine.open`.
+
+    Attributes:
+        path: Where it is.
+        size: Its size in bytes.
+        builder: The TensorRT that built it, with its version.
+        inputs: Its inputs, as TensorRT has them.
+        outputs: Its outputs.
+        shapes: Its profiles: the smallest, usual and largest shape of each dynamic input.
+        settings: What was asked for.
+        command: The same build for trtexec, or for TensorRT-RTX's ``tensorrt_rtx``.
+        findings: Proposed shapes, ignored settings, and what TensorRT changed.
+        log: TensorRT's own warnings.
+        reused: It was up to date, so nothing was built.
+    """
+
+    path: Path
+    size: int
+    builder: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    shapes: tuple[Mapping[str, ShapeRange], ...]
+    settings: Mapping[str, Any]
+    command: str
+    findings: tuple[Finding, ...]
+    log: str
+    reused: bool
+    _record: Record = field(kw_only=True, compare=False)
+
+    @classmethod
+    def open(cls, path: StrPath) -> Engine:
+        """Read the record of an engine that `build` wrote. The engine itself isn't loaded."""
+        if not (path := Path(path).expanduser()).is_file():
+            raise LoadError(f"There is no file {path}.")
+        if (record := Record.read(path)).engine_hash != hash_file(path):
+            raise LoadError(f"{path.name} is not the file that its record describes; build it again.")
+        return cls._of(path, record, reused=False)
+
+    @classmethod
+    def _of(cls, path: Path, record: Record, *, reused: bool) -> Engine:
+        shared = ("inputs", "outputs", "shapes", "settings", "command", "findings", "log")
+        facts = {name: getattr(record, name) for name in shared}
+        return cls(path, path.stat().st_size, str(record.builder), **facts, reused=reused, _record=record)
+
+    def __str__(self) -> str:
+        state = "up to date" if self.reused else "built"
+        return f"{self.path} ({file_size(self.size)}, {self.builder}): {state}, not run here"
+
+    def __repr__(self) -> str:
+        return f"<Engine {self}>"
+
+    def _repr_html_(self) -> str:
+        rows = [("input", item) for item in self.inputs] + [("output", item) for item in self.outputs]
+        return card(f"Engine {self}", [*self.findings, f"The same build: {self.command}"], ("", "tensor"), rows)

@@ -1,0 +1,75 @@
+"""TensorRT's messages in plain words."""
+
+from __future__ import annotations
+
+import re
+
+# Follows many errors on a machine without a driver, and is never their cause.
+DRIVER_NOISE = re.compile(r"cudaError 35|driver (version is )?insufficient|Cuda Runtime \(In catchCudaError", re.I)
+_CLUTTER = [
+    re.compile(pattern)
+    for pattern in (
+        r" ?\[checkMacros\.cpp::catchCudaError.*",
+        r"^.*Error Code \d+: [\w ]+ \(",
+        r" In \S+ at \S+:\d+.*",
+        r"^.*(?:CHECK\(.*?\)|Assertion \S+) failed\.\s*",
+        r'^.*&& "|"$',
+        r"^Assertion failed: .*?: (?=[A-Z])",
+        r"^Profile k\w+ values are not self-consistent\. ",
+        r"^Invalid Node - \S+ ",
+        r"\bI\w+Layer ",
+        r"\(See https?:.*",
+    )
+]
+# What a message holds, what it means, and what to do.
+_MEANINGS = [
+    (
+        "equal ranks",
+        "its branches give results of different rank.",
+        "This often comes from squeeze() on a dynamic axis. Fix that axis's size, or index with [..., 0] instead.",
+    ),
+    (
+        "UINT8 types for intermediate|type is UInt8",
+        "uint8 may only be an input or an output.",
+        "Use int32 between nodes.",
+    ),
+    (
+        "Antialiasing is not supported",
+        "it doesn't support the attribute antialias=1.",
+        "Resize before the model, or with antialias=False, which changes the result.",
+    ),
+    ("must have same input types", "its inputs have different types.", "Cast them to one type."),
+    (
+        "reduction type|with reduction",
+        "it doesn't support the attribute reduction.",
+        "Write the sum as a product with a one-hot matrix.",
+    ),
+    (
+        "Attention operation was not supported",
+        "it has no kernel for these shapes and types.",
+        "Export at opset 20, where attention is spelt out, or convert to fp16.",
+    ),
+    ("Non-zero zero point", "it takes only a zero point of 0.", "Quantize symmetrically to int8."),
+    ("than 1 outputs", "it can't give the indices.", "Leave out return_indices=True."),
+    ("K exceeds the maximum", "it takes a k of at most 3,840.", None),
+    ("has no runners that implement it", "it has no kernel for it here.", None),
+]
+
+
+def tidy(text: str) -> str:
+    """Drop the error codes, C++ locations and driver noise around a message."""
+    text = " ".join(text.split())
+    for pattern in _CLUTTER:
+        text = pattern.sub("", text)
+    text = text.strip(" .")
+    return f"{text.removesuffix(')') if text.count(')') > text.count('(') else text}."
+
+
+def meaning(text: str) -> tuple[str, str | None]:
+    """Give a message's explanation, and advice if there is any."""
+    return next(((plain, fix) for pattern, plain, fix in _MEANINGS if re.search(pattern, text)), (tidy(text), None))
+
+
+def is_unsupported(text: str) -> bool:
+    """Tell the ways in which the parser says that it doesn't know an operator."""
+    return bool(re.search(r"Plugin not found|not found in (the )?plugin registry|^(Assertion failed: )?false$", text))
