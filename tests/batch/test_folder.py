@@ -21,7 +21,8 @@ SAMPLE = Path(__file__).parents[1] / "samples/build-1.toml"
 AUDIO = """(float[1,samples] audio) => (float[1,4,frames] y) <int64[1] one = {1}> {
     wave = Unsqueeze(audio, one) y = Conv<strides = [160]>(wave, w) }"""
 WARP = """(float[1,2,4,8,8] volume, float[1,4,8,8,3] flow) => (float[1,2,4,8,8] y) {
-    [mix] features = Conv(volume, w) [bend] grid = Tanh(flow) [warp] moved = GridSample(features, grid) y = Relu(moved) }"""
+    [mix] features = Conv(volume, w) [bend] grid = Tanh(flow)
+    [warp] moved = GridSample(features, grid) y = Relu(moved) }"""
 DECODER = "(float[1,4,8,8] z) => (float[1,3,8,8] y) { a = Conv(z, w) y = Sigmoid(a) }"
 STATUSES = {
     "audio_encoder": "built",

@@ -14,6 +14,21 @@ from support.graphs import needs_tensorrt, open_text
 
 pytestmark = needs_tensorrt
 
+# A creator that makes nothing, with the table of methods that C++ would give an IPluginCreatorV3One.
+PLUGIN = """
+typedef struct { const char* kind; int major, minor; } Info;
+static Info info(void) { return (Info){"PLUGIN CREATOR_V3ONE", 1, 0}; }
+static void* nothing(void) { return 0; }
+static void* fields(void) { static long none[2]; return none; }
+static const char* name(void) { return "NeverUsed"; }
+static const char* version(void) { return "1"; }
+static const char* space(void) { return ""; }
+static void* methods[] = {info, nothing, nothing, nothing, nothing, fields, name, version, space};
+static void *creator = methods, *creators[] = {&creator};
+void setLoggerFinder(void* finder) {}
+void** getCreators(int* count) { *count = 1; return creators; }
+"""
+
 
 def workers():
     children = psutil.Process().children(recursive=True)
@@ -89,14 +104,16 @@ def test_a_time_limit_and_an_interrupt_leave_nothing(classifier_graph, tmp_path,
 def test_settings_reach_tensorrt_and_ignored_ones_are_told(classifier_graph):
     plain = wb.build(classifier_graph, "plain.engine")
     options = {"optimization_level": 1, "workspace": "1 GiB", "tf32": False, "timing_cache": "times"}
-    engine = wb.build(classifier_graph, "it's.engine", targets="7.5, SM_89", compatibility="Ampere+", **options)
+    engine = wb.build(classifier_graph, "it's.engine", targets="8.6, SM_89", compatibility="Ampere+", **options)
     assert (plain.findings, plain.log) == ((), "")
     assert engine.path.read_bytes() != plain.path.read_bytes()
     assert [finding.message.split()[5] for finding in engine.findings] == ["timing_cache:", "compatibility:"]
     words = shlex.split(engine.command)
     assert {"--saveEngine=it's.engine", "--noTF32", "--memPoolSize=workspace:1024M"} < set(words)
-    assert {"--computeCapabilities=75,89", "--builderOptimizationLevel=1"} < set(words)
-    with pytest.raises(wb.BuildError, match="no target sm90; it has .*sm86"):
+    assert {"--computeCapabilities=86,89", "--builderOptimizationLevel=1"} < set(words)
+    with pytest.raises(wb.BuildError, match=r"this Gemm: Cannot compile .*Turing"):
+        wb.build(classifier_graph, "model.engine", targets="sm75")
+    with pytest.raises(wb.BuildError, match=r"no target sm90; it has .*sm86"):
         wb.build(classifier_graph, "model.engine", targets=[90])
 
 
@@ -116,15 +133,13 @@ def test_bad_settings_are_named(chain, options, cause):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_a_plugin_library_goes_into_the_engine(chain):
-    source = """const char mark[] = "a library of no plugins"; static void* none[1];
-        void setLoggerFinder(void* finder) {} void** getCreators(int* count) { *count = 0; return none; }"""
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", "plugin.so"], input=source, text=True, check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", "plugin.so"], input=PLUGIN, text=True, check=True)
     engine = wb.build(chain, "model.engine", plugins="plugin.so")
-    assert b"a library of no plugins" in engine.path.read_bytes()
+    assert b"NeverUsed" in engine.path.read_bytes()
     with pytest.raises(wb.InputError, match="trust=True"):
         wb.runners.TensorRT(engine)
     Path("plugin.so").write_text("no library")
-    with pytest.raises(wb.BuildError, match="can't load .*plugin.so"):
+    with pytest.raises(wb.BuildError, match=r"can't load .*plugin.so"):
         wb.build(chain, "model.engine", plugins="plugin.so")
 
 

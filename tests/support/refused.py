@@ -9,7 +9,8 @@ _TEXTS = {
         s = Shape(x) n = Gather(s, zero) single = Equal(n, one) [bad] t = If(single) <
             then_branch = a () => (float[1] p) { p = Squeeze(x, first) },
             else_branch = b () => (float[N,1] q) { q = Identity(x) }> y = Relu(t) }""",
-    "uint8": "(float[2,4] x) => (float[4,2] y) { m = Abs(x) [bad] a = Cast<to = 2>(m) b = Transpose(a) y = Cast<to = 1>(b) }",
+    "uint8": """(float[2,4] x) => (float[4,2] y) {
+        m = Abs(x) [bad] a = Cast<to = 2>(m) b = Transpose(a) y = Cast<to = 1>(b) }""",
     "antialias": """(float[N,2,9,8] x) => (float[N,2,4,3] y) <int64[2] s = {4, 3}> {
         [bad] y = Resize<antialias = 1, mode = "linear", axes = [2, 3]>(x, "", "", s) }""",
     "det_in_a_branch": """(float[2,2] x, bool c) => (float y) { [choose] y = If(c) <
@@ -22,7 +23,8 @@ _TEXTS = {
     "mixed_types": "(float[4] x, float16[4] h) => (float[4] y) { [bad] y = Add(x, h) }",
     "suppression": """(float[1,4,4] b, float[1,1,4] s) => (int64[?,3] y) <int64[1] most = {2}> {
         [bad] y = NonMaxSuppression(b, s, most) }""",
-    "top_k": "(float[5000] x) => (float[4000] y) <int64[1] k = {4000}> { a = Neg(x) [bad] t, i = TopK(a, k) y = Abs(t) }",
+    "top_k": """(float[5000] x) => (float[4000] y) <int64[1] k = {4000}> {
+        a = Neg(x) [bad] t, i = TopK(a, k) y = Abs(t) }""",
     "int16": "(int16[2] x) => (float[2] y) { [bad] y = Cast<to = 1>(x) }",
 }
 _ATTENTION = (

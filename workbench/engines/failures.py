@@ -19,7 +19,7 @@ from workbench.graphs.provenance import finding_at
 
 _MOST_AXES = 8
 _BOUNDS = {"min": "smallest", "opt": "usual", "max": "largest"}
-_BEFORE_NAME, _AFTER_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|^)", r"(?:_\w+)?(?::|\]|\.\.\.| has | \+|$)"
+_BEFORE_NAME, _AFTER_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|'|^)", r"(?:_\w+)?(?::|'|\]|\.\.\.| has | \+|$)"
 
 
 def build_error(transcript: Transcript, graph: Graph) -> BuildError:

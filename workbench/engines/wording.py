@@ -16,6 +16,7 @@ _CLUTTER = [
         r'^.*&& "|"$',
         r"^Assertion failed: .*?: (?=[A-Z])",
         r"^Profile k\w+ values are not self-consistent\. ",
+        r"^\[\w+\.(?:cpp|h):.*?\] ",
         r"^Invalid Node - \S+ ",
         r"\bI\w+Layer ",
         r"\(See https?:.*",
@@ -36,7 +37,7 @@ _MEANINGS = [
     (
         "Antialiasing is not supported",
         "it doesn't support the attribute antialias=1.",
-        "Resize before the model, or with antialias=False, which changes the result.",
+        "Resize before the model, or without antialiasing, which changes the result.",
     ),
     ("must have same input types", "its inputs have different types.", "Cast them to one type."),
     (

@@ -11,7 +11,7 @@ from workbench.loading.load import load
 
 def as_graph(source: Graph | StrPath, action: str) -> Graph:
     """Open an ONNX file, and refuse a PyTorch model."""
-    if not isinstance(graph := load(source), Graph):
+    if not isinstance(graph := source if isinstance(source, Graph) else load(source), Graph):
         raise InputError(f"{action} takes ONNX graphs or files, and {graph.name} is a PyTorch model; export it first.")
     return graph
 
