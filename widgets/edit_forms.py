@@ -185,6 +185,7 @@ def _graph_forms(graph: wb.Graph) -> Iterator[Form]:
         ("inline functions", edits.InlineFunctions),
         ("convert the opset", edits.ConvertOpset, Field("opset", "Opset", f"now {graph.opset}")),
         ("convert the precision", edits.ConvertPrecision, *_HALVING),
+        ("apply a fix of the doctor's", edits.ApplyFix, Field("name", "Fix", choices=_named(edits.ApplyFix.choices()))),
         ("cut out a part", edits.Extract, *ends),
         ("add a node", edits.AddNode, *new_node, _ATTRIBUTES, _DOMAIN),
         ("add a weight", edits.AddWeight, name, _VALUES, _DTYPE),

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from workbench.comparison.saving import save_outputs as save_outputs
     from workbench.comparison.timing import latency as latency
     from workbench.comparison.timing import profile as profile
+    from workbench.doctor.diagnosing import diagnose as diagnose
+    from workbench.doctor.repairing import repair as repair
+    from workbench.doctor.results import Diagnosis as Diagnosis
+    from workbench.doctor.results import Repair as Repair
     from workbench.edits.recipe import Recipe as Recipe
     from workbench.engines.building import build as build
     from workbench.engines.engine import Engine as Engine
@@ -62,6 +66,9 @@ _NAMES_BY_MODULE = {
     "comparison.results": ["Comparison"],
     "comparison.saving": ["save_outputs"],
     "comparison.timing": ["latency", "profile"],
+    "doctor.diagnosing": ["diagnose"],
+    "doctor.repairing": ["repair"],
+    "doctor.results": ["Diagnosis", "Repair"],
     "edits.recipe": ["Recipe"],
     "engines.building": ["build"],
     "engines.engine": ["Engine"],

@@ -18,7 +18,8 @@ _FOLDERS = re.compile(r'(?<=File ")[^"\n]*[/\\]')
 _MACHINERY = re.compile(
     r"(^|/)(torch|torchgen|onnxscript|onnx_ir|sympy|numpy)/|^<frozen |^<eval_with_key>|^<string>$"
     r"|(^|/)(lib/python[\d.]+|Lib)/(?!(site|dist)-packages/)"
-    r"|(^|/)workbench/(?:(?:batch|cli|comparison|edits|exporting|graphs|loading|models|models/sources|precision|runners|session|tracing)/\w+|jobs)\.py$"
+    r"|(^|/)workbench/(?:(?:batch|cli|"
+    r"comparison|doctor|edits|exporting|exporting/workarounds|graphs|loading|models|models/sources|precision|runners|session|tracing)/\w+|jobs)\.py$"
 )
 
 
@@ -41,7 +42,7 @@ class Finding:
     """One problem or remark.
 
     Attributes:
-        stage: The step that met it: ``load``, ``trace``, ``export``, ``edit``, ``precision``, ``build`` or ``compare``.
+        stage: The step that met it: ``load``, ``trace``, ``export``, ``graph``, ``run``, ``edit``, ``precision``, ``build`` or ``compare``.
         message: What happened, in a sentence.
         node: The name of the node concerned, if one is.
         module: The path of the PyTorch module concerned, if one is.

@@ -23,7 +23,7 @@ static void* fields(void) { static long none[2]; return none; }
 static const char* name(void) { return "NeverUsed"; }
 static const char* version(void) { return "1"; }
 static const char* space(void) { return ""; }
-static void* methods[] = {info, nothing, nothing, nothing, nothing, fields, name, version, space};
+static void* methods[] = {nothing, info, nothing, nothing, nothing, fields, name, version, space};
 static void *creator = methods, *creators[] = {&creator};
 void setLoggerFinder(void* finder) {}
 void** getCreators(int* count) { *count = 1; return creators; }

@@ -7,6 +7,7 @@ import typer
 from workbench.cli.build import build
 from workbench.cli.compare import compare
 from workbench.cli.convert import convert
+from workbench.cli.doctor import doctor
 from workbench.cli.inspect import inspect
 from workbench.cli.lab import lab
 from workbench.cli.replay import replay
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab)
-for command in (convert, build, compare, inspect, replay):
+for command in (convert, doctor, build, compare, inspect, replay):
     app.command()(command)
 
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli import options, precision
-from workbench.cli.output import GOOD, STATUS_OF_VERDICT, Outcome
+from workbench.cli.output import BLOCKED, GOOD, STATUS_OF_VERDICT, Outcome, finding_as_data
 from workbench.display import count
 from workbench.engines.installation import why_no_tensorrt
 
 if TYPE_CHECKING:
-    from workbench.comparison.results import Comparison
+    from workbench.doctor.results import Repair
     from workbench.session.session import Session
 
 
@@ -29,10 +29,14 @@ def convert(
     inputs: options.Inputs = None,
     tolerance: Annotated[float | None, typer.Option(help="The relative L2 error allowed. By default 1e-2.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="Nodes to keep in fp32, as in op:Softmax. Repeatable.")] = None,
+    allow_narrowing: Annotated[
+        bool, typer.Option("--allow-narrowing", help="Allow fixes that fix sizes or freeze values.")
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Export a model to ONNX, check it against PyTorch, and build a TensorRT engine."""
-    outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None)
+    """Export a model, repair it, check it against the original, and build a TensorRT engine."""
+    outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None, applied=[], skipped=[])
+    folder = output.expanduser()
 
     def work() -> int:
         from workbench.engines.settings import Settings
@@ -40,18 +44,33 @@ def convert(
 
         halving = precision.Halving.asked_for(fp16, bf16, inputs, tolerance, keep)
         building = options.build_options(context.params)
-        Settings.read(**{name: value for name, value in building.items() if name != "rebuild"})  # before slow work
+        settings = {name: value for name, value in building.items() if name != "rebuild"}
+        Settings.read(**settings)  # a mistake shows before the slow work
         session = Session(source, **options.given(context.params, options.LOAD))
-        if session.model:
-            outcome.say(f"Loaded   {session.model._summary()}")
-            outcome.remark(session.model.findings)
-        if (export_options := options.given(context.params, options.EXPORT)) or session.model:
-            session.export(**export_options)
-        outcome.remark(session.graph.findings if halving else ())
-        comparison = halving.convert(session, outcome) if halving else session.compare() if session.model else None
-        return _write(session, comparison, output.expanduser(), keep_paths, building, outcome)
+        outcome.say(f"Loaded   {session.model._summary() if session.model else session.graph.name}")
+        outcome.remark((session.model or session.graph).findings)
+        exporting = options.given(context.params, options.EXPORT)
+        repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **settings)
+        _tell(repair, session, outcome)
+        if repair.graph is None:
+            return BLOCKED
+        status, comparison = GOOD, session.compare() if session.model or repair.applied else None
+        if halving:
+            status, comparison = halving.convert(session, outcome)
+        _write(session, folder, keep_paths, outcome)
+        if comparison:
+            outcome.verdict(comparison)
+        try:
+            if not repair.remaining:
+                _build(session, folder, building, outcome)
+        finally:
+            report = session.save_report(folder / "report.html", comparison=comparison)
+            outcome.say(f"Wrote    {report}", report=report)
+        if repair.remaining:
+            return BLOCKED
+        return status or (STATUS_OF_VERDICT[comparison.verdict] if comparison else GOOD)
 
-    outcome.run(lambda: _telling_of_old_files(work, output.expanduser(), outcome))
+    outcome.run(lambda: _telling_of_old_files(work, folder, outcome))
 
 
 def _telling_of_old_files(work: Callable[[], int], folder: Path, outcome: Outcome) -> int:
@@ -63,32 +82,30 @@ def _telling_of_old_files(work: Callable[[], int], folder: Path, outcome: Outcom
             outcome.say(f"Stale    {' and '.join(old)}: left by an earlier run", stale=old)
 
 
-def _write(
-    session: Session,
-    comparison: Comparison | None,
-    folder: Path,
-    keep_paths: bool,
-    building: dict[str, Any],
-    outcome: Outcome,
-) -> int:
+def _tell(repair: Repair, session: Session, outcome: Outcome) -> None:
+    for fix in repair.applied:
+        facts = {"title": fix.title, "narrows": fix.narrows, "verdict": fix.comparison.verdict}
+        facts |= {"findings": list(map(finding_as_data, fix.findings))}
+        outcome.say(f"Fixed    {fix}", applied=[*outcome.facts["applied"], facts])
+    if session.model and session.history:
+        outcome.remark(session.history[0].graph.findings)
+    if repair.remaining:
+        outcome.say(f"Blocked  {count(len(repair.remaining), 'blocker')} left, so no engine is built")
+        outcome.remark(repair.remaining)
+    outcome.skipped(repair.skipped)
+
+
+def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -> None:
     path = session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
     outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
-    outcome.remark(session.graph.findings)
+    outcome.remark(session.graph.findings if len(session.history) > 1 else ())
     recipe = session.recipe.save(folder / "recipe.json")
     outcome.say(f"Wrote    {recipe}", recipe=recipe)
-    if comparison:
-        outcome.verdict(comparison)
-    try:
-        _build(session, folder, building, outcome)
-    finally:
-        report = session.save_report(folder / "report.html", comparison=comparison)
-        outcome.say(f"Wrote    {report}", report=report)
-    return STATUS_OF_VERDICT[comparison.verdict] if comparison else GOOD
 
 
 def _build(session: Session, folder: Path, building: dict[str, Any], outcome: Outcome) -> None:
     if reason := why_no_tensorrt():
-        outcome.say(f"Skipped  {reason}", skipped=reason)
+        outcome.skipped([reason])
     else:
         engine = session.build(folder / "model.engine", **building)
         outcome.say(f"Engine   {engine}", engine=engine.path, builder=engine.builder, engine_was_run=False)

@@ -82,6 +82,7 @@ EXPORT = {
     "input_names": InputNames,
     "output_names": OutputNames,
     "autocast": Autocast,
+    "workarounds": Annotated[list[str] | None, Option(help="Such as translations or eager_attention.")],
 }
 
 

@@ -50,6 +50,11 @@ class Outcome:
         for finding in findings:
             self.say(f"  {finding}".replace("\n", "\n  "))
 
+    def skipped(self, reasons: Iterable[str]) -> None:
+        """Report checks and steps that were left out."""
+        for reason in reasons:
+            self.say(f"Skipped  {reason}", skipped=[*self.facts.get("skipped", ()), reason])
+
     def verdict(self, result: Comparison) -> None:
         """Report a comparison."""
         facts = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate")}
@@ -104,8 +109,9 @@ def _finite(fact: Any) -> Any:
     return str(fact) if isinstance(fact, float) and not math.isfinite(fact) else fact
 
 
-def finding_as_data(finding: Finding) -> dict[str, str | None]:
+def finding_as_data(finding: Finding) -> dict[str, Any]:
     """Give a finding as JSON has it."""
     source = str(finding.source) if finding.source else None
     facts = {name: getattr(finding, name) for name in ("stage", "message", "node", "op_type", "module", "fix")}
-    return facts | {"source": source}
+    of_the_doctor = {name: getattr(finding, name) for name in ("nodes", "remedy", "narrows") if hasattr(finding, name)}
+    return facts | {"source": source} | of_the_doctor

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from workbench.cli.output import Outcome, finding_as_data
+from workbench.cli.output import BLOCKED, GOOD, Outcome, finding_as_data
 from workbench.display import text_table
 from workbench.errors import InputError
 
@@ -40,8 +40,11 @@ class Halving:
             "float16" if fp16 else "bfloat16", inputs or None, 1e-2 if tolerance is None else tolerance, keep or ()
         )
 
-    def convert(self, session: Session, outcome: Outcome) -> Comparison:
-        """Make the conversion a step, tell of it, and hold the result against the original model."""
+    def convert(self, session: Session, outcome: Outcome) -> tuple[int, Comparison]:
+        """Make the conversion a step, tell of it, and hold the result against the original.
+
+        The exit status that comes with it is 1 if nothing could be converted.
+        """
         from workbench.comparison.tolerances import elementwise_tolerance
         from workbench.precision.finding import find_precision
 
@@ -54,4 +57,5 @@ class Halving:
             outcome.say(text_table("", *mixed._table()))
         outcome.remark(finding for finding in mixed.findings if finding.stage == "precision")
         session.apply(mixed.edit, check=False)
-        return session.compare(inputs=self.inputs, tolerance=elementwise_tolerance(self.tolerance, self.dtype))
+        status = GOOD if mixed.converted else BLOCKED
+        return status, session.compare(inputs=self.inputs, tolerance=elementwise_tolerance(self.tolerance, self.dtype))

@@ -3,6 +3,7 @@
 Where an edit takes a node, that is a name, a glob of names, or ``op:TYPE``, ``module:PATH`` or ``source:FILE:LINE``.
 """
 
+from workbench.edits.apply_fix import ApplyFix
 from workbench.edits.attention import SimplifyAttention
 from workbench.edits.base import Edit
 from workbench.edits.cleanup import FoldConstants, MergeDuplicates, RemoveDeadNodes, RepairShapes, Simplify
@@ -29,6 +30,7 @@ __all__ = [
     "AddNode",
     "AddOutput",
     "AddWeight",
+    "ApplyFix",
     "ChangeOp",
     "ConvertOpset",
     "ConvertPrecision",

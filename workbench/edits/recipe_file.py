@@ -51,7 +51,9 @@ class _StoredStep(_Strict):
 class _Stored(_Strict):
     format: str
     version: int
-    export: dict[Literal["dynamic", "opset", "exporter", "input_names", "output_names", "autocast"], Any] = {}
+    export: dict[
+        Literal["dynamic", "opset", "exporter", "input_names", "output_names", "autocast", "workarounds"], Any
+    ] = {}
     steps: list[_StoredStep]
 
 

@@ -17,6 +17,7 @@ from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.graphs.provenance import finding_at
 
+BAD_PROFILE = "The profile's"
 _MOST_AXES = 8
 _BOUNDS = {"min": "smallest", "opt": "usual", "max": "largest"}
 _BEFORE_NAME, _AFTER_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|'|^)", r"(?:_\w+)?(?::|'|\]|\.\.\.| has | \+|$)"
@@ -61,7 +62,7 @@ def _failure(transcript: Transcript, graph: Graph) -> Finding:
         return Finding("build", refused[0]["text"])
     if broken := broken_bound(transcript):
         bound, text = broken
-        message = f"The profile's {_BOUNDS[bound]} shapes ({bound}) don't fit the graph: {tidy(text)}"
+        message = f"{BAD_PROFILE} {_BOUNDS[bound]} shapes ({bound}) don't fit the graph: {tidy(text)}"
         advice = "Give shapes that the graph takes. If it should take these, a size was baked in when it was exported."
         return finding_at(_node_in(text, graph), "build", message, advice)
     if transcript.exit_status:

@@ -66,6 +66,11 @@ def silent_changes(graph: Graph, inputs: Sequence[TensorInfo], outputs: Sequence
         yield Finding("build", f"TensorRT dropped the optional input {listing(frozen, 5)}, and built in its default.")
     if unused := [v.name or "" for v in values if v.name in taken and not v.uses() and not v.is_graph_output()]:
         yield Finding("build", f"Nothing reads the input {listing(unused, 5)}, but the engine still asks for it.")
-    if doubles := [node for node in all_nodes(graph._ir) if any(v.dtype == ir.DataType.DOUBLE for v in node.outputs)]:
+    if doubles := [node for node in all_nodes(graph._ir) if _is_double(node)]:
         message = f"TensorRT has no float64, and computes {count(len(doubles), 'node')} in float32 instead."
         yield finding_at(doubles[0], "build", message)
+
+
+def _is_double(node: ir.Node) -> bool:
+    """A cast to an output's type computes nothing."""
+    return any(value.dtype == ir.DataType.DOUBLE and (value.uses() or node.op_type != "Cast") for value in node.outputs)

@@ -13,14 +13,14 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.axes import DynamicAxes
 from workbench.exporting.captures import Doubts, doubts_of_program
 from workbench.exporting.missing_ops import missing_op_finding
-from workbench.findings import Finding, best_line, own_line, parse_stack
+from workbench.findings import Finding, SourceLine, best_line, own_line, parse_stack
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
 from workbench.graphs.walking import all_graphs, all_nodes, own_values
 from workbench.graphs.weights import copy_weights
 from workbench.models.capturing import capture_finding, capturing
 from workbench.models.flat import flat_module, unwrapped
 from workbench.models.model import Model
-from workbench.models.torch_private import one_capture_attempt
+from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed
 
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
 
@@ -31,7 +31,7 @@ def export_default(
     """Export without the exporter's optimizer, which takes ``x + 1e-8`` for ``x``."""
     input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
     try:
-        with capturing(model) as log, one_capture_attempt():
+        with capturing(model) as log, one_capture_attempt(), untranslated_ops_listed() as missing:
             program = torch.onnx.export(
                 flat_module(model),
                 tuple(inputs),
@@ -45,7 +45,8 @@ def export_default(
             assert program is not None
             copy_weights(program.model)
     except Exception as error:
-        raise ExportError(_explain(model, error, log.getvalue())) from error
+        first = _explain(model, error, log.getvalue())
+        raise ExportError(*_all_missing(model, missing, first.details) or [first]) from error
     _condense_metadata(program.model)
     # An input that is also returned gets the output's name, and then a made-up one.
     for value, name in zip(program.model.graph.inputs, input_names, strict=True):
@@ -66,6 +67,14 @@ def _condense_metadata(model: ir.Model) -> None:
         graph.metadata_props.clear()
         for value in own_values(graph):
             value.metadata_props.clear()
+
+
+def _all_missing(model: Model, nodes: Sequence[torch.fx.Node], details: str) -> list[Finding]:
+    places: dict[str, SourceLine | None] = {}
+    for node in nodes:
+        op = getattr(node.target, "overloadpacket", node.target)
+        places.setdefault(str(op), own_line(parse_stack(node.meta.get("stack_trace") or "")))
+    return [missing_op_finding(model, op, "default", source, details) for op, source in places.items()]
 
 
 def _explain(model: Model, error: BaseException, log: str) -> Finding:

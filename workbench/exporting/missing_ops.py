@@ -7,6 +7,8 @@ from workbench.models.model import Model
 from workbench.tracing.op_log import OpLog
 from workbench.tracing.operations import named
 
+LACKS = "has no ONNX translation for"
+
 
 def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine | None, details: str) -> Finding:
     """Name the op and its line, which a real run tells where the exporter doesn't."""
@@ -14,7 +16,7 @@ def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine 
     other = "legacy" if exporter == "default" else "default"
     return Finding(
         "export",
-        f"The {exporter} exporter has no ONNX translation for {op}.",
+        f"The {exporter} exporter {LACKS} {op}.",
         module=call.module if call else None,
         source=source or (call.source if call else None),
         fix=f"Write that line with other operations, or try exporter={other!r} or a later opset.",

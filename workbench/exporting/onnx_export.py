@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -21,6 +21,7 @@ from workbench.exporting.names import GivenNames, renames
 from workbench.exporting.output_shapes import describe_outputs_truly
 from workbench.exporting.tidying import tidy
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
+from workbench.exporting.workarounds import Workarounds
 from workbench.findings import Finding
 from workbench.graphs.graph import Background, Graph
 from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
@@ -58,6 +59,7 @@ def export(
     input_names: GivenNames = None,
     output_names: GivenNames = None,
     autocast: str | None = None,
+    workarounds: str | Sequence[str] = (),
 ) -> ExportedGraph:
     """Export a model to ONNX, and check the result against the model.
 
@@ -69,12 +71,15 @@ def export(
         input_names: Other names for the inputs: a list of all, or a dict from old to new.
         output_names: The same for the outputs.
         autocast: ``"float16"`` or ``"bfloat16"``, to run the reference under autocast. The graph is not affected.
+        workarounds: Any of ``translations``, ``eager_attention``, ``no_cache``, ``freeze_sizes`` and
+            ``freeze_values``. `repair` finds those that a model needs.
 
     Raises:
         ExportError: The export fails, or disagrees with the model. In that case its ``graph`` is the wrong export.
         InputError: An option doesn't fit the model.
     """
-    model = require_model(model, "export")
+    aids = Workarounds(require_model(model, "export"), workarounds)
+    model = aids.model
     if opset is not None and (type(opset) is not int or not _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version()):
         raise InputError(f"opset must be a number from {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}.")
     legacy = _is_legacy(exporter, model, opset)
@@ -82,15 +87,24 @@ def export(
     axes = DynamicAxes.of(model, dynamic, new_names)
     verifier = Verifier(model, axes, autocast)
     jobs.report("Exporting")
-    with verifier.explaining_failures():
-        exported, doubts = (export_legacy if legacy else export_default)(model, verifier.capture_inputs, axes, opset)
+    exporter_of, inputs = export_legacy if legacy else export_default, verifier.capture_inputs
+    try:
+        with verifier.explaining_failures():
+            exported, doubts = exporter_of(aids.for_capture(inputs), inputs, axes, opset)
+    except ExportError as error:
+        error.findings += tuple(aids.frozen.findings if aids.frozen else ())
+        raise
+    frozen = aids.frozen.findings if aids.frozen else []
     if opset and (actual := exported.opset_imports[""]) != opset:
         raise ExportError(f"The exporter can't bring this model from opset {actual} to {opset}; try exporter='legacy'.")
     verifier.consider(doubts)
+    if aids.frozen:
+        verifier.keep_trials(aids.frozen.holds_for)
     wrong = []
     for version in [exported] if legacy else _versions(exported):
         describe_outputs_truly(version, verifier.baseline.trials, axes)
         graph = _finish(version, model, axes, new_names)
+        graph.findings += tuple(frozen)
         graph.comparison = verifier.judge(functools.partial(OnnxRuntime, graph))
         graph._baseline = verifier.baseline
         batches = tuple(trial.batch for trial in verifier.baseline.trials)
@@ -99,7 +113,7 @@ def export(
             warn_if_inconclusive(graph.comparison)
             return graph
         wrong.append(graph)
-    suspects = [*_ties(wrong[0]), *doubts.suspects]
+    suspects = [*_ties(wrong[0]), *frozen, *doubts.suspects]
     raise ExportError(*wrong_export_findings(wrong[0].comparison, suspects), graph=wrong[0])
 
 

@@ -14,12 +14,12 @@ from workbench import jobs
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.results import Comparison
 from workbench.comparison.verdicts import Trial
-from workbench.errors import ExportError, RunError
+from workbench.errors import ExportError, RunError, listing
 from workbench.exporting.axes import DynamicAxes
 from workbench.exporting.captures import Doubts
 from workbench.exporting.trials import TrialPlan
 from workbench.findings import Finding
-from workbench.inputs.tensors import is_float
+from workbench.inputs.tensors import Arrays, is_float
 from workbench.models.arrays import to_array, to_tensor
 from workbench.models.borrowing import borrowed
 from workbench.models.flat import flat_module
@@ -63,6 +63,13 @@ class Verifier:
     def consider(self, doubts: Doubts) -> None:
         """Add trials where a capture may be wrong."""
         self.baseline = self.baseline.with_trials([*self.baseline.trials, *self._plan.try_beyond(doubts.sizes)])
+
+    def keep_trials(self, is_meant: Callable[[Arrays], bool]) -> None:
+        """Drop the trials that an export with frozen values doesn't claim to be right on, and say so."""
+        kept = [trial for trial in self.baseline.trials if is_meant(trial.batch.arrays)]
+        if dropped := [trial.batch.label for trial in self.baseline.trials if trial not in kept]:
+            message = f"The frozen values are others on {listing(dropped)}, so the graph is wrong there."
+            self.baseline = self.baseline.with_trials(kept, [Finding("export", message)])
 
     def judge(self, runner: Callable[[], Runner]) -> Comparison:
         """Give the verdict on an export."""

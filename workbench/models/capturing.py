@@ -16,7 +16,8 @@ from workbench.models.quiet import collected_output
 from workbench.models.shared_caches import shared_caches_kept_real
 from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
 
-_DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent", re.IGNORECASE)
+NEEDS_A_VALUE = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
+_DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent|aten\.equal\.default", re.IGNORECASE)
 _TRACER_WARNING = re.compile(
     r"^(.+?):(\d+): TracerWarning: (Converting a tensor|Iterating over|Using len|torch\.\w+ results)", re.M
 )
@@ -40,7 +41,7 @@ def capture_finding(model: Model, error: BaseException, stage: str, log: str) ->
         message = "PyTorch can't capture the model: this line uses a size that may vary as a dictionary key."
         fix = "Skip the cache when torch.compiler.is_exporting(), or keep that axis fixed."
     elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
-        message = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
+        message = NEEDS_A_VALUE
         fix = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
     else:
         return finding

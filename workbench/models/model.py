@@ -40,6 +40,7 @@ class Model:
     _wanted: tuple[str, ...] | None = None
     _outputs: tuple[TensorInfo, ...] = ()
     _free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    _around: tuple[Callable[[], contextlib.AbstractContextManager[Any]], ...] = ()  # entered for each call
 
     @property
     def example(self) -> dict[str, Array]:
@@ -101,7 +102,11 @@ class Model:
 
     def _call(self, tensors: Tensors) -> Tensors:
         """Run the model on named tensors. The caller has borrowed the module."""
-        return name_outputs(self._arguments.call(self._function, tensors), tensors.keys(), self._wanted)
+        with contextlib.ExitStack() as stack:
+            for context in self._around:
+                stack.enter_context(context())
+            result = self._arguments.call(self._function, tensors)
+        return name_outputs(result, tensors.keys(), self._wanted)
 
     def _summary(self) -> str:
         return f"{self.name}: {count(sum(weight.numel() for weight in self.module.parameters()), 'parameter')}"

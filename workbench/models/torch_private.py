@@ -67,3 +67,24 @@ def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
 def write_count(tensor: torch.Tensor) -> int:
     """Count the writes into a tensor. One made in inference mode keeps no count."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+@contextlib.contextmanager
+def untranslated_ops_listed() -> Iterator[list[torch.fx.Node]]:
+    """Collect every op that the ONNX exporter lacks, once it has decomposed the graph. Its error names only one."""
+    from torch.onnx._internal.exporter import _core, _dispatching
+
+    missing: list[torch.fx.Node] = []
+    prepare = _core._prepare_exported_program_for_export
+
+    def prepare_and_list(program: Any, *, registry: Any) -> Any:
+        program = prepare(program, registry=registry)
+        graphs = (part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule))
+        for node in (node for graph in graphs for node in graph.nodes):
+            is_op = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace != "onnx_symbolic"
+            if is_op and _dispatching.dispatch(node, registry)[0] is None:
+                missing.append(node)
+        return program
+
+    with mock.patch.object(_core, "_prepare_exported_program_for_export", prepare_and_list):
+        yield missing

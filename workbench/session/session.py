@@ -11,8 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.comparison.checking import Checker
 from workbench.comparison.comparing import compare
 from workbench.comparison.results import Comparison
+from workbench.doctor.diagnosing import diagnose
+from workbench.doctor.repairing import repair
+from workbench.doctor.results import Diagnosis, Repair
 from workbench.edits import Edit
 from workbench.edits.recipe import Recipe, apply_line, recorded_step
 from workbench.edits.recipe_file import RecipeStep
@@ -24,7 +28,6 @@ from workbench.graphs.diff import GraphDiff, diff_graphs
 from workbench.graphs.graph import Graph
 from workbench.loading.load import load
 from workbench.session import code
-from workbench.session.checking import Checker
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
@@ -79,6 +82,7 @@ class Session:
             "build": {},
             "compare": {},
         }
+        self._wanted_export: dict[str, Any] = {}  # the options of the last attempt, failed or not
         self._engine_path: StrPath = "model.engine"
         self._listeners: list[Callable[[], None]] = []
         self._lock = threading.RLock()
@@ -120,6 +124,7 @@ class Session:
         """Export the PyTorch model with the options of `export`, and make the edits so far again on the result."""
         from workbench.exporting.onnx_export import export
 
+        self._wanted_export = options
         graph = export(self._pytorch_model("export"), **options)
         with self._lock:
             try:
@@ -158,6 +163,35 @@ class Session:
             self._undone.clear()
         self._announce()
         return self.compare()
+
+    def diagnose(self, **options: Any) -> Diagnosis:
+        """Find the blockers of the current graph, or of the model if it has none, with the options of `diagnose`."""
+        return diagnose(self._patient, **self._export_options | options)
+
+    def repair(self, *, apply: bool = True, **options: Any) -> Repair:
+        """Make `repair`'s fixes steps of the history. With ``apply=False``, leave that to `replay` of its recipe."""
+        before = self._patient
+        result = repair(before, **self._export_options | options)
+        if apply and result.graph is not None:
+            first, *graphs = result._graphs
+            fixes = [fix for fix in result.applied if fix.edits]
+            with self._lock:
+                if self._patient is not before:
+                    raise EditError("The graph was changed during the repair; repair it again.")
+                if not self._steps:
+                    self._steps, self._options["export"] = (
+                        [Step((), first, first.comparison)],
+                        dict(result.recipe.export),
+                    )  # type: ignore[attr-defined]
+                # A fix was held against the graph before it, which is the original only if nothing was edited.
+                is_original = len(self._steps) == 1
+                self._steps += [
+                    Step(fix.edits, graph, fix.comparison if is_original else None, _recorded=recorded)
+                    for fix, graph, recorded in zip(fixes, graphs, result.recipe.steps, strict=True)
+                ]
+                self._undone = [] if fixes else self._undone
+            self._announce()
+        return result
 
     def undo(self) -> None:
         """Go back one step."""
@@ -238,6 +272,14 @@ class Session:
         if step not in steps:
             raise InputError(f"There is no step {step!r}; the steps are {listing(steps)}.")
         return steps[step]
+
+    @property
+    def _patient(self) -> Graph | Model | None:
+        return self._steps[-1].graph if self._steps else self.model
+
+    @property
+    def _export_options(self) -> dict[str, Any]:
+        return {} if self._steps else self._wanted_export
 
     @property
     def _current(self) -> Step:

@@ -1,0 +1,105 @@
+"""What the doctor found and did."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.comparison.results import Comparison
+from workbench.display import card, count
+from workbench.doctor.blockers import Blocker
+from workbench.edits import Edit
+from workbench.edits.recipe import Recipe
+from workbench.graphs.graph import Graph
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """All that keeps a model from an engine.
+
+    Attributes:
+        findings: One for each cause, in the order of the stages. Empty for a healthy model.
+        skipped: The checks that were left out, each with the reason.
+        graph: The graph that was examined, if one could be had. The findings' nodes are its nodes.
+    """
+
+    findings: tuple[Blocker, ...]
+    skipped: tuple[str, ...]
+    graph: Graph | None
+
+    @property
+    def summary(self) -> str:
+        """The outcome in a few words."""
+        found = count(len(self.findings), "blocker") if self.findings else "No blocker found"
+        return found + (
+            "; not all checks ran." if self.skipped else "." if self.findings else ": it builds in TensorRT."
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([self.summary, *map(str, self.findings), *self.skipped])
+
+    def _repr_html_(self) -> str:
+        return card(self.summary, [*self.findings, *self.skipped])
+
+
+@dataclass(frozen=True, repr=False)
+class AppliedFix:
+    """A fix that was kept.
+
+    Attributes:
+        title: What it does.
+        findings: The blockers that it answers.
+        edits: Its edits, which are one step; or else none, and ``export`` has the options that it sets.
+        narrows: The model now accepts less than before.
+        comparison: The verdict after it.
+    """
+
+    title: str
+    findings: tuple[Blocker, ...]
+    edits: tuple[Edit, ...]
+    export: Mapping[str, Any]
+    narrows: bool
+    comparison: Comparison
+
+    def __str__(self) -> str:
+        return f"{self.title}{', which narrows the model' * self.narrows} ({self.comparison.verdict})"
+
+    def __repr__(self) -> str:
+        return f"<AppliedFix: {self}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Repair:
+    """A model after the fixes that could be verified.
+
+    Attributes:
+        graph: The graph, or None if the model still can't be exported.
+        applied: The fixes, in order.
+        remaining: The blockers that are left, as in a `Diagnosis`.
+        skipped: The checks that were left out.
+        recipe: The export options and the edits, to save or to replay.
+    """
+
+    graph: Graph | None
+    applied: tuple[AppliedFix, ...]
+    remaining: tuple[Blocker, ...]
+    skipped: tuple[str, ...]
+    recipe: Recipe
+    _graphs: tuple[Graph, ...] = ()  # before the first edit, and after each step
+
+    @property
+    def summary(self) -> str:
+        """The outcome in a few words."""
+        done = f"{len(self.applied)} {'fix' if len(self.applied) == 1 else 'fixes'} applied"
+        if self.remaining:
+            return f"{done}; {count(len(self.remaining), 'blocker')} left."
+        return f"{done}; {'not all checks ran' if self.skipped else 'it builds in TensorRT'}."
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [self.summary, *(f"Applied: {fix}" for fix in self.applied), *map(str, self.remaining), *self.skipped]
+        )
+
+    def _repr_html_(self) -> str:
+        return card(self.summary, [*(f"Applied: {fix}" for fix in self.applied), *self.remaining, *self.skipped])

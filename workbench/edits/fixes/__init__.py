@@ -1,0 +1,30 @@
+"""The doctor's changes to a graph, one to a file. Of those that suit a node, the first that works is taken."""
+
+from workbench.edits.fixes import (
+    antialias,
+    baked_batch,
+    constants,
+    dft,
+    float64,
+    known_branch,
+    mixed_floats,
+    scatter_sum,
+    spelt_out,
+    stale_shapes,
+    uint8,
+)
+from workbench.edits.fixes.base import Fix
+
+FIXES: dict[str, Fix] = {
+    "stale_shapes": stale_shapes.FIX,
+    "baked_batch": baked_batch.FIX,
+    "mixed_floats": mixed_floats.FIX,
+    "float64": float64.FIX,
+    "uint8": uint8.FIX,
+    "known_branch": known_branch.FIX,
+    "constants": constants.FIX,
+    "dft": dft.FIX,
+    "antialias": antialias.FIX,
+    "scatter_sum": scatter_sum.FIX,
+    "spelt_out": spelt_out.FIX,
+}

@@ -1,0 +1,46 @@
+"""Inputs that must share a type and don't are cast to the widest, as PyTorch does."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+import onnx_ir as ir
+
+from workbench.edits.fixes.base import Fix, Sketch, in_order
+from workbench.edits.fixes.retyping import restore_outputs
+from workbench.graphs.draft import Draft
+from workbench.graphs.knowledge import Knowledge
+from workbench.graphs.operators import opset_of, schema_of
+
+TypeOf = Callable[[ir.Value], ir.DataType | None]
+
+
+def casts_needed(model: ir.Model, node: ir.Node, type_of: TypeOf = lambda value: value.dtype) -> dict[int, ir.DataType]:
+    """Give the type for each input that is narrower than a fellow."""
+    schema = schema_of(node.op_type, node.domain, opset_of(model, node.domain))
+    groups: dict[str, dict[int, ir.DataType]] = defaultdict(dict)
+    for place, value in enumerate(node.inputs if schema and schema.inputs else ()):
+        formal = schema.inputs[min(place, len(schema.inputs) - 1)]  # type: ignore[union-attr]
+        if value is not None and formal.is_homogeneous and (dtype := type_of(value)) and dtype.is_floating_point():
+            groups[formal.type_str][place] = dtype
+    casts: dict[int, ir.DataType] = {}
+    for types in (types for types in groups.values() if len(set(types.values())) > 1):
+        widest = ir.DataType.DOUBLE if ir.DataType.DOUBLE in types.values() else ir.DataType.FLOAT
+        casts |= {place: widest for place, dtype in types.items() if dtype != widest}
+    return casts
+
+
+def _change(draft: Draft, _: Collection[ir.Node]) -> None:
+    """Each cast may mix the types of a later node, so all are looked at."""
+    knowledge = Knowledge(draft.model)
+
+    def promote(sketch: Sketch) -> None:
+        for place, dtype in casts_needed(draft.model, sketch.node, lambda value: knowledge[value].dtype).items():
+            sketch.node.replace_input_with(place, sketch.op("Cast", sketch.node.inputs[place], to=int(dtype)))  # type: ignore[arg-type]
+
+    in_order(draft, knowledge, promote)
+    restore_outputs(draft, knowledge)
+
+
+FIX = Fix("Cast mixed float types to one", lambda model, node: bool(casts_needed(model, node)), _change, restores=True)
