@@ -10,7 +10,8 @@ lab: $(READY)  ## Open the first notebook in JupyterLab
 test: $(READY)  ## Run the tests
 	$(BIN)/pytest $(ARGS)
 
-zoo: $(READY)  ## Run the tests on large models
+zoo: $(READY)  ## Take real models to engines, and run the tests on large models
+	$(BIN)/python benchmarks/zoo.py
 	$(BIN)/pytest -m zoo -v $(ARGS)
 
 lint: $(READY)  ## Check style, types and layering

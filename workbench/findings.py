@@ -42,7 +42,8 @@ class Finding:
     """One problem or remark.
 
     Attributes:
-        stage: The step that met it: ``load``, ``trace``, ``export``, ``graph``, ``run``, ``edit``, ``precision``, ``build`` or ``compare``.
+        stage: The step that met it: ``load``, ``trace``, ``export``, ``graph``, ``run``, ``edit``,
+            ``precision``, ``build`` or ``compare``.
         message: What happened, in a sentence.
         node: The name of the node concerned, if one is.
         module: The path of the PyTorch module concerned, if one is.

@@ -133,3 +133,18 @@ def test_a_bad_config_is_explained_before_anything_is_built(pipeline, text, caus
     with pytest.raises(wb.InputError, match=cause):
         wb.build_folder("onnx", "engines", config="build.toml")
     assert not Path("engines").exists()
+
+
+def test_a_name_that_no_model_has_and_a_missed_tolerance_are_told(chain):
+    chain.save("onnx/a.onnx")
+    result = wb.build_folder("onnx", "out", shapes="imput:1x4", keep_fp32="Softmx", precision="fp16", tolerance=1e-6)
+    assert [finding.message.split("'")[1] for finding in result.findings] == ["imput", "Softmx"]
+    assert result.summary == "1 built, 1 with the verdict mismatch"
+    assert CliRunner().invoke(app, "compare onnx/a.onnx out/a_fp16.engine").exit_code in (0, 3)
+
+
+def test_a_converted_graph_replaces_no_file_of_the_persons(chain):
+    chain.save("a.onnx")
+    mine = chain.save("converted/a.onnx").read_bytes()
+    assert wb.build_folder("a.onnx", "a.engine", precision="fp16").models[0].status == "failed"
+    assert Path("converted/a.onnx").read_bytes() == mine

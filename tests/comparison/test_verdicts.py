@@ -101,3 +101,11 @@ def test_names_stay_text_in_csv():
     with wb.compare(Fixed(**outputs), Fixed(**outputs), inputs={}).save_csv("figures.csv").open() as file:
         [row] = csv.DictReader(file)
     assert (row["name"], row["max_error"], row["shape"]) == ("'=cmd()", "0.0", "[2, 3]")
+
+
+@pytest.mark.parametrize("large", [640, -1e4, -1e9])
+def test_large_values_that_differ_by_rounding_excuse_no_small_ones(large):
+    scores = np.linspace(0.05, 0.95, 64, dtype=np.float32).reshape(8, 8)
+    reference, rounded = np.hstack([scores + large, scores]), (scores + large) * np.float32(1.0001)
+    assert compare_arrays(reference, np.hstack([rounded, scores])).verdict == "match"
+    assert compare_arrays(reference, np.hstack([rounded, scores * 1.01])).verdict == "mismatch"

@@ -40,7 +40,7 @@ def test_a_blocker_is_found_and_fixed_without_narrowing(name):
     result = wb.repair(graph)
     (fix,) = result.applied
     assert ([edit.name for edit in fix.edits], fix.findings[0].node, result.remaining) == ([name], "bad", ())
-    assert fix.comparison.verdict == ("inconclusive" if name == "mixed_floats" else "match")
+    assert fix.comparison.verdict == "match"
     assert (result.graph.inputs, result.graph.outputs) == (graph.inputs, graph.outputs)
     assert ops(wb.Recipe.open(result.recipe.save("recipe.json")).replay(graph)) == ops(result.graph)
 

@@ -44,7 +44,7 @@ def test_one_shape_fixes_an_input_and_names_may_hold_colons():
         ("x:1x5", "doesn't fit"),
         ("x:-1x4", "doesn't fit"),
         ({"x": ((3, 4), (2, 4), (1, 4))}, "smallest to the largest"),
-        ("min=x:1x4 max=x:2x4", "three shapes"),
+        ("min=x:1x4 max=x:2x4", "lacks the opt of x"),
         ("min=x:1x4 min=x:2x4", "twice"),
         ("x:Nx4", "can't be read"),
         (3, "takes a dict"),
@@ -94,3 +94,11 @@ def test_an_input_that_holds_sizes_takes_values():
     with pytest.raises(wb.BuildError, match="values of the input s"):
         wb.build(graph, "model.engine")
     assert wb.build(graph, "model.engine", shapes={"s": ((1, 1), (4, 4), (8, 9))}).size
+
+
+@needs_tensorrt
+def test_an_input_without_a_rank_gets_it_from_its_shapes():
+    graph = open_text("(float[] x) => (float[] y) { y = Relu(x) }")
+    with pytest.raises(wb.InputError, match="how many axes"):
+        wb.build(graph, "model.engine")
+    assert wb.build(graph, "model.engine", shapes="x:4x8").inputs[0].shape == (None, None)

@@ -201,3 +201,10 @@ def test_tensorrt_builds_it(make):
 @needs_tensorrt
 def test_tensorrt_builds_branches():
     assert wb.build(open_text(BRANCHES).apply(ConvertPrecision(keep=["clip"])), "half.engine").path.stat().st_size
+
+
+def test_bfloat16_leaves_a_filling_that_lacks_the_type_and_a_pads_value_is_clamped():
+    graph = open_text("(float[N] x) => (float[N] y) { s = Shape(x) z = ConstantOfShape(s) y = Add(x, z) }")
+    assert in_fp32(graph.apply(ConvertPrecision("bfloat16"))) == ["ConstantOfShape"]
+    graph = open_text("(float[2] x) => (float[3] y) { [pad] y = Pad<pads = [0, 1], value = -1e9>(x) }", opset=9)
+    assert graph.apply(ConvertPrecision()).node("pad").attributes["value"] == -65504

@@ -176,3 +176,15 @@ def test_t5_holds_on_unseen_sentences():
     assert sum(graph.node(node).op_type == "MatMul" for node in many.pinned) <= 4
     for mixed in (many, one):
         assert wb.compare(graph, mixed.graph, inputs=pairs[8:]).verdict == "match"
+
+
+def test_a_mask_in_an_output_doesnt_drown_the_error_of_the_rest():
+    text = """(float[N,8] x) => (float[N,8] y) <float big = {1e4}, float low = {-1e4},
+        bool[8] seen = {0,1,1,1,1,1,1,1}> {
+        [up] a = Add(x, big) [down] b = Sub(a, big) y = Where(seen, b, low) }"""
+    assert wb.find_precision(open_text(text), batches(8)).pinned == ("up", "down")
+
+
+def test_the_first_of_a_chain_of_overflows_is_the_divergence():
+    graph = wb.export(wb.load("demo:overflow"))
+    assert wb.compare(graph, graph.apply(wb.edits.ConvertPrecision()), layers=True).first_divergence.node == "norm/Mul"

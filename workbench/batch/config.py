@@ -53,7 +53,7 @@ class Config:
         """Read a file, or raise InputError with the cause."""
         data = _keys_checked(_parse(path), ("version", "defaults", "models"), path.name)
         if (version := data.get("version", VERSION)) != VERSION:
-            raise InputError(f"{path.name} is at version {version!r}, and this onnx-workbench reads version {VERSION}.")
+            raise InputError(f"{path.name} has version {version!r}, and this onnx-workbench reads version = {VERSION}.")
         if not isinstance(models := data.get("models", {}), dict):
             raise InputError(f"{path.name}: write a table [models.NAME] for each rule.")
         defaults = read_rule(data.get("defaults", {}), f"{path.name}, [defaults]", path.parent)

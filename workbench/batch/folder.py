@@ -16,6 +16,7 @@ from workbench.engines.engine import SUFFIXES
 from workbench.engines.installation import why_no_tensorrt
 from workbench.errors import BuildError, InputError
 from workbench.files import StrPath
+from workbench.findings import Finding
 
 Update = Callable[[ModelBuild], None]
 
@@ -56,6 +57,8 @@ def build_folder(
     tasks = []
     for file in files:
         rule, own = rules.rule_for(file, overrides)
+        if not folder.is_dir():  # the options can mean no other model
+            rule = rule.model_copy(update={key: getattr(overrides, key) for key in overrides.model_fields_set})
         tasks.append(
             Task(file, output, rule, own if folder.is_dir() else frozenset(rule.model_fields_set), rebuild, is_named)
         )
@@ -73,6 +76,10 @@ def build_folder(
         _one_by_one(wanted, update)
     else:
         _handed_out(wanted, executor, update)
+    matched = {entry for row in rows.values() for entry, fits in row._names.items() if fits}
+    idle = dict.fromkeys(entry for row in rows.values() for entry in row._names if entry not in matched)
+    findings += tuple(Finding("build", f"{key} names {name!r}, which is in no model.") for key, name in idle)
+    update(rows[files[0]])
     return FolderBuild(tuple(rows.values()), findings)
 
 

@@ -33,26 +33,29 @@ def conversion_key(rule: Rule) -> dict[str, Any]:
     }
 
 
-def convert(graph: Graph, rule: Rule, *, is_strict: bool) -> tuple[Graph, Verdict, list[Finding]]:
+def convert(graph: Graph, rule: Rule) -> tuple[Graph, Verdict, list[Finding]]:
     """With inputs, find what must stay fp32. Without, keep what the rule says, and check on generated ones."""
-    queries = {text: _query(graph, text) for text in rule.keep_fp32}
-    idle = [text for text, query in queries.items() if query is None and is_strict]
-    findings = [Finding("build", f"keep_fp32 names {text!r}, which matches no node.") for text in idle]
-    edit = ConvertPrecision(rule.precision, keep=tuple(filter(None, queries.values())))
+    edit = ConvertPrecision(
+        rule.precision, keep=tuple(filter(None, (query_for(graph, text) for text in rule.keep_fp32)))
+    )
     if rule.inputs:
         mixed = find_precision(graph, rule.inputs, tolerance=rule.tolerance, dtype=edit.dtype, keep=edit.keep)
-        return mixed.graph, mixed.verdict, [*findings, Finding("precision", mixed.reason), *mixed.findings]
-    half = graph.apply(edit)
+        return mixed.graph, mixed.verdict, [Finding("precision", mixed.reason), *mixed.findings]
+    half, findings = graph.apply(edit), []
     result = compare(graph, half, tolerance=elementwise_tolerance(rule.tolerance, edit.dtype))
-    if result.verdict != "match":
-        fix = "Give this model real inputs, so that the nodes which need fp32 are found."
-        findings.append(
-            Finding("precision", f"In simulated {rule.precision}, {result.verdict}: {result.reason}", fix=fix)
+    verdict, reason = result.verdict, result.reason
+    if verdict == "match" and (error := max(output.relative_l2 or 0 for output in result.outputs)) > rule.tolerance:
+        verdict, reason = (
+            "mismatch",
+            f"The relative L2 error is {error:.2g}, above the tolerance of {rule.tolerance:g}.",
         )
-    return half, result.verdict, [*findings, *half.findings]
+    if verdict != "match":
+        fix = "Give this model real inputs, so that the nodes which need fp32 are found."
+        findings.append(Finding("precision", f"In simulated {rule.precision}, {verdict}: {reason}", fix=fix))
+    return half, verdict, [*findings, *half.findings]
 
 
-def _query(graph: Graph, text: str) -> str | None:
+def query_for(graph: Graph, text: str) -> str | None:
     """Read a bare word as an operator, or else as a name or a module."""
     is_query = text.partition(":")[0].strip().lower() in KINDS
     tried = [text] if is_query else [f"{kind}:{text}" for kind in ("op", "name", "module")]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +35,9 @@ class ModelBuild:
     verdict: Verdict | None = None
     findings: tuple[Finding, ...] = ()
     seconds: float = 0.0
+    _names: Mapping[tuple[str, str], bool] = field(
+        default_factory=dict, repr=False
+    )  # whether it has what shared keys name
 
     @property
     def name(self) -> str:
@@ -56,9 +60,10 @@ class FolderBuild:
     @property
     def summary(self) -> str:
         """How many models have each status."""
-        return ", ".join(
-            f"{number} {status}" for status, number in Counter(item.status for item in self.models).items()
-        )
+        statuses = Counter(item.status for item in self.models)
+        doubts = Counter(item.verdict for item in self.models if item.verdict in ("mismatch", "inconclusive"))
+        parts = [f"{number} {status}" for status, number in statuses.items()]
+        return ", ".join([*parts, *(f"{number} with the verdict {verdict}" for verdict, number in doubts.items())])
 
     def _table(self) -> tuple[list[str], list[tuple[str, ...]]]:
         rows = [

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.batch.config import Rule
-from workbench.batch.halving import conversion_key, convert
-from workbench.batch.results import ModelBuild
+from workbench.batch.halving import conversion_key, convert, query_for
+from workbench.batch.results import ModelBuild, Status
 from workbench.engines.building import Order
 from workbench.engines.engine import Engine
 from workbench.errors import CancelledError, InputError, WorkbenchError, finding_from
@@ -17,7 +17,7 @@ from workbench.graphs.graph import Graph
 from workbench.graphs.walking import float_types
 from workbench.loading.graph_files import as_graph
 
-CONVERTED = "converted"
+_SIGN = "made-by-workbench.txt"
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,24 @@ def carry_out(task: Task) -> ModelBuild:
     """Build, or say why not. Only a cancel is raised."""
     start = time.monotonic()
     try:
-        engine = _engine(task)
+        graph = as_graph(task.source, "build")
+        rule, names = _fitted(task, graph)
+        engine = _engine(task, graph, rule)
     except CancelledError:
         raise
     except Exception as error:
         return failure(task, error, time.monotonic() - start)
-    status = "up to date" if engine.reused else "built"
-    return ModelBuild(task.source, status, engine, engine._record.verdict, engine.findings, time.monotonic() - start)  # type: ignore[arg-type]
+    idle = sorted(task.own & {"keep_fp32", "inputs", "tolerance"}) if rule.precision == "fp32" else []
+    remarks = [f"{key} does nothing without a precision of fp16 or bf16." for key in idle]
+    remarks += [
+        f"{key} names {name!r}, which matches nothing."
+        for (key, name), fits in names.items()
+        if key in task.own and not fits
+    ]
+    findings = (*(Finding("build", remark) for remark in remarks), *engine.findings)
+    shared = {entry: fits for entry, fits in names.items() if entry[0] not in task.own}
+    status: Status = "up to date" if engine.reused else "built"
+    return ModelBuild(task.source, status, engine, engine._record.verdict, findings, time.monotonic() - start, shared)
 
 
 def failure(task: Task, error: BaseException, seconds: float = 0.0) -> ModelBuild:
@@ -60,26 +71,39 @@ def failure(task: Task, error: BaseException, seconds: float = 0.0) -> ModelBuil
     return ModelBuild(task.source, "failed", findings=findings, seconds=seconds)
 
 
-def _engine(task: Task) -> Engine:
-    graph, rule = as_graph(task.source, "build"), task.rule
-    name = f"{task.source.stem}_{rule.precision if rule.precision != 'fp32' else _own_precision(graph)}"
-    path = task.output if task.is_named else task.output / f"{name}.engine"
+def _fitted(task: Task, graph: Graph) -> tuple[Rule, dict[tuple[str, str], bool]]:
+    """Drop from a rule what this graph lacks. Tells for each key and name whether the graph has it."""
+    rule, inputs = task.rule, {tensor.name for tensor in graph.inputs}
+    names = {("shapes", name): name in inputs for profile in rule.shapes for name in profile}
+    if "float32" not in float_types(graph._ir):
+        rule = rule.model_copy(update={"precision": "fp32"})  # there is nothing to convert
+    if rule.precision != "fp32":
+        names |= {("keep_fp32", text): query_for(graph, text) is not None for text in rule.keep_fp32}
     if "shapes" not in task.own:
-        inputs = {tensor.name for tensor in graph.inputs}
         shapes = [{key: value for key, value in profile.items() if key in inputs} for profile in rule.shapes]
         rule = rule.model_copy(update={"shapes": list(filter(None, shapes))})
-    order = Order(graph, path, rule.settings, conversion_key(rule))
+    return rule, names
+
+
+def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
+    converts = rule.precision != "fp32"
+    name = f"{task.source.stem}_{rule.precision if converts else _own_precision(graph)}"
+    path = task.output if task.is_named else task.output / f"{name}.engine"
+    file = path.parent / "converted" / f"{path.stem}.onnx" if converts else task.source
+    order = Order(graph, path, rule.settings, str(file), conversion_key(rule))
     if not task.rebuild and (engine := order.up_to_date()):
         return engine
-    if rule.precision == "fp32":
-        idle = sorted(task.own & {"keep_fp32", "inputs", "tolerance"})
-        findings = [Finding("build", f"{key} does nothing without a precision of fp16 or bf16.") for key in idle]
-        return order.build(graph, str(task.source), findings)
-    if (folder := path.parent / CONVERTED).resolve() == task.source.parent.resolve():
-        raise InputError(f"Converted graphs go to {folder}, where the models lie; choose another folder for engines.")
-    half, verdict, findings = convert(graph, rule, is_strict="keep_fp32" in task.own)
-    file = folder / f"{path.stem}.onnx"
-    engine = order.build(half, str(file), findings, verdict)
+    if not converts:
+        return order.build(graph)
+    if file.exists() and not file.with_name(_SIGN).exists():
+        raise InputError(
+            f"The converted graph would replace {file}, which is yours; choose another folder for engines."
+        )
+    half, verdict, findings = convert(graph, rule)
+    engine = order.build(half, findings, verdict)
+    if not file.parent.exists():
+        file.parent.mkdir(exist_ok=True)
+        file.with_name(_SIGN).write_text("workbench build writes converted graphs here, and replaces them.\n")
     half.save(file)
     return engine
 

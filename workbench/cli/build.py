@@ -26,12 +26,10 @@ def build(
     as_json: options.AsJson = False,
 ) -> None:
     """Build TensorRT engines. Those that are up to date stay, and one failure doesn't stop the rest."""
-    outcome, told = Outcome(as_json, source=source, models=[]), set[Path | None]()
+    outcome, told = Outcome(as_json, source=source, models=[]), set[Path]()
 
     def tell(state: FolderBuild) -> None:
-        if not told:
-            told.add(None)
-            outcome.remark(state.findings)
+        outcome.remark(state.findings[len(outcome.facts["findings"]) :])
         for model in (item for item in state.models if item.status not in ("waiting", "building")):
             if model.source not in told:
                 told.add(model.source)

@@ -21,7 +21,9 @@ _BOUND = "NUMBER|OUTPUT=NUMBER"
 @options.with_flags(options.LOAD)
 def compare(
     context: typer.Context,
-    reference: Annotated[str, typer.Argument(help="A model, an ONNX file, or a .npz file of saved outputs.")],
+    reference: Annotated[
+        str, typer.Argument(help="A model, an ONNX file, an engine, or a .npz file of saved outputs.")
+    ],
     candidate: Annotated[str, typer.Argument(help="The one in question.")],
     inputs: options.Inputs = None,
     layers: Annotated[bool, typer.Option("--layers", help="Find the node where an error begins.")] = False,
@@ -63,12 +65,14 @@ def compare(
 
 def _subjects(sources: list[str], load_options: dict[str, Any]) -> list[Any]:
     """Give the options of loading to the sides that are PyTorch models, if any is."""
+    from workbench.engines.engine import SUFFIXES
     from workbench.loading.load import load
 
-    files = [source for source in sources if source.lower().endswith((".npz", ".onnx"))]
+    results = (".npz", *SUFFIXES)
+    files = [source for source in sources if source.lower().endswith((*results, ".onnx"))]
     plain = files if len(files) < len(sources) else []
     return [
-        source if source.lower().endswith(".npz") else load(source, **{} if source in plain else load_options)
+        source if source.lower().endswith(results) else load(source, **{} if source in plain else load_options)
         for source in sources
     ]
 
@@ -84,3 +88,5 @@ def _write(
         outcome.say(f"Wrote    {result.save_csv(csv, layers=bool(result.layers))}", csv=csv)
     if reproducer and result.first_divergence:
         outcome.say(f"Wrote    {result.save_reproducer(reproducer)}", reproducer=reproducer)
+    elif reproducer:
+        outcome.skipped(["No layer diverges, so there is no reproducer."])

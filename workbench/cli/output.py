@@ -6,7 +6,9 @@ import contextlib
 import json
 import math
 import re
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -83,6 +85,8 @@ def _with_progress(work: Callable[[], int]) -> int:
         def show(activity: str, done: float | None) -> None:
             line.set_description_str(activity if done is None else f"{activity} ({done:.0%})", refresh=False)
 
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a CI job is cancelled
         job = Job(work, on_progress=show)
         try:
             while not job.wait(timeout=0.2):

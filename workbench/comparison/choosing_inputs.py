@@ -64,7 +64,7 @@ def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
     given = [file for batch in given for file in ([batch] if isinstance(batch, Mapping) else input_files(batch))]
     batches = []
     for index, batch in enumerate(given):
-        label = "your inputs" + f" {index + 1}" * (len(given) > 1)
+        label = f"batch {index + 1} of " * (len(given) > 1) + "your inputs"
         arrays = batch if isinstance(batch, Mapping) else _from_file(Path(batch), runners[0])
         try:
             batches.append(Batch(label, _fitted(arrays, runners)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from workbench import jobs
@@ -44,8 +44,22 @@ def compare(
         atol: An absolute error that is allowed on top of that. A number, or a dict by output.
     """
     tolerances, first, second = Tolerances.read(tolerance, atol), runner_for(reference), runner_for(candidate)
-    if not layers:
-        return baseline_for(first, second, inputs).judge(second, tolerances)
+    if layers:
+        result = _layer_by_layer(first, second, inputs, tolerances)
+    else:
+        result = baseline_for(first, second, inputs).judge(second, tolerances)
+    return dataclasses.replace(result, findings=(*result.findings, *_lost_axes(first, second)))
+
+
+def _lost_axes(reference: Runner, candidate: Runner) -> Iterator[Finding]:
+    shapes = {tensor.name: tensor.shape or () for tensor in reference.inputs}
+    for tensor in candidate.inputs:
+        for axis, size in zip(shapes.get(tensor.name, ()), tensor.shape or (), strict=False):
+            if isinstance(size, int) and isinstance(axis, str):
+                yield Finding("compare", f"The axis {axis} of {tensor.name} is fixed at {size} in the candidate.")
+
+
+def _layer_by_layer(first: Runner, second: Runner, inputs: GivenInputs | None, tolerances: Tolerances) -> Comparison:
     scan = None
     if inputs is not None:
         # Running layer by layer gives the outputs too, so one batch needs no other run.

@@ -170,6 +170,8 @@ class LayerScan:
         before = [self._layers[read] for read in reads if read in self._layers]
         if all(layer.status == "match" and not layer.max_error for layer in before):
             return True
+        if result.infs[1] > result.infs[0] and any(layer.infs[1] > layer.infs[0] for layer in before):
+            return False  # it would overflow by itself too, but it isn't the first
         if own.graph is not None and all(read in held for read in reads):
             with contextlib.suppress(RunError):
                 again = own.rerun(result.name, {read: held[read] for read in reads})

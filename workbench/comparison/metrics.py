@@ -13,7 +13,7 @@ from workbench.inputs.tensors import Array, format_shape, is_float
 
 _CHUNK = 32768  # stays in the cache, and spares float64 copies of whole tensors
 _SAMPLE = 65536
-_MASK_SIZE = 1e4
+_MASK_SIZE, _WIDEST_SPREAD = 9e3, 10
 
 _Measured = tuple[str | None, dict[str, Any]]  # the problem, if there is one, and the figures
 
@@ -138,12 +138,23 @@ def _usual_size(reference: Array, sums: _Sums) -> float:
     """Give the size that a tensor's rounding errors scale with.
 
     A plain mean would let a few huge constants, such as a mask's -1e9, excuse every error. Those are equal on both
-    sides, so only the elements that differ count, and the lower quartile covers the case where few do.
+    sides, so only the elements that differ count, and the lower quartile covers the case where few do. Where large
+    elements differ too, as boxes beside scores do, the quartile also keeps them from excusing the small ones.
     """
-    sample = np.abs(reference[:: reference.size // _SAMPLE | 1].astype(np.float64))
-    sample = sample[(sample > 0) & (sample < _MASK_SIZE)]
-    quartile = float(np.partition(sample, at := (sample.size - 1) // 4)[at]) if sample.size else 0.0
-    return max(sums.unit * math.sqrt(sums.differing_squares / max(sums.differing, 1)), quartile)
+    sample = reference[:: reference.size // _SAMPLE | 1].astype(np.float64)
+    sample = np.abs(sample[~masked(sample) & np.isfinite(sample) & (sample != 0)])
+    spread = sums.unit * math.sqrt(sums.differing_squares / max(sums.differing, 1))
+    if not sample.size:
+        return spread
+    quartile = float(np.partition(sample, at := (sample.size - 1) // 4)[at])
+    return max(min(spread, max(1.0, _WIDEST_SPREAD * quartile)), quartile)
+
+
+def masked(values: Array) -> Array:
+    """Mark the elements that stand for infinity: huge, and all of about one size."""
+    sizes = np.abs(values)
+    huge = (sizes >= _MASK_SIZE) & np.isfinite(sizes)
+    return np.asarray(huge & (sizes.max(where=huge, initial=0) < 1.2 * sizes.min(where=huge, initial=np.inf)))
 
 
 def _position(index: int | np.integer, array: Array) -> tuple[int, ...]:

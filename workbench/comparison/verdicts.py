@@ -12,6 +12,7 @@ from workbench.comparison.figures import OutputComparison, Verdict
 from workbench.comparison.metrics import measure
 from workbench.comparison.tolerances import Tolerances
 from workbench.display import count
+from workbench.errors import listing
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
@@ -56,6 +57,10 @@ class Evidence:
                         name, self.default, expected, actual.get(name), slack=batch.slack.get(name, 0)
                     )
                     result = measure(name, batch.label, expected, actual.get(name), *bounds)
+                    if name not in actual and (others := [key for key in actual if key not in trial.expected]):
+                        result = dataclasses.replace(
+                            result, reason=f"is missing; the candidate has {listing(others, 3)}"
+                        )
                     measured.setdefault(name, []).append(_with_length_checked(result, trial.expected, actual))
         if measured:
             tolerances.check_names(measured)

@@ -34,7 +34,8 @@ class Blocker(Finding):
     def of(cls, finding: Finding, **more: Any) -> Blocker:
         """Make a finding a blocker."""
         facts = {item.name: getattr(finding, item.name) for item in dataclasses.fields(finding)}
-        return cls(**{"nodes": (finding.node,) if finding.node else ()} | facts | more)
+        facts.setdefault("nodes", (finding.node,) if finding.node else ())
+        return cls(**facts | more)
 
     @property
     def repeats(self) -> str:
@@ -60,7 +61,7 @@ def grouped(blockers: Iterable[Blocker]) -> list[Blocker]:
         if blocker.nodes and blamed.issuperset(blocker.nodes):
             continue
         blamed.update(blocker.nodes)
-        key = blocker.message.replace(blocker.node, "") if blocker.node else (blocker.message, blocker.source)
+        key = blocker.message.replace(f"{blocker.node}: ", ""), None if blocker.node else blocker.source
         first = groups.setdefault(key, blocker)
         lines = [
             *first.lines,

@@ -15,7 +15,7 @@ from workbench.doctor.blockers import Blocker
 from workbench.doctor.parts import Without
 from workbench.engines.building import run_build
 from workbench.engines.failures import BAD_PROFILE
-from workbench.engines.profiles import Profiles
+from workbench.engines.profiles import Profiles, with_ranks
 from workbench.engines.settings import Settings
 from workbench.errors import BuildError, EditError, InputError, RunError
 from workbench.findings import Finding
@@ -28,6 +28,7 @@ from workbench.inputs.tensors import Arrays
 from workbench.runners.choosing import runner_for
 
 _MOST_ROUNDS = 8
+_OF_A_NODE = ("TensorRT crashed", "TensorRT can't build", "TensorRT can't read")  # and not of a setting
 _ADVICE = "Write that line with other operations, or replace the node with an edit."
 
 
@@ -60,8 +61,8 @@ class BuildCheck:
         for _ in range(_MOST_ROUNDS):
             if not (failures := self._build(part)):
                 return
-            is_setting = failures[0].node is None and "TensorRT c" not in failures[0].message
-            if failures[0].node is None and not is_setting and (node := self._bisect(cut)):
+            is_nameless = failures[0].node is None and failures[0].message.startswith(_OF_A_NODE)
+            if is_nameless and (node := self._bisect(cut)):
                 failures = [finding_at(node, "build", failures[0].message, failures[0].fix)]
             # What a part lacks or takes as an input can fail by itself, and that is no fault of the graph's.
             real = [item for item in failures if not cut or (item.node and not _may_come_from_cut(item))]
@@ -80,15 +81,19 @@ class BuildCheck:
 
     def _build(self, part: Graph) -> Sequence[Finding]:
         jobs.report("Building with TensorRT")
+        try:
+            part = with_ranks(part, self._settings.shapes) if (is_whole := part is self._graph) else part
+        except InputError as error:
+            return [dataclasses.replace(error.findings[0], stage="build")]
         usual = usual_shapes(part.inputs, self._sample or {})
         # A part's new inputs have the sizes of the sample, so its other inputs get those too.
         fixed = [{name: (shape, shape, shape) for name, shape in usual.items() if shape}]
-        profiles = Profiles(self._settings.shapes if part is self._graph else fixed, part.inputs, usual)
+        profiles = Profiles(self._settings.shapes if is_whole else fixed, part.inputs, usual)
         try:
             with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
                 run_build(part, Path(folder, "trial.engine"), self._settings, profiles)
         except BuildError as error:
-            return error.findings
+            return [item for item in error.findings if item not in profiles.findings]
         return ()
 
     def _without(self, names: Collection[str]) -> Graph | None:
@@ -140,9 +145,7 @@ class BuildCheck:
         ):
             for other in (other for other in nodes.values() if other is not node and other.op_type == node.op_type):
                 if _look(other) == _look(node) and not _may_come_from_cut(finding):
-                    twin = Blocker.of(
-                        finding_at(other, "build", finding.message.replace(finding.node or "", other.name or ""))
-                    )
+                    twin = Blocker.of(finding_at(other, "build", finding.message))
                     yield dataclasses.replace(twin, fix=blocker.fix)
 
 

@@ -19,7 +19,7 @@ from workbench.edits.opsets import InlineFunctions
 from workbench.errors import EditError, listing
 from workbench.graphs.draft import Draft
 from workbench.graphs.knowledge import Knowledge
-from workbench.graphs.operators import constant_of, opset_of
+from workbench.graphs.operators import constant_of, opset_of, schema_of
 from workbench.graphs.provenance import inherit_origin
 from workbench.graphs.selecting import select
 from workbench.graphs.shapes import fill_in_shapes
@@ -117,6 +117,10 @@ class _Conversion:
         for value in dict.fromkeys(filter(_is_full, list(all_values(model)))):
             jobs.stop_if_cancelled()
             self._convert(value)
+        for node in self._slots:
+            if node.op_type == "Pad" and abs(filling := node.attributes.get_float("value", 0.0)) > self._limits.most:
+                fitted = self._halved(ir.tensor(np.float32(filling)), "Its value", node)
+                node.attributes["value"] = ir.AttrFloat32("value", float(fitted.numpy()))
         self._sum_up(plan, kept)
 
     def _readers(self, value: ir.Value) -> tuple[list[_Use], list[_Use]]:
@@ -134,13 +138,20 @@ class _Conversion:
         (value,) = node.outputs
         casts = [reader for reader in value.consumers() if reader.op_type == "Cast"]
         needs_full = self._readers(value)[1] or self._is_full_result(value) or set(casts) - self._slots.keys()
-        if _is_full(value) and not needs_full:
+        if _is_full(value) and not needs_full and self._can_make(node):
             self._slots[node] = Slots(outputs=[0])
             if node.op_type == "Cast":
                 node.attributes["to"] = ir.AttrInt64("to", self._dtype)
             else:
                 filling = node.attributes.get_tensor("value") or ir.tensor(np.zeros(1, np.float32))
                 node.attributes["value"] = ir.AttrTensor("value", self._halved(filling, value.name, node))
+
+    def _can_make(self, node: ir.Node) -> bool:
+        schema = schema_of(node.op_type, "", opset_of(self._draft.model))
+        source = constant_of(self._draft.model, node.inputs[0]) if node.op_type == "Cast" else None
+        if source is not None and source.dtype.is_integer() and loss_of(source, self._limits).clamped:
+            self._draft.remark(f"{node.inputs[0].name} overflows {self._short}.", node, "Keep its readers in fp32.")  # type: ignore[union-attr]
+        return schema is not None and f"tensor({self._dtype.name.lower()})" in schema.outputs[0].types
 
     def _convert(self, value: ir.Value) -> None:
         half, full = self._readers(value)

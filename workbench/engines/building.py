@@ -17,10 +17,10 @@ from workbench.engines.commands import command_for
 from workbench.engines.engine import Engine
 from workbench.engines.failures import broken_bound, build_error
 from workbench.engines.installation import installed_modules, why_no_tensorrt
-from workbench.engines.profiles import Profiles
+from workbench.engines.profiles import Profiles, with_ranks
 from workbench.engines.records import FORMAT, VERSION, Builder, Record, hash_file, hash_graph
 from workbench.engines.settings import Settings
-from workbench.engines.typed_shapes import GivenShapes
+from workbench.engines.typed_shapes import GivenShapes, Profile
 from workbench.errors import BuildError, InputError, LoadError
 from workbench.files import StrPath, replacing
 from workbench.findings import Finding
@@ -77,23 +77,31 @@ def build(
         plugins=plugins,
         timeout=timeout,
     )
-    order = Order(loaded := as_graph(graph, "build"), Path(path).expanduser(), settings)
-    return (not rebuild and order.up_to_date()) or order.build(loaded, None if loaded is graph else str(graph))
+    order = Order(
+        loaded := as_graph(graph, "build"), Path(path).expanduser(), settings, None if loaded is graph else str(graph)
+    )
+    return (not rebuild and order.up_to_date()) or order.build(loaded)
 
 
 @dataclass(frozen=True)
 class Order:
-    """What is to be built. ``conversion`` describes what happens to the source on its way to TensorRT."""
+    """What is to be built.
+
+    Attributes:
+        onnx_file: Where the graph that TensorRT gets lies, if anywhere.
+        conversion: What happens to the source on its way there.
+    """
 
     source: Graph
     path: Path
     settings: Settings
+    onnx_file: str | None
     conversion: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if reason := why_no_tensorrt():
             raise BuildError(reason)
-        if self.path.suffix.lower() == ".onnx":
+        if self.path.suffix.lower() in (".onnx", ".data"):
             raise InputError(f"{self.path.name} is a name for an ONNX file; call the engine {self.path.stem}.engine.")
         for plugin in self.settings.plugins:
             if not plugin.is_file():
@@ -110,17 +118,18 @@ class Order:
                 is_same = record.model_hash == self._model_hash and record.engine_hash == hash_file(self.path)
                 started = child.wait_for("started") if is_same else None
             if started and _is_as_good(record.builder, Builder.model_validate(started), self.settings):
-                return Engine._of(self.path, record, reused=True)
+                command = self._command(record.builder, record.shapes)
+                return Engine._of(self.path, record.model_copy(update={"command": command}), reused=True)
         return None
 
     def build(
         self,
         graph: Graph,
-        onnx_file: str | None,
         findings: Sequence[Finding] = (),
         verdict: Literal["match", "mismatch", "inconclusive"] | None = None,
     ) -> Engine:
-        """Build the source, or what the conversion made of it. ``onnx_file`` is where that graph lies, if anywhere."""
+        """Build the source, or what the conversion made of it."""
+        graph = with_ranks(graph, self.settings.shapes)
         settings, profiles = self.settings, Profiles(self.settings.shapes, graph.inputs, graph._usual_shapes())
         with replacing(self.path) as scratch:
             transcript = run_build(graph, scratch, settings, profiles)
@@ -129,7 +138,6 @@ class Order:
             findings = [*findings, *profiles.findings, *notices.ignored_settings(settings, builder)]
             findings += notices.silent_changes(graph, inputs, outputs)
             findings += (Finding("build", event["text"]) for event in transcript.of_kind("notice"))
-            files = onnx_file or str(self.path.with_suffix(".onnx")), str(self.path)
             record = Record(
                 format=FORMAT,
                 version=VERSION,
@@ -143,13 +151,17 @@ class Order:
                 shapes=tuple(profiles.complete),
                 dtypes=tuple(sorted(float_types(graph._ir))),
                 verdict=verdict,
-                command=command_for(builder, *files, settings, profiles.complete),
+                command=self._command(builder, profiles.complete),
                 findings=tuple(findings),
                 log=transcript.log,
             )
             jobs.report("Built", 1.0)
             record.write(self.path)
         return Engine._of(self.path, record, reused=False)
+
+    def _command(self, builder: Builder, profiles: Sequence[Profile]) -> str:
+        onnx_file = self.onnx_file or str(self.path.with_suffix(".onnx"))
+        return command_for(builder, onnx_file, str(self.path), self.settings, profiles)
 
     @functools.cached_property
     def _model_hash(self) -> str:
@@ -175,7 +187,10 @@ def run_build(graph: Graph, engine: Path, settings: Settings, profiles: Profiles
             if transcript.of_kind("built"):
                 break
             if not ((broken := broken_bound(transcript)) and profiles.narrow(broken[0])):
-                raise build_error(transcript, graph)
+                error = build_error(transcript, graph)
+                if "profile" in error.findings[0].message:
+                    error.findings += tuple(profiles.findings)  # the fault may be the proposal's
+                raise error
         if settings.timing_cache and cache.exists():
             with replacing(settings.timing_cache) as scratch:
                 scratch.write_bytes(cache.read_bytes())

@@ -57,7 +57,7 @@ def silent_changes(graph: Graph, inputs: Sequence[TensorInfo], outputs: Sequence
                     "build",
                     f"TensorRT made the {side} {tensor.name} {theirs.dtype}; it is {tensor.dtype} in the graph.",
                 )
-            elif theirs.dtype != tensor.dtype or (side == "input" and tensor.shape is None):
+            elif theirs.dtype != tensor.dtype:
                 yield Finding("build", f"TensorRT takes the {side} {tensor} as {theirs}.")
     values, taken = graph._ir.graph.inputs, {tensor.name for tensor in inputs}
     if graph._ir.ir_version >= 4 and (

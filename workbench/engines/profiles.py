@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+import onnx_ir as ir
+
 from workbench.engines.typed_shapes import Profile, Shape, ShapeRange
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
-from workbench.inputs.tensors import TensorInfo, format_shape
+from workbench.graphs.graph import Graph
+from workbench.inputs.tensors import TensorInfo, format_shape, is_number_type
 
 _LARGEST_SIZE = 2**31 - 1
 
@@ -17,10 +20,10 @@ class Profiles:
     """The person's profiles, with a range proposed around ``usual`` for each dynamic input that they leave out."""
 
     def __init__(self, given: Sequence[Profile], inputs: Sequence[TensorInfo], usual: Mapping[str, Shape]) -> None:
-        self._given, self._usual = given or [{}], usual
-        self._inputs = {tensor.name: tensor for tensor in inputs}
+        self._inputs, self._usual = {tensor.name: tensor for tensor in inputs}, usual
+        self._given = [{name: self._spread(name, shapes) for name, shapes in item.items()} for item in given or [{}]]
         self._narrowed: set[str] = set()
-        for name, shapes in (item for profile in given for item in profile.items()):
+        for name, shapes in (item for profile in self._given for item in profile.items()):
             if name not in self._inputs:
                 raise InputError(f"shapes names {name!r}, which is no input. {suggest(name, self._inputs)}")
             _check(self._inputs[name], shapes)
@@ -39,6 +42,12 @@ class Profiles:
         proposed = [(name, shapes) for given, profile in pairs for name, shapes in profile.items() if name not in given]
         return [_announce(name, shapes, bool(self._narrowed)) for name, shapes in dict.fromkeys(proposed)]
 
+    def _spread(self, name: str, shapes: ShapeRange) -> ShapeRange:
+        """Read ``(1, 4, 16)`` for an input that is one integer as its three values."""
+        tensor = self._inputs.get(name)
+        is_number = tensor is not None and tensor.dtype.startswith("int") and tensor.shape in ((), (1,))
+        return (shapes[0][:1], shapes[0][1:2], shapes[0][2:]) if is_number and len(shapes[0]) == 3 else shapes
+
     def _completed(self) -> list[Profile]:
         profiles = []
         for given in self._given:
@@ -50,6 +59,19 @@ class Profiles:
             _may_be_values(self._inputs[name], shapes) for profile in profiles for name, shapes in profile.items()
         )
         return profiles if needed else []
+
+
+def with_ranks(graph: Graph, given: Sequence[Profile]) -> Graph:
+    """Give each input without a rank that of its shapes. TensorRT would take it for a scalar."""
+    ranks = {name: len(shapes[0]) for profile in given for name, shapes in profile.items()}
+    if not (unranked := [item.name for item in graph.inputs if item.shape is None and is_number_type(item.dtype)]):
+        return graph
+    for name in (name for name in unranked if name not in ranks):
+        raise InputError(f"The graph doesn't say how many axes its input {name} has, so TensorRT needs its shapes.")
+    model = graph._copy_ir()
+    for value in (value for value in model.graph.inputs if value.name in unranked):
+        value.shape = ir.Shape([None] * ranks[value.name or ""])
+    return Graph(model, graph.name)
 
 
 def _is_dynamic(tensor: TensorInfo) -> bool:

@@ -73,7 +73,9 @@ def _read_range(name: str, given: Any) -> ShapeRange:
     try:
         if isinstance(given, Mapping):
             bounds = {str(key).lower(): value for key, value in given.items()}
-            shapes = [bounds[key] for key in (_BOUNDS if len(bounds) == 3 else ["opt"] * (len(bounds) == 1))]
+            if bounds.keys() != {"opt"} and (missing := [key for key in _BOUNDS if key not in bounds]):
+                raise InputError(f"shapes lacks the {' and '.join(missing)} of {name}; give all three, or opt alone.")
+            shapes = [bounds[key] for key in _BOUNDS if key in bounds]
         elif isinstance(given, str):
             shapes = re.findall(_SIZES, given, re.I) if re.search(r"[x×\[(]", given, re.I) else [given]
             shapes = shapes if not re.sub(rf"{_SIZES}|[\s,;]|\.\.", "", given, flags=re.I) else []

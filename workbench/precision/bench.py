@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench import jobs
 from workbench.comparison.baseline import inputs_for
-from workbench.comparison.metrics import measure
+from workbench.comparison.metrics import masked, measure
 from workbench.comparison.verdicts import Trial
 from workbench.edits.half_constants import Limits
 from workbench.edits.half_plan import SHORT_NAMES, HalfPlan
@@ -88,4 +88,6 @@ def _error(expected: Array, actual: Array | None) -> float:
     """Integers and booleans have no distance, so their error is the share that differs."""
     figures = measure("", "", np.asarray(expected), actual, 0)
     error = figures.share_outside if figures.relative_l2 is None else figures.relative_l2
+    if figures.relative_l2 and actual is not None and (hidden := masked(expected)).any() and not hidden.all():
+        error = max(figures.relative_l2, _error(expected[~hidden], actual[~hidden]))  # a mask would drown all else
     return error if error is not None else 0.0 if figures.verdict == "match" else math.inf

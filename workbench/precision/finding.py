@@ -20,7 +20,7 @@ from workbench.graphs.graph import Graph
 from workbench.loading.graph_files import as_graph
 from workbench.precision.bench import Bench
 from workbench.precision.ranges import Ranges, measure_ranges, merged
-from workbench.precision.results import MixedPrecision, Study, chosen_nodes
+from workbench.precision.results import PINNED, MixedPrecision, Study, chosen_nodes
 from workbench.precision.risks import at_risk, headroom_for
 from workbench.precision.search import lossy_nodes
 from workbench.runners.choosing import runner_for
@@ -52,7 +52,7 @@ def find_precision(
     bench = Bench(graph, wish.dtype, _trials(graph, inputs))
     if not bench.free and not bench.fixed:
         raise InputError(f"{graph.name} has no fp32 nodes to convert.")
-    wished = dict.fromkeys(chosen_nodes(bench, wish.keep), "You pinned it.")
+    wished = dict.fromkeys(chosen_nodes(bench, wish.keep), PINNED)
     ranges = dict(zip(bench.trials, _ranges_by_batch(bench), strict=True))
     evidence = 1 if inputs is None else len(bench.trials)
     findings = list(_doubts(inputs is None, evidence))

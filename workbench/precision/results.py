@@ -20,6 +20,8 @@ from workbench.graphs.walking import nodes_in, subgraphs_of
 from workbench.precision.bench import Bench
 from workbench.precision.ranges import Ranges
 
+PINNED = "You pinned it."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedPrecision:
@@ -58,7 +60,7 @@ class MixedPrecision:
 
     def pin(self, *nodes: str) -> MixedPrecision:
         """Keep more nodes in fp32, and measure again. Each is a name, a glob, ``op:TYPE`` or ``module:PATH``."""
-        added = dict.fromkeys(chosen_nodes(self._study.bench, nodes), "You pinned it.")
+        added = dict.fromkeys(chosen_nodes(self._study.bench, nodes), PINNED)
         return self._study.result(added | self._kept)
 
     def release(self, *nodes: str) -> MixedPrecision:
@@ -122,19 +124,26 @@ class Study:
             _study=self,
         )
 
-    def _verdict(self, error: float, pinned: Iterable[str], converted: tuple[str, ...]) -> tuple[Verdict, str]:
-        bench, pinned = self.bench, list(pinned)
+    def _verdict(self, error: float, reasons: Mapping[str, Finding], converted: tuple[str, ...]) -> tuple[Verdict, str]:
+        bench, pinned = self.bench, list(reasons)
         split = f"{len(pinned):,} of {count(len(pinned) + len(converted), 'node')} kept in fp32"
         if products := self._products([*pinned, *converted]):
             split += f" ({self._products(pinned):,} of {count(products, 'product')})"
         figure = f"relative L2 error {error:.2g} in simulated {bench.short}"
         if not converted:
-            return "match", f"No node can be {bench.short} and safely meet {self.tolerance:g}, so the graph stays fp32."
+            return "match", f"{self._why_none(reasons)}, so the graph stays as it is."
         if error > self.tolerance:
             return "mismatch", f"{split}; {figure}, above the tolerance of {self.tolerance:g}."
         if blind := self._why_blind():
             return "inconclusive", f"{split}; {blind}, so its error proves nothing."
         return "match", f"{split}; {figure}, within {self.tolerance:g}."
+
+    def _why_none(self, reasons: Mapping[str, Finding]) -> str:
+        if not self.bench.free:
+            return f"None of its fp32 nodes has a {self.bench.short} form that may be used here"
+        if all(reasons[name].message == PINNED for name in self.bench.free):
+            return "You pinned every node"
+        return f"No node can be {self.bench.short} and safely meet {self.tolerance:g}"
 
     def _why_blind(self) -> str | None:
         if random := sorted(self.bench.random):
@@ -145,8 +154,8 @@ class Study:
                 return f"{name} {blind}"
         return None
 
-    def _about_little_gain(self, kept: Iterable[str], converted: tuple[str, ...]) -> list[Finding]:
-        if converted and (self._products(converted) or not self._products(kept)):
+    def _about_little_gain(self, kept: Mapping[str, str], converted: tuple[str, ...]) -> list[Finding]:
+        if not set(kept.values()) - {PINNED} or (converted and (self._products(converted) or not self._products(kept))):
             return []
         what = "matrix product or convolution" if converted else "node"
         message = f"Nothing worth converting meets the tolerance: every {what} stays in fp32."
@@ -159,7 +168,8 @@ class Study:
 def chosen_nodes(bench: Bench, queries: Iterable[str], *, releasing: bool = False) -> list[str]:
     """Name the nodes that some queries mean, among those that may go either way."""
     draft, names = Draft(bench.graph._ir, {}, annotated=True, cautious=False), []
-    for query in (str(getattr(query, "name", query)) for query in queries):
+    flat = (item for query in queries for item in (query if isinstance(query, list | tuple) else [query]))
+    for query in (str(getattr(item, "name", item)) for item in flat):
         nodes = draft.nodes(query)
         nodes += [inner for node in nodes for body in subgraphs_of(node) for inner in nodes_in(body)]
         found = [node.name or "" for node in nodes]

@@ -179,10 +179,8 @@ class Session:
                 if self._patient is not before:
                     raise EditError("The graph was changed during the repair; repair it again.")
                 if not self._steps:
-                    self._steps, self._options["export"] = (
-                        [Step((), first, first.comparison)],
-                        dict(result.recipe.export),
-                    )  # type: ignore[attr-defined]
+                    self._steps = [Step((), first, getattr(first, "comparison", None))]
+                    self._options["export"] = dict(result.recipe.export)
                 # A fix was held against the graph before it, which is the original only if nothing was edited.
                 is_original = len(self._steps) == 1
                 self._steps += [
@@ -251,7 +249,7 @@ class Session:
         return write_trip(self, comparison or self.compare(), path)
 
     def code(self, step: str | None = None) -> str:
-        """Give the Python for the whole trip, or for one step: load, trace, export, edit, build or compare."""
+        """Give the Python for the whole trip, or for one step: load, trace, export, doctor, edit, build or compare."""
         original = "model" if self.model else "original"
         loading = code.call("load", self._source, options=self._options["load"])
         tracing = code.call("trace", "model", options=self._options["trace"])
@@ -269,6 +267,9 @@ class Session:
         }
         if step is None:
             return "\n".join(filter(None, steps.values()))
+        steps["doctor"] = "diagnosis = " + code.call(
+            "diagnose", "graph" if self._steps else "model", options=self._export_options
+        )
         if step not in steps:
             raise InputError(f"There is no step {step!r}; the steps are {listing(steps)}.")
         return steps[step]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import traceback
 import weakref
 from collections import Counter
@@ -89,7 +90,7 @@ class _Conversions(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") not in _TO_PYTHON:
             return func(*args, **kwargs or {})
-        frames = traceback.walk_stack(None)
+        frames = traceback.walk_stack(inspect.currentframe())
         line = own_line([source_line(frame.f_code.co_filename, at, frame.f_code.co_name) for frame, at in frames][::-1])
         self._counts[line] += 1
         return self._handle((line, self._counts[line]), func, args, kwargs or {})
