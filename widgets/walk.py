@@ -12,6 +12,7 @@ import workbench as wb
 from .build_panel import BuildPanel
 from .compare_panel import ComparePanel
 from .controls import close_all, row, set_visible
+from .doctor_panel import DoctorPanel
 from .edit_panel import EditPanel
 from .export_panel import ExportPanel
 from .load_panel import LoadPanel
@@ -21,7 +22,7 @@ from .trace_panel import TracePanel
 
 
 class Workbench(ui.VBox):
-    """Load, trace, export, edit, choose a precision, build and compare, in one cell.
+    """Load, trace, export, repair, edit, choose a precision, build and compare, in one cell.
 
     Args:
         source: Anything that `workbench.load` takes, or a `workbench.Session`. By default the first step asks.
@@ -34,6 +35,7 @@ class Workbench(ui.VBox):
             self._load,
             TracePanel(),
             ExportPanel(),
+            DoctorPanel(),
             EditPanel(),
             PrecisionPanel(),
             BuildPanel(),
