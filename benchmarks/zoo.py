@@ -58,10 +58,8 @@ def converted(source: str, method: str, folder: str) -> tuple[bool, str]:
     seconds, facts = time.perf_counter() - start, json.loads(done.stdout or "{}")
     if done.returncode or not facts["engine"]:
         blockers = [item["message"] for item in facts.get("findings", []) if "remedy" in item]
-        return (
-            False,
-            f"fails: {(blockers or [facts.get('error') or facts.get('reason') or done.stderr[-200:]])[0]} | | {seconds:.0f}",
-        )
+        cause = next(iter(blockers), facts.get("error") or facts.get("reason") or done.stderr[-200:])
+        return False, f"fails: {cause} | | {seconds:.0f}"
     names = [item.name for item in onnx.load(facts["onnx"], load_external_data=False).graph.output]
     fixes = "; ".join(item["title"] for item in facts["applied"]) or "none"
     is_good = facts["verdict"] == "match" and not any(map(_MADE_UP_NAME.fullmatch, names))

@@ -1,4 +1,4 @@
-"""Step 6: building a TensorRT engine."""
+"""Building a TensorRT engine."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Step 7: how the outputs differ, and from which layer on."""
+"""How the outputs differ, and from which layer on."""
 
 from __future__ import annotations
 

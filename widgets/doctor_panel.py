@@ -1,4 +1,4 @@
-"""Step 4: every blocker, and fixes with a preview."""
+"""Every blocker, and fixes with a preview."""
 
 from __future__ import annotations
 

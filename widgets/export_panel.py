@@ -1,4 +1,4 @@
-"""Step 3: exporting."""
+"""Exporting."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .options import Options, choice_option, text_option
 from .panel import Panel
 
 _FILE_FORMATS = {"TorchScript": ("export_torchscript", "model.pt"), ".pt2": ("export_pt2", "model.pt2")}
-_ONLY_FOR_ONNX = ("exporter", "opset", "input_names", "output_names")
+_ONLY_FOR_ONNX = ("exporter", "opset", "input_names", "output_names", "workarounds")
 _AUTOMATIC = ("automatic", None)
 
 
@@ -41,6 +41,7 @@ class ExportPanel(Panel):
             input_names=text_option("Input names", "all in order, or old=new"),
             output_names=text_option("Output names", "all in order, or old=new"),
             opset=choice_option("Opset", [_AUTOMATIC, *((str(opset), opset) for opset in range(23, 10, -1))]),
+            workarounds=text_option("Workarounds", "translations, eager_attention, freeze_sizes"),
             autocast=choice_option("Autocast", [("off", None), ("float16", "float16"), ("bfloat16", "bfloat16")]),
         )
         self._result, self._file_result, self._attempt = ui.HTML(), ui.HTML(), ""
@@ -112,8 +113,10 @@ class ExportPanel(Panel):
         self._export.disabled = self._format.disabled = self.activity.busy
         self._export.button_style = "" if session.history else "primary"
         kept = render("hint", "The earlier export is kept:") if self.activity.failed else ""
-        self._result.value = "".join(
-            kept + _checked(step.comparison) + render("interface", step.graph) for step in session.history[:1]
+        advice = render("hint", "The Doctor step finds every cause, and tries fixes.") if self.activity.failed else ""
+        self._result.value = advice + "".join(
+            kept + (_checked(step.comparison) if step.comparison else "") + render("interface", step.graph)
+            for step in session.history[:1]
         )
 
 

@@ -1,9 +1,11 @@
-"""Step 1: choosing a model."""
+"""Choosing a model."""
 
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
@@ -28,12 +30,12 @@ class LoadPanel(Panel):
     step = "load"
     purpose = (
         "Name a model: demo:classifier (built in); hf:ID, timm:NAME or torchvision:NAME (downloads); "
-        "your own code, as net.py:Net; or a file or from_pretrained folder."
+        "your own code, as net.py:Net; a file; a from_pretrained folder; or a folder of saved work."
     )
 
-    def __init__(self, on_loaded: Callable[[wb.Session], None]) -> None:
+    def __init__(self, on_loaded: Callable[[wb.Session], None], *, exports: bool = False) -> None:
         super().__init__()
-        self._on_loaded = on_loaded
+        self._on_loaded, self._exports = on_loaded, exports
         self._warned_about: object = None
         self._source = ui.Combobox(
             _SUGGESTIONS[0], options=_SUGGESTIONS, description="Model", style=LABEL_STYLE, layout={"width": "520px"}
@@ -66,9 +68,21 @@ class LoadPanel(Panel):
             self._trust.value = bool(options.get("trust"))
         self.activity.run("Loading", lambda: self._open(source, options), self._on_loaded)
 
+    def adopt(self, session: wb.Session) -> None:
+        """Go on with a session."""
+        if self._exports and not session.history:
+            self.activity.run("Exporting", lambda: session.graph, lambda _: self._on_loaded(session))
+        else:
+            self._on_loaded(session)
+
     def _open(self, source: Any, options: dict[str, Any]) -> wb.Session:
         try:
-            session = wb.Session(source, **options)
+            is_saved = isinstance(source, str | os.PathLike) and (Path(source).expanduser() / "session.json").is_file()
+            session = (
+                wb.Session.open(source, trust=options.get("trust", False))
+                if is_saved
+                else wb.Session(source, **options)
+            )
             if session.model and isinstance(source, str):
                 session.model.inputs  # noqa: B018 (raises without an example, and this is the place to give one)
         except (wb.LoadError, wb.InputError) as error:
@@ -78,6 +92,8 @@ class LoadPanel(Panel):
                 advice = "If you trust where it came from, tick “Trust it to run code” and load it again."
                 raise wb.LoadError(dataclasses.replace(error.findings[0], fix=advice)) from error
             raise
+        if self._exports and not session.history:
+            session.export()
         return session
 
     def _on_key(self, _: object, message: dict[str, Any], __: object) -> None:

@@ -103,7 +103,7 @@ class GraphPanel(Panel):
 
     def _obstacle(self) -> str | None:
         exported = self.session is None or self.session.history
-        return super()._obstacle() if exported else "Export the model to ONNX first, in step 3."
+        return super()._obstacle() if exported else "Export the model first, in step 3. If that fails, see step 4."
 
     def _verdict(self, session: wb.Session, activity: Activity, *, earlier_too: bool = False) -> wb.Comparison | None:
         """Give the current graph's verdict, and start working out a missing one in the background."""

@@ -1,4 +1,4 @@
-"""Step 5: half precision, and the nodes that must stay fp32."""
+"""Half precision, and the nodes that must stay fp32."""
 
 from __future__ import annotations
 

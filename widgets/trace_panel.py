@@ -1,4 +1,4 @@
-"""Step 2: the operations that the model runs."""
+"""The operations that the model runs."""
 
 from __future__ import annotations
 

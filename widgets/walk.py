@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
@@ -10,48 +11,52 @@ import ipywidgets as ui
 import workbench as wb
 
 from .build_panel import BuildPanel
+from .cells import predecessor_of
 from .compare_panel import ComparePanel
 from .controls import close_all, row, set_visible
 from .doctor_panel import DoctorPanel
 from .edit_panel import EditPanel
 from .export_panel import ExportPanel
+from .footer import Footer
 from .load_panel import LoadPanel
-from .markup import style_sheet
+from .markup import render, style_sheet
+from .panel import GraphPanel, Panel
 from .precision_panel import PrecisionPanel
 from .trace_panel import TracePanel
+
+_LATER_STEPS = (TracePanel, ExportPanel, DoctorPanel, EditPanel, PrecisionPanel, BuildPanel, ComparePanel)
 
 
 class Workbench(ui.VBox):
     """Load, trace, export, repair, edit, choose a precision, build and compare, in one cell.
 
     Args:
-        source: Anything that `workbench.load` takes, or a `workbench.Session`. By default the first step asks.
+        source: Anything that `workbench.load` takes, a `workbench.Session`, or a folder of saved work. By default
+            the first step asks.
+        step: Show this step alone, such as ``"edit"``. One that needs a graph has the model exported.
         **options: The options of `workbench.load`.
     """
 
-    def __init__(self, source: Any = None, **options: Any) -> None:
-        self._load = LoadPanel(self._attach)
-        self._panels = (
-            self._load,
-            TracePanel(),
-            ExportPanel(),
-            DoctorPanel(),
-            EditPanel(),
-            PrecisionPanel(),
-            BuildPanel(),
-            ComparePanel(),
+    def __init__(self, source: Any = None, *, step: str | None = None, **options: Any) -> None:
+        kinds = _kinds_of(step)
+        self._asked, self._is_alone = (source, options), step is not None
+        self._load = LoadPanel(
+            self._attach, exports=self._is_alone and any(issubclass(kind, GraphPanel) for kind in kinds)
         )
+        self._panels: tuple[Panel, ...] = (self._load, *(kind() for kind in kinds))
         titles = [f"{number} {panel.step.capitalize()}" for number, panel in enumerate(self._panels, 1)]
         self._tabs = ui.Tab(self._panels, titles=titles)
         self._tabs.observe(lambda _: self._turn_page(), "selected_index")
         self._next = ui.Button()
         self._next.on_click(lambda _: setattr(self._tabs, "selected_index", self._tabs.selected_index + 1))
-        super().__init__([style_sheet(), self._tabs, row(self._next)])
-        self.add_class("wb-root")
+        self._footer, self._notice = Footer(self._next), row()
+        super().__init__([style_sheet(), self._notice, self._tabs, self._footer])
+        self.add_class("wb-root").add_class("wb-alone" if self._is_alone else "wb-walk")
         self._turn_page()
         if _is_session(source):
-            self._attach(source)
-        elif source is not None:
+            self._take_over(predecessor_of(self), keep_edits=False)
+            self._load.adopt(source)
+        elif not self._take_over(predecessor_of(self), keep_edits=True) and source is not None:
             self._load.load(source, **options)
 
     @property
@@ -63,6 +68,7 @@ class Workbench(ui.VBox):
     def close(self) -> None:
         """Stop all work, and remove the widget."""
         if self.comm:
+            self._footer.attach(None)
             for panel in self._panels:
                 panel.set_on_show(False)
                 panel.activity.cancel()
@@ -70,9 +76,30 @@ class Workbench(ui.VBox):
             close_all(self)
         super().close()
 
+    def _take_over(self, old: Workbench | None, *, keep_edits: bool) -> bool:
+        """Close the widget of this cell's last run, and tell whether its session goes on here."""
+        if old is None:
+            return False
+        session, is_same = old._load.session, _is_same(self._asked, old._asked)
+        old.close()
+        has_edits = session is not None and bool(session.history[1:] or session.undone)
+        if session is None or not keep_edits or not (has_edits or (is_same and self._asked[0] is None)):
+            return False
+        if is_same:
+            self._load.adopt(session)
+            text = "This goes on with the work from the cell's last run. To start afresh, load the model again."
+            self._notice.children = [ui.HTML(render("hint", text))]
+        else:
+            back = self._load.activity.button("Bring them back", lambda: self._load.adopt(session))
+            back.on_click(lambda _: setattr(self._notice, "children", []))
+            self._notice.children = [ui.HTML(render("hint", "The cell's last run had edits to another model.")), back]
+        return is_same
+
     def _attach(self, session: wb.Session) -> None:
-        for panel in self._panels:
-            panel.attach(session)
+        for part in (*self._panels, self._footer):
+            part.attach(session)
+        if self._is_alone:
+            self._tabs.selected_index = len(self._panels) - 1
         self._turn_page()
 
     def _turn_page(self) -> None:
@@ -83,8 +110,33 @@ class Workbench(ui.VBox):
         for index, panel in enumerate(self._panels):
             panel.set_on_show(index == current)
 
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        source = self._asked[0] if isinstance(self._asked[0], str) else None
+        summary = render("without_kernel", [panel.step for panel in self._panels], source, self._load.session)
+        return {**(super()._repr_mimebundle_(**options) or {}), "text/html": summary}
+
     def __repr__(self) -> str:
         return "Workbench: run this cell in Jupyter to load, trace, export, edit, build and compare a model."
+
+
+def _kinds_of(step: str | None) -> list[Any]:
+    wanted = str(step).strip().lower()
+    kinds = [kind for kind in _LATER_STEPS if step is None or kind.step == wanted]
+    if not kinds and wanted != LoadPanel.step:
+        names = ", ".join(kind.step for kind in (LoadPanel, *_LATER_STEPS))
+        raise wb.InputError(f"There is no step {step!r}; the steps are {names}.")
+    return kinds
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    """Compare text and plain numbers by value, and a module or a tensor by identity."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_is_same(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_is_same, first, second))
+    return first is second or (
+        isinstance(first, str | int | float | os.PathLike) and type(first) is type(second) and first == second
+    )
 
 
 def _is_session(source: object) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,15 @@ def literal(value: Any, variable: str) -> str:
         return repr(_plain(value))
     except TypeError:
         return variable
+
+
+def storable(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the options that JSON can hold."""
+    kept = {}
+    for name, value in options.items():
+        with contextlib.suppress(TypeError):
+            kept[name] = _plain(value)
+    return kept
 
 
 def _plain(value: Any) -> Any:

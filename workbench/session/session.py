@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from workbench.files import StrPath
 from workbench.graphs.diff import GraphDiff, diff_graphs
 from workbench.graphs.graph import Graph
 from workbench.loading.load import load
-from workbench.session import code
+from workbench.session import code, saved_work
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
@@ -67,14 +68,16 @@ class Session:
     """
 
     def __init__(self, source: Any, **options: Any) -> None:
-        loaded = load(source, **options)
+        self._begin(load(source, **options), source, options)
+
+    def _begin(self, loaded: Model | Graph, source: Any, options: dict[str, Any]) -> None:
         self.model: Model | None = None if isinstance(loaded, Graph) else loaded
         self._steps = [Step((), loaded)] if isinstance(loaded, Graph) else []
         self._undone: list[Step] = []
         self._trace: Trace | None = None
         self._checker = Checker(self.model)
         self._diffs: weakref.WeakKeyDictionary[Graph, GraphDiff] = weakref.WeakKeyDictionary()
-        self._source = code.literal(source, "source")
+        self._source = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self._options: dict[str, dict[str, Any]] = {
             "load": options,
             "trace": {},
@@ -242,6 +245,53 @@ class Session:
         self._record(graph, engine=engine)
         return engine
 
+    def save(self, folder: StrPath) -> Path:
+        """Write the first graph and every step, undone ones too, into a folder that `open` reads."""
+        folder, options = (
+            Path(folder).expanduser(),
+            {name: code.storable(given) for name, given in self._options.items()},
+        )
+        source = self._source if options["load"].keys() == self._options["load"].keys() else None
+        with self._lock:
+            # A model that can't be loaded again is kept as its graph.
+            steps = (*(self.history or ((self._current,) if source is None else ())), *self.undone)
+            recipe = Recipe(tuple(step._recorded for step in steps[1:]), dict(self._options["export"]))
+            index = saved_work.Index(
+                name=steps[0].graph.name if steps else "",
+                source=source,
+                is_pytorch=self.model is not None,
+                has_graph=bool(steps),
+                undone=len(self._undone),
+                options={name: given for name, given in options.items() if name != "export"},
+                engines={
+                    at: (str(step.engine.path), step.engine._record.engine_hash)
+                    for at, step in enumerate(steps)
+                    if step.engine
+                },
+            )
+        saved_work.write(folder, index, steps[0].graph if steps else None, recipe)
+        return folder
+
+    @classmethod
+    def open(cls, folder: StrPath, *, trust: bool = False) -> Session:
+        """Read what `save` wrote. ``trust`` allows steps that are code, and a model that is.
+
+        A PyTorch model is loaded again. If it can't be, or has changed, the steps are held against its export.
+        """
+        folder = Path(folder).expanduser()
+        work, session = saved_work.read(folder, trust=trust), cls.__new__(cls)
+        subject, index = work.model or work.graph, work.index
+        assert subject is not None
+        session._begin(subject, index.source if work.model else folder / "original.onnx", {})
+        session._options |= {**index.options, "export": dict(work.recipe.export)} | ({} if work.model else {"load": {}})
+        if work.graph is not None:
+            steps = [Step((), work.graph), *_replayed(work.recipe, work.graph)]
+            steps = [dataclasses.replace(step, engine=work.engine(at)) for at, step in enumerate(steps)]
+            done = max(1, len(steps) - index.undone)
+            session._steps, session._undone = steps[:done], steps[done:][::-1]
+            session._engine_path = next((step.engine.path for step in reversed(steps) if step.engine), "model.engine")
+        return session
+
     def save_report(self, path: StrPath, *, comparison: Comparison | None = None) -> Path:
         """Write the whole trip as one HTML file, with the plots of the current verdict or of another comparison."""
         from workbench.session.report import write_trip  # matplotlib is slow to import
@@ -251,7 +301,9 @@ class Session:
     def code(self, step: str | None = None) -> str:
         """Give the Python for the whole trip, or for one step: load, trace, export, doctor, edit, build or compare."""
         original = "model" if self.model else "original"
-        loading = code.call("load", self._source, options=self._options["load"])
+        loading = code.call(
+            "load", "source" if self._source is None else repr(self._source), options=self._options["load"]
+        )
         tracing = code.call("trace", "model", options=self._options["trace"])
         building = code.call("build", "graph", code.literal(self._engine_path, "path"), options=self._options["build"])
         comparing = code.call("compare", original, "graph", options=self._options["compare"])
@@ -266,7 +318,8 @@ class Session:
             "compare": f"result = {comparing}\nwb.plot_differences(result)",
         }
         if step is None:
-            return "\n".join(filter(None, steps.values()))
+            untaken = {"trace": self._trace is None, "build": not any(item.engine for item in self._steps)}
+            return "\n".join(text for name, text in steps.items() if text and not untaken.get(name))
         steps["doctor"] = "diagnosis = " + code.call(
             "diagnose", "graph" if self._steps else "model", options=self._export_options
         )
