@@ -34,7 +34,8 @@ class Footer(ui.VBox):
         self._copy.on_msg(lambda *_: setattr(self._outcome, "value", render("code", self._copy.text)))
         saving = row(self._copy, self._folder, self.activity.button("Save work", self._save)).add_class("wb-trailing")
         super().__init__([row(leading_on, saving), self.activity, self._outcome])
-        self.add_class("wb-footer").attach(None)
+        self.add_class("wb-footer")
+        self.attach(None)
 
     def attach(self, session: wb.Session | None) -> None:
         """Serve another session."""

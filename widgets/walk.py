@@ -96,7 +96,8 @@ class Workbench(ui.VBox):
         return is_same
 
     def _attach(self, session: wb.Session) -> None:
-        for part in (*self._panels, self._footer):
+        self._footer.attach(session)
+        for part in self._panels:
             part.attach(session)
         if self._is_alone:
             self._tabs.selected_index = len(self._panels) - 1

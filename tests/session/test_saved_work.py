@@ -62,7 +62,7 @@ def test_an_engine_comes_back_while_its_file_is_the_same(chain):
 
 def test_version_1_opens_whole_and_others_are_explained():
     session = wb.Session.open(shutil.copytree(SAMPLE, "work"))
-    assert [str(step) for step in (*session.history, *session.undone)] == ["Original", "Simplify", "Remove Tanh"]
+    assert [str(step) for step in (*session.history, *session.undone)] == ["Original", "Simplify", "Remove 1/Tanh"]
     assert (session.compare().verdict, session.compare().trials[0]) == ("match", "the example")
     index = Path("work/session.json")
     for text, cause in ((json.dumps(json.loads(index.read_text()) | {"version": 2}), "newer"), ("{", "damaged")):
