@@ -92,7 +92,7 @@ def test_a_conversion_that_overflows_is_told_and_real_inputs_mend_it():
     open_text(text).save("loud.onnx")
     status, facts = run("loud.onnx -o loud.engine --precision fp16 --keep-fp32 Softmax")
     assert (status, facts["models"][0]["verdict"]) == (1, "mismatch")
-    assert "matches no node" in facts["models"][0]["findings"][0]["message"]
+    assert "matches nothing" in facts["models"][0]["findings"][0]["message"]
     np.savez("x.npz", x=noise(2, 8))
     with ThreadPoolExecutor(1) as executor:
         (model,) = wb.build_folder(".", "out", precision="fp16", inputs="x.npz", executor=executor).models

@@ -40,7 +40,7 @@ def test_resnet_becomes_an_engine():
 def test_without_tensorrt_everything_else_works():
     report = convert("demo:classifier")
     assert (report["status"], report["verdict"], report["engine"]) == (0, "match", None)
-    assert "TensorRT is not installed" in report["skipped"]
+    assert "TensorRT is not installed" in report["skipped"][0]
     assert sorted(file.name for file in Path("out").iterdir()) == ["model.onnx", "recipe.json", "report.html"]
 
 

@@ -100,4 +100,4 @@ def test_every_batch_counts(chain):
     edited = chain.apply(wb.edits.RemoveNode("clip"))
     positive, negative = {"x": np.ones((1, 4))}, {"x": -np.ones((1, 4))}
     assert wb.compare(chain, edited, inputs=positive).verdict == "match"
-    assert wb.compare(chain, edited, inputs=[positive, negative]).output("y").trial == "your inputs 2"
+    assert wb.compare(chain, edited, inputs=[positive, negative]).output("y").trial == "batch 2 of your inputs"

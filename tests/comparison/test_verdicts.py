@@ -66,7 +66,7 @@ def test_a_tolerance_may_be_tighter_than_the_default():
 def test_a_new_tolerance_is_held_against_every_batch():
     reference, candidate = (open_text(f"(float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Identity", "Sin"))
     result = wb.compare(reference, candidate, inputs=[{"x": [0.1, 0.2]}, {"x": [1.0, 2.0]}]).with_tolerance(0.05)
-    assert (result.verdict, result.output("y").trial) == ("mismatch", "your inputs 2")
+    assert (result.verdict, result.output("y").trial) == ("mismatch", "batch 2 of your inputs")
 
 
 @pytest.mark.parametrize("tolerance", [-1, float("nan"), {"z": 1}, "0,001", "tight", "1, y=2", [1]])

@@ -19,7 +19,7 @@ def bench(chain):
 def test_steps_say_what_must_come_first():
     bench = Workbench()
     assert "Load a model first" in text_of(show(bench, "edit"))
-    assert "Export the model to ONNX first" in text_of(show(Workbench("demo:classifier"), "build"))
+    assert "Export the model first" in text_of(show(Workbench("demo:classifier"), "build"))
 
 
 def test_an_unexpected_exception_in_a_callback_is_shown(bench, monkeypatch):
