@@ -24,3 +24,11 @@ def test_links_lead_somewhere_and_examples_run(page):
         if "wb.build" in example and wb.why_no_tensorrt():
             pytest.skip(wb.why_no_tensorrt())
         exec(example, names)
+
+
+def test_troubleshooting_quotes_real_messages():
+    source = "".join(file.read_text("utf-8") for file in ROOT.glob("workbench/**/*.py"))
+    table = (ROOT / "docs/troubleshooting.md").read_text("utf-8").partition("| In the notebook")[0]
+    messages = re.findall(r"^\| `(.*?)` \|", table, re.M)
+    assert messages
+    assert [message for message in messages if message not in source] == []
