@@ -57,6 +57,9 @@ class BuildPanel(GraphPanel):
     def _is_dynamic(self, session: wb.Session) -> bool:
         return any(not isinstance(size, int) for tensor in session.graph.inputs for size in tensor.shape or ())
 
+    def is_done(self, session: wb.Session) -> bool:
+        return any(step.engine for step in session.history[-1:])
+
     def _reset(self) -> None:
         super()._reset()
         self._shapes.value = ""

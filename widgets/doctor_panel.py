@@ -9,7 +9,7 @@ import ipywidgets as ui
 
 import workbench as wb
 
-from .controls import Quiet, offer, row, set_visible
+from .controls import LABEL_STYLE, Quiet, offer, row, set_visible
 from .explorer import Explorer
 from .markup import render
 from .netron_view import Tint
@@ -32,7 +32,9 @@ class DoctorPanel(Panel):
         self._preview: wb.Repair | None = None
         self._explorer: Explorer | None = None  # made on first use, since it loads Netron
         self._call, self._quiet, button = "", Quiet(), self.activity.button
-        self._list = ui.Select(rows=4, layout={"width": "calc(100% - 4px)"}).add_class("wb-blockers")
+        self._list = ui.Select(
+            description="Blockers", style=LABEL_STYLE, rows=4, layout={"width": "calc(100% - 4px)"}
+        ).add_class("wb-blockers")
         self._quiet.observe(self._list, lambda _: self._discard())
         self._narrowing = tick_option("Allow fixes that narrow what the model accepts")
         self._diagnose = button("Diagnose", self._start, primary=True)
@@ -48,6 +50,9 @@ class DoctorPanel(Panel):
         )
         found = [self._summary, self._list, self._about, self._acting]
         self._lay_out([row(self._diagnose), self.activity, *found, self._outcome, self._deciding, self._graph_slot])
+
+    def is_done(self, session: wb.Session) -> bool:
+        return self._diagnosis is not None and not self._diagnosis.findings
 
     def _reset(self) -> None:
         super()._reset()

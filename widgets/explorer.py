@@ -42,7 +42,10 @@ class Explorer(ui.VBox):
             description="Find", placeholder="name, op type, module or file.py:LINE", style=LABEL_STYLE
         )
         self._part = ui.Dropdown(description="Show", style=LABEL_STYLE)
-        self._matches, self._remark = ui.Select(rows=4, layout={"width": "calc(100% - 4px)"}), ui.HTML()
+        self._matches, self._remark = (
+            ui.Select(description="Found", style=LABEL_STYLE, rows=4, layout={"width": "calc(100% - 4px)"}),
+            ui.HTML(),
+        )
         self._legend = ui.HTML()
         self._quiet = Quiet()
         for widget, trait, react in (

@@ -46,6 +46,7 @@ class ExportPanel(Panel):
         )
         self._result, self._file_result, self._attempt = ui.HTML(), ui.HTML(), ""
         self._wrong = ui.VBox()
+        self._exported: wb.Graph | None = None
         controls = row(self._format, self._path, self._export)
         self._lay_out([controls, self._options, self.activity, self._wrong, self._result, self._file_result])
         self._fit_format()
@@ -106,10 +107,17 @@ class ExportPanel(Panel):
         self._options.fill({})
         self._forget_attempt()
 
+    def is_done(self, session: wb.Session) -> bool:
+        return bool(session.history)
+
     def _python(self, session: wb.Session) -> str:
         return self._attempt or (super()._python(session) if self._format.value == "ONNX" else "")
 
     def _draw(self, session: wb.Session) -> None:
+        if session.history and (graph := session.history[0].graph) is not self._exported:  # maybe by the doctor
+            self._exported = graph
+            self._forget_attempt()
+            self._options.fields["workarounds"].value = _typed(session.recipe.export.get("workarounds", ""))
         self._export.disabled = self._format.disabled = self.activity.busy
         self._export.button_style = "" if session.history else "primary"
         kept = render("hint", "The earlier export is kept:") if self.activity.failed else ""
@@ -118,6 +126,10 @@ class ExportPanel(Panel):
             kept + (_checked(step.comparison) if step.comparison else "") + render("interface", step.graph)
             for step in session.history[:1]
         )
+
+
+def _typed(names: Any) -> str:
+    return names if isinstance(names, str) else ", ".join(names)
 
 
 def _keywords(options: dict[str, Any]) -> str:

@@ -30,7 +30,11 @@ class Footer(ui.VBox):
         self.activity = Activity(lambda: None)
         self._session: wb.Session | None = None
         self._stop_observing: Callable[[], None] = lambda: None
-        self._copy, self._folder, self._outcome = CopyButton(), text_box("Folder", "my-work", width="200px"), ui.HTML()
+        self._copy, self._folder, self._outcome = (
+            CopyButton(),
+            text_box("Work folder", "my-work", width="230px"),
+            ui.HTML(),
+        )
         self._copy.on_msg(lambda *_: setattr(self._outcome, "value", render("code", self._copy.text)))
         saving = row(self._copy, self._folder, self.activity.button("Save work", self._save)).add_class("wb-trailing")
         super().__init__([row(leading_on, saving), self.activity, self._outcome])

@@ -31,6 +31,7 @@ class Panel(ui.VBox):
         self.add_class("wb-panel").add_class(f"wb-step-{self.step}")
         self.activity = Activity(self.refresh)
         self.session: wb.Session | None = None
+        self.on_drawn: Callable[[], None] = lambda: None
         self._on_show = False
         self._lock = threading.RLock()
         self._stop_observing: Callable[[], None] = lambda: None
@@ -51,11 +52,16 @@ class Panel(ui.VBox):
         self._on_show = on_show
         self.refresh()
 
+    def is_done(self, session: wb.Session) -> bool:
+        """Tell whether going on is now the obvious thing to do."""
+        return self.step in ("load", "trace")
+
     def refresh(self) -> None:
         """Bring the panel up to date."""
         if self._on_show:
             with self._lock:
                 self.activity.guarded(self._refresh)()
+                self.on_drawn()
 
     def _refresh(self) -> None:
         obstacle = self._obstacle()

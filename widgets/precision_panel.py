@@ -38,6 +38,9 @@ class PrecisionPanel(GraphPanel):
         asking = row(self._inputs, self._tolerance, self._dtype, self._find, self._apply)
         self._lay_out([asking, self.activity, self._verdict_slot, self._view_slot])
 
+    def is_done(self, session: wb.Session) -> bool:
+        return bool(session.history) and self._is_applied(session)
+
     def _reset(self) -> None:
         super()._reset()
         self._studied = self._mixed = None
@@ -47,6 +50,7 @@ class PrecisionPanel(GraphPanel):
         self._find.disabled = self.activity.busy
         self._find.button_style = "" if mixed else "primary"
         self._apply.disabled = self.activity.busy or is_applied
+        self._apply.button_style = "" if is_applied else "primary"
         self._apply.description = "Applied" if is_applied else "Apply"
         set_visible(self._apply, mixed)
         set_visible(self._view_slot, mixed)

@@ -9,7 +9,7 @@ import ipywidgets as ui
 import workbench as wb
 
 from .activity import Activity
-from .controls import Plot, Quiet, offer, row
+from .controls import LABEL_STYLE, Plot, Quiet, offer, row, set_visible
 from .explorer import Explorer
 from .markup import render
 from .netron_view import Tint
@@ -24,13 +24,14 @@ class PrecisionView(ui.VBox):
         self._mixed: wb.MixedPrecision | None = None
         self._quiet, self._ranges, self._about = Quiet(), Plot(), ui.HTML()
         self._explorer = Explorer(activity, self._describe)
-        self._kept = ui.Select(rows=5, layout={"width": "calc(100% - 4px)"}).add_class("wb-kept")
+        self._kept = ui.Select(
+            description="Kept in fp32", style=LABEL_STYLE, rows=5, layout={"width": "calc(100% - 4px)"}
+        ).add_class("wb-kept")
         self._quiet.observe(self._kept, activity.guarded(lambda name: self._explorer.select(("node", name))))
         self._pin = activity.button("Pin to fp32", lambda: change("pin", self._selected))
         self._release = activity.button("Release", lambda: change("release", self._selected))
-        heading = ui.HTML(render("heading", "Kept in fp32"))
         acting = row(self._pin, self._release)
-        super().__init__([self._ranges, heading, self._kept, self._about, acting, self._explorer])
+        super().__init__([self._ranges, self._kept, self._about, acting, self._explorer])
         self.add_class("wb-panel")
 
     def show(self, mixed: wb.MixedPrecision) -> None:
@@ -40,6 +41,9 @@ class PrecisionView(ui.VBox):
             self._explorer.show(
                 mixed.graph, {("fp32", _KEPT): mixed.pinned, (mixed.edit.dtype, _HALF): mixed.converted}
             )
+            set_visible(self._kept, mixed.pinned)
+            if not self._explorer.selected:
+                self._explorer.select(("node", (*mixed.pinned, *mixed.converted)[0]))
             self._describe()
 
     @property

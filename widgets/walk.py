@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import partial
 from typing import Any
 
 import ipywidgets as ui
@@ -49,6 +50,8 @@ class Workbench(ui.VBox):
         self._tabs.observe(lambda _: self._turn_page(), "selected_index")
         self._next = ui.Button()
         self._next.on_click(lambda _: setattr(self._tabs, "selected_index", self._tabs.selected_index + 1))
+        for panel in self._panels:
+            panel.on_drawn = partial(self._point_on, panel)
         self._footer, self._notice = Footer(self._next), row()
         super().__init__([style_sheet(), self._notice, self._tabs, self._footer])
         self.add_class("wb-root").add_class("wb-alone" if self._is_alone else "wb-walk")
@@ -110,6 +113,9 @@ class Workbench(ui.VBox):
         set_visible(self._next, following and self._load.session)
         for index, panel in enumerate(self._panels):
             panel.set_on_show(index == current)
+
+    def _point_on(self, panel: Panel) -> None:
+        self._next.button_style = "primary" if panel.session and panel.is_done(panel.session) else ""
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         source = self._asked[0] if isinstance(self._asked[0], str) else None

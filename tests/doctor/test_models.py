@@ -135,3 +135,14 @@ def test_convert_takes_a_demo_to_an_engine_and_its_recipe_replays(demo, fix):
     assert (status, facts["verdict"], bool(facts["engine"])) == (0, "match", True)
     assert [(item["title"].startswith(fix), item["narrows"]) for item in facts["applied"]] == [(True, False)]
     assert cli(f"replay out/recipe.json demo:{demo} -o again.onnx")[0] == 0
+
+
+def test_a_checkpoint_without_the_head_that_its_config_names_loads_as_the_body():
+    import transformers
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    (body := transformers.BertModel(transformers.BertConfig(vocab_size=9, **sizes))).save_pretrained("embedder")
+    body.config.architectures = ["BertForMaskedLM"]
+    body.config.save_pretrained("embedder")
+    model = wb.load("embedder")
+    assert (model.outputs[0].name, "as BertModel" in model.findings[-1].message) == ("last_hidden_state", True)

@@ -42,7 +42,7 @@ def test_two_workbenches_keep_apart_and_closing_leaves_no_thread(chain):
 def test_saved_work_loads_as_a_model_and_has_a_summary_for_readers(chain):
     bench = Workbench(chain)
     bench.session.apply(wb.edits.RenameNode("clip", "<b>"))
-    fill(bench._footer, Folder="work")
+    fill(bench._footer, Work_folder="work")
     press(bench._footer, "Save work")
     again = Workbench("work")
     assert again.session.graph.nodes[1].name == "<b>"

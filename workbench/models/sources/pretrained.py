@@ -42,6 +42,7 @@ def load_pretrained(
     if pretrained:
         total = len(module.state_dict())
         findings = (weights_report(total - len(missing), total, name, sorted(info.get("unexpected_keys", ()))),)
+    findings += (Finding("load", info["remark"]),) if "remark" in info else ()
     return Loaded(module.eval(), name, missing=missing, findings=findings)
 
 
@@ -65,6 +66,13 @@ def _load_transformers(
                 raise LoadError(f"{place} names code on the hub as its {key}, so it loads only with trust=True.")
     if pretrained:
         module, info = cls.from_pretrained(place, **{"dtype": torch.float32, **options}, output_loading_info=True)
+        prefix, missing = f"{module.base_model_prefix}.", info["missing_keys"]
+        head = [name for name, _ in module.named_parameters() if not name.startswith(prefix)]
+        if module.base_model is not module and head and set(head) <= set(missing):
+            # Embedding models often keep the config of a model whose head they dropped.
+            body = type(module.base_model)
+            module, info = body.from_pretrained(place, **{"dtype": torch.float32, **options}, output_loading_info=True)
+            info["remark"] = f"It has no weights for the head of {cls.__name__}, so it was loaded as {body.__name__}."
         return module, info
     config = transformers.AutoConfig.from_pretrained(place, **{"trust_remote_code": trust, **options})
     return (
