@@ -16,7 +16,8 @@ def _workbench() -> Any:
     """Import now what the library would on first use, since no side's imports are timed."""
     for module in ("graphs.opening", "loading.load", "edits"):
         importlib.import_module(f"workbench.{module}")
-    return importlib.import_module("workbench")
+    (wb := importlib.import_module("workbench")).edits.RemoveNode("any")  # pydantic imports most of itself only now
+    return wb
 
 
 def open_ours(path: str) -> Work:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from functools import partial
 from typing import Any
 
@@ -40,18 +41,18 @@ class Workbench(ui.VBox):
 
     def __init__(self, source: Any = None, *, step: str | None = None, **options: Any) -> None:
         kinds = _kinds_of(step)
+        self._lock = threading.RLock()  # a load may end while a tab is clicked
         self._asked, self._is_alone = (source, options), step is not None
         self._load = LoadPanel(
             self._attach, exports=self._is_alone and any(issubclass(kind, GraphPanel) for kind in kinds)
         )
-        self._panels: tuple[Panel, ...] = (self._load, *(kind() for kind in kinds))
-        titles = [f"{number} {panel.step.capitalize()}" for number, panel in enumerate(self._panels, 1)]
-        self._tabs = ui.Tab(self._panels, titles=titles)
+        # A panel is made when it is first shown: a browser takes seconds to set up all their controls.
+        self._kinds, self._panels = [LoadPanel, *kinds], dict[int, Panel]()
+        titles = [f"{number} {kind.step.capitalize()}" for number, kind in enumerate(self._kinds, 1)]
+        self._tabs = ui.Tab([ui.VBox() for _ in titles], titles=titles)
         self._tabs.observe(lambda _: self._turn_page(), "selected_index")
         self._next = ui.Button()
         self._next.on_click(lambda _: setattr(self._tabs, "selected_index", self._tabs.selected_index + 1))
-        for panel in self._panels:
-            panel.on_drawn = partial(self._point_on, panel)
         self._footer, self._notice = Footer(self._next), row()
         super().__init__([style_sheet(), self._notice, self._tabs, self._footer])
         self.add_class("wb-root").add_class("wb-alone" if self._is_alone else "wb-walk")
@@ -72,7 +73,7 @@ class Workbench(ui.VBox):
         """Stop all work, and remove the widget."""
         if self.comm:
             self._footer.attach(None)
-            for panel in self._panels:
+            for panel in self._panels.values():
                 panel.set_on_show(False)
                 panel.activity.cancel()
                 panel.attach(None)
@@ -100,10 +101,11 @@ class Workbench(ui.VBox):
 
     def _attach(self, session: wb.Session) -> None:
         self._footer.attach(session)
-        for part in self._panels:
-            part.attach(session)
+        with self._lock:
+            for panel in self._panels.values():
+                panel.attach(session)
         if self._is_alone:
-            self._tabs.selected_index = len(self._panels) - 1
+            self._tabs.selected_index = len(self._kinds) - 1
         self._turn_page()
 
     def _turn_page(self) -> None:
@@ -111,7 +113,13 @@ class Workbench(ui.VBox):
         following = self._tabs.titles[current + 1 : current + 2]
         self._next.description = f"Next: {following[0].partition(' ')[2]}" if following else ""
         set_visible(self._next, following and self._load.session)
-        for index, panel in enumerate(self._panels):
+        with self._lock:
+            if current not in self._panels:
+                panel = self._panels[current] = self._kinds[current]() if current else self._load
+                panel.on_drawn = partial(self._point_on, panel)
+                panel.attach(self._load.session)
+                self._tabs.children[current].children = [panel]
+        for index, panel in list(self._panels.items()):
             panel.set_on_show(index == current)
 
     def _point_on(self, panel: Panel) -> None:
@@ -119,7 +127,7 @@ class Workbench(ui.VBox):
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         source = self._asked[0] if isinstance(self._asked[0], str) else None
-        summary = render("without_kernel", [panel.step for panel in self._panels], source, self._load.session)
+        summary = render("without_kernel", [kind.step for kind in self._kinds], source, self._load.session)
         return {**(super()._repr_mimebundle_(**options) or {}), "text/html": summary}
 
     def __repr__(self) -> str:

@@ -146,3 +146,17 @@ def test_a_checkpoint_without_the_head_that_its_config_names_loads_as_the_body()
     body.config.save_pretrained("embedder")
     model = wb.load("embedder")
     assert (model.outputs[0].name, "as BertModel" in model.findings[-1].message) == ("last_hidden_state", True)
+
+
+def test_missing_weights_of_a_part_whose_result_is_thrown_away_are_only_reported():
+    class Wasteful(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.pooler = nn.Linear(6, 6), nn.Linear(6, 6)
+
+        def forward(self, x):
+            self.pooler(x := self.body(x))
+            return x
+
+    weights = {name: value for name, value in Wasteful().state_dict().items() if "body" in name}
+    assert "no result depends" in wb.load(Wasteful(), example=(X,), weights=weights).findings[-1].message

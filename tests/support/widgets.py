@@ -25,9 +25,9 @@ def settle(widget):
 def show(bench, step):
     settle(bench)
     tabs = next(part for part in parts(bench) if isinstance(part, ui.Tab))
-    tabs.selected_index = [panel.step for panel in tabs.children].index(step)
+    tabs.selected_index = [title.split()[1].lower() for title in tabs.titles].index(step)
     settle(bench)
-    return tabs.children[tabs.selected_index]
+    return tabs.children[tabs.selected_index].children[0]
 
 
 def find(panel, label):

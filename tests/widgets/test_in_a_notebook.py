@@ -18,7 +18,7 @@ CHAIN = "(float[4] x) => (float[4] y) { [clip] a = Relu(x) [flip] y = Neg(a) }"
 def test_each_step_works_alone(step, classifier, classifier_graph):
     bench = Workbench(classifier if step in ("load", "trace", "export", "edit") else classifier_graph, step=step)
     settle(bench)
-    panel = bench._tabs.children[bench._tabs.selected_index]
+    panel = bench._panels[bench._tabs.selected_index]
     assert (panel.step, panel.activity.failed) == (step, False)
     assert "first, in step" not in text_of(panel)
 

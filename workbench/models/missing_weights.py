@@ -12,6 +12,7 @@ from workbench.errors import LoadError, listing
 from workbench.findings import Finding
 from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
+from workbench.models.taint import TO_PYTHON, Taint
 from workbench.models.torch_private import TorchDispatchMode
 from workbench.models.trees import leaves
 
@@ -23,7 +24,10 @@ def judge_missing(model: Model, missing: Sequence[str], *, allowed: bool) -> lis
     """Report missing weights. Those that the model reads are an error, unless they are allowed."""
     read = _read_by(model, missing) if missing and model._given else list(missing)
     findings = []
-    if read:
+    if read and model._given and not _matter(model, read):
+        message = f"{count(len(read), 'weight')} did not load, but no result depends on them: {listing(read, 5)}."
+        findings.append(Finding("load", message))
+    elif read:
         verb = "reads" if model._given else "may read"
         message = f"The model {verb} {count(len(read), 'weight')} that did not load: {listing(read, 5)}."
         if not allowed:
@@ -59,6 +63,22 @@ def _read_by(model: Model, names: Sequence[str]) -> list[str]:
         model._call(inputs)
     state = model.module.state_dict(keep_vars=True)
     return [name for name in names if isinstance(state.get(name), torch.Tensor) and _memory(state[name]) in seen]
+
+
+def _matter(model: Model, names: Sequence[str]) -> bool:
+    """Tell whether weights reach a result or a Python value. Some models compute a part, and throw it away."""
+    state, escapes = model.module.state_dict(keep_vars=True), []
+    taint = Taint(state[name] for name in names)
+
+    class Escapes(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if getattr(function, "__name__", "") in _DIRECT_READS | TO_PYTHON:
+                escapes.append(taint.touches(args))
+            return function(*args, **(kwargs or {}))
+
+    with borrowed(model.module), Escapes(), taint:
+        results = model._arguments.call(model._function, model._fresh_tensors())
+    return any(escapes) or taint.touches([tensor for _, tensor in leaves(results)])
 
 
 def _memory(tensor: torch.Tensor) -> int:

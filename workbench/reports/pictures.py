@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass
 
 import matplotlib as mpl
@@ -49,15 +50,16 @@ def image(figure: Figure, sides: Sides) -> None:
     panes = figure.subplots(1, 3, sharex=True, sharey=True)
     titles = f"reference\n{sides.reference_label}", f"candidate\n{sides.candidate_label}", "difference"
     for axes, title in zip(panes, titles, strict=True):
-        axes.set_title(title, fontsize=9, wrap=True)
+        axes.set_title("\n".join(textwrap.fill(line, 42) for line in title.splitlines()), fontsize=9)
+        axes.set_anchor("S")
         axes.locator_params(integer=True)
     for axes, values in zip(panes, (reference, candidate), strict=False):
         if is_colour:
             values = np.moveaxis((values - low) / (high - low), 0, -1)
             values = np.where(np.isfinite(values).all(axis=-1, keepdims=True), values.clip(0, 1), (1, 0, 1))
         drawn = axes.imshow(values, cmap=_colours("viridis"), vmin=low, vmax=high, interpolation="nearest", **look)
-    if not is_colour:
-        figure.colorbar(drawn, ax=panes[:2], location="bottom", shrink=0.5, aspect=30)
+    # Colours need no scale, but its room keeps the three pictures level.
+    figure.colorbar(drawn, ax=panes[:2], location="bottom", shrink=0.5, aspect=30).ax.set_visible(not is_colour)
     error = _worst_of_each_block(error)
     limit = _range(np.abs(error))[1] if np.nan_to_num(error, posinf=0, neginf=0).any() else 1
     drawn = panes[2].imshow(error, cmap=_colours("RdBu_r"), vmin=-limit, vmax=limit, interpolation="nearest", **look)

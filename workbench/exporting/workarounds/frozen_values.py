@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import traceback
-import weakref
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,12 +16,11 @@ from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
 from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
-from workbench.models.torch_private import TorchDispatchMode
+from workbench.models.taint import TO_PYTHON, Taint
 
 FROZEN_SIZE = "The Python value on this line was frozen. It follows from shapes and weights alone."
 FROZEN_VALUE = "The Python value on this line was frozen, so the graph is right only for inputs that give the same one."
 
-_TO_PYTHON = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "equal", "allclose", "is_nonzero"}
 _Call = tuple[SourceLine | None, int]  # a line, and how many such calls it has made before
 
 
@@ -69,7 +67,7 @@ def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
     """Run a model, and note each Python value that it takes from a tensor."""
     values: dict[_Call, _Value] = {}
     tensors = dict(zip(model._arguments.tensors, (tensor.clone() for tensor in inputs), strict=True))
-    taint = _Taint(tensors.values())
+    taint = Taint(tensors.values())
 
     def note(call: _Call, func: Any, args: Any, kwargs: Any) -> Any:
         values[call] = _Value(result := func(*args, **kwargs), taint.touches(args))
@@ -88,34 +86,9 @@ class _Conversions(torch.overrides.TorchFunctionMode):
         self._handle, self._counts = handle, Counter[SourceLine | None]()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") not in _TO_PYTHON:
+        if getattr(func, "__name__", "") not in TO_PYTHON:
             return func(*args, **kwargs or {})
         frames = traceback.walk_stack(inspect.currentframe())
         line = own_line([source_line(frame.f_code.co_filename, at, frame.f_code.co_name) for frame, at in frames][::-1])
         self._counts[line] += 1
         return self._handle((line, self._counts[line]), func, args, kwargs or {})
-
-
-class _Taint(TorchDispatchMode):
-    """Follows the inputs' contents through memory, so views and writes in place count too."""
-
-    def __init__(self, inputs: Iterable[torch.Tensor]) -> None:
-        super().__init__()
-        self._storages: weakref.WeakSet[Any] = weakref.WeakSet(tensor.untyped_storage() for tensor in inputs)
-
-    def touches(self, items: Any) -> bool:
-        return any(tensor.untyped_storage() in self._storages for tensor in _tensors_in(items))
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__
-        reads_contents = not (name.endswith("_like") or name.startswith("new_"))
-        is_random = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name
-        if is_random or (reads_contents and self.touches([args, list((kwargs or {}).values())])):
-            self._storages.update(tensor.untyped_storage() for tensor in _tensors_in(result))
-        return result
-
-
-def _tensors_in(item: Any) -> list[torch.Tensor]:
-    if isinstance(item, list | tuple):
-        return [tensor for part in item for tensor in _tensors_in(part)]
-    return [item] if isinstance(item, torch.Tensor) and item.layout == torch.strided else []

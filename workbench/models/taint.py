@@ -1,0 +1,39 @@
+"""Which results of a real run depend on the contents of some tensors."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from workbench.models.torch_private import TorchDispatchMode
+
+TO_PYTHON = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "equal", "allclose", "is_nonzero"}
+
+
+class Taint(TorchDispatchMode):
+    """Follows them through memory, so views and writes in place count too. Random numbers count as tainted."""
+
+    def __init__(self, inputs: Iterable[torch.Tensor]) -> None:
+        super().__init__()
+        self._storages: weakref.WeakSet[Any] = weakref.WeakSet(tensor.untyped_storage() for tensor in inputs)
+
+    def touches(self, items: Any) -> bool:
+        """Tell whether a tensor, or any in some lists, depends on them."""
+        return any(tensor.untyped_storage() in self._storages for tensor in _tensors_in(items))
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__
+        reads_contents = not (name.endswith("_like") or name.startswith("new_"))
+        is_random = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name
+        if is_random or (reads_contents and self.touches([args, list((kwargs or {}).values())])):
+            self._storages.update(tensor.untyped_storage() for tensor in _tensors_in(result))
+        return result
+
+
+def _tensors_in(item: Any) -> list[torch.Tensor]:
+    if isinstance(item, list | tuple):
+        return [tensor for part in item for tensor in _tensors_in(part)]
+    return [item] if isinstance(item, torch.Tensor) and item.layout == torch.strided else []
