@@ -47,7 +47,7 @@ class Workbench(ui.VBox):
             self._attach, exports=self._is_alone and any(issubclass(kind, GraphPanel) for kind in kinds)
         )
         # A panel is made when it is first shown: a browser takes seconds to set up all their controls.
-        self._kinds, self._panels = [LoadPanel, *kinds], dict[int, Panel]()
+        self._kinds, self._panels = list[Any]([LoadPanel, *kinds]), dict[int, Panel]()
         titles = [f"{number} {kind.step.capitalize()}" for number, kind in enumerate(self._kinds, 1)]
         self._tabs = ui.Tab([ui.VBox() for _ in titles], titles=titles)
         self._tabs.observe(lambda _: self._turn_page(), "selected_index")

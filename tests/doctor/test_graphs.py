@@ -166,3 +166,9 @@ def test_mistakes_are_named(chain):
         wb.diagnose(chain, opset=20)
     with pytest.raises(wb.InputError, match="Did you mean 'shapes'"):
         wb.repair(chain, shape="x:1x4")
+
+
+@needs_tensorrt
+def test_an_axis_is_fixed_at_the_size_that_is_to_be_built():
+    result = wb.repair(open_text(SPECTRUM), allow_narrowing=True, shapes="x:2x16x1")
+    assert result.graph.inputs[0].shape == ("N", 16, 1)

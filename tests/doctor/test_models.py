@@ -160,3 +160,34 @@ def test_missing_weights_of_a_part_whose_result_is_thrown_away_are_only_reported
 
     weights = {name: value for name, value in Wasteful().state_dict().items() if "body" in name}
     assert "no result depends" in wb.load(Wasteful(), example=(X,), weights=weights).findings[-1].message
+
+
+class Rescaling(nn.Module):
+    def forward(self, x):
+        return x / 255 if x.numpy().max() > 100 else x * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"exporter": "legacy"}])
+def test_the_legacy_exporter_freezes_no_branch_without_consent(options):
+    result = wb.repair(loaded(Rescaling()), **options)
+    assert (result.graph, result.remaining[0].narrows) == (None, True)
+    assert "x.numpy()" in result.remaining[0].source.text
+    assert wb.repair(loaded(Rescaling()), allow_narrowing=True, **options).applied[-1].narrows
+
+
+def test_a_model_with_torch_cond_is_traced_and_diagnosed():
+    class Choosing(nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, torch.sin, lambda y: torch.cummax(y, 1)[0], (x,))
+
+    assert wb.trace(loaded(Choosing())).calls
+    assert "cummax" in wb.diagnose(loaded(Choosing())).findings[0].message
+
+
+def test_a_batch_size_in_the_models_own_code_is_freed():
+    class Flattening(nn.Module):
+        def forward(self, x):
+            return x.view(1, 6).softmax(-1)
+
+    result = wb.repair(loaded(Flattening(), X[:1]), dynamic=BATCH)
+    assert (result.remaining, run(result.graph, x=noise(3, 6))["output"].shape) == ((), (3, 6))

@@ -98,7 +98,6 @@ def _tell(repair: Repair, session: Session, outcome: Outcome) -> None:
 def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -> None:
     path = session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
     outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
-    outcome.remark(session.graph.findings if len(session.history) > 1 else ())
     recipe = session.recipe.save(folder / "recipe.json")
     outcome.say(f"Wrote    {recipe}", recipe=recipe)
 

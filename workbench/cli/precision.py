@@ -55,7 +55,7 @@ class Halving:
         outcome.say(f"Mixed    {mixed}", precision=facts)
         if mixed.pinned:
             outcome.say(text_table("", *mixed._table()))
-        outcome.remark(finding for finding in mixed.findings if finding.stage == "precision")
+        outcome.remark(mixed.findings)
         session.apply(mixed.edit, check=False)
         status = GOOD if mixed.converted else BLOCKED
         return status, session.compare(inputs=self.inputs, tolerance=elementwise_tolerance(self.tolerance, self.dtype))

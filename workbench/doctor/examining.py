@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
+import numpy as np
+
 from workbench.doctor.blockers import Blocker, grouped
 from workbench.doctor.proposals import proposals
 from workbench.doctor.running import RunCheck
@@ -19,7 +21,7 @@ from workbench.inputs.tensors import Arrays
 
 @dataclass(frozen=True)
 class Examination:
-    """A graph's ``blockers``, the checks that were ``skipped``, and a ``sample`` of inputs that it runs on."""
+    """A graph's ``blockers``, the checks that were ``skipped``, and a ``sample`` with the inputs' usual shapes."""
 
     blockers: list[Blocker]
     skipped: list[str]
@@ -44,7 +46,15 @@ def examine_graph(graph: Graph, settings: Settings) -> Examination:
     )
     failures = [] if is_explained else run.blockers
     blockers = grouped([*invalid, *([] if invalid else baked), *refused, *doubles, *failures])
-    return Examination([_with_remedy(graph, blocker, run.sample) for blocker in blockers], skipped, run.sample)
+    # An axis that has to be fixed gets the size that the person asked to build for.
+    wanted = {
+        name: np.broadcast_to(0, shapes[1])
+        for item in settings.shapes[:1]
+        for name, shapes in item.items()
+        if min(shapes[1], default=0) >= 0
+    }
+    sample = {**(run.sample or {}), **wanted}
+    return Examination([_with_remedy(graph, blocker, sample) for blocker in blockers], skipped, sample)
 
 
 def _with_remedy(graph: Graph, blocker: Blocker, sample: Arrays | None) -> Blocker:

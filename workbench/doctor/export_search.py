@@ -77,9 +77,14 @@ class ExportSearch:
         self._tried.append(options)
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # the result has the verdict
-                return export(self._model, **options)
+                graph = export(self._model, **options)
         except ExportError as error:
             return error.findings
+        # The legacy exporter freezes such values unasked.
+        lines = [item.source for item in graph.findings if item.message == FROZEN_VALUE]
+        if lines and "freeze_values" not in (options.get("workarounds") or ()):
+            return [Finding("export", NEEDS_A_VALUE, source=line, fix=_VALUE_ADVICE) for line in lines]
+        return graph
 
     def _search(self, options: Mapping[str, Any], steps: tuple[Option, ...], outcome: Any) -> Route:
         if isinstance(outcome, ExportedGraph):
@@ -92,7 +97,7 @@ class ExportSearch:
                 if furthest.steps == steps and not furthest.unsolved[0].remedy:
                     furthest = Route(options, steps, unsolved=tuple(_answered(item, option) for item in blockers))
                 continue
-            if changed in self._tried:
+            if changed in self._tried or ("exporter" in option.changes and any("exporter" in s.changes for s in steps)):
                 continue
             following = self._attempt(changed)
             left = () if isinstance(following, ExportedGraph) else _as_blockers(following)
@@ -104,7 +109,9 @@ class ExportSearch:
             route = self._search(changed, (*steps, step), following)
             if route.graph:
                 return route
-            # Only these two are sure to have removed something, and not just to fail at another place.
+            if route.unsolved[0].narrows and not furthest.unsolved[0].remedy:
+                furthest = Route(options, steps, unsolved=route.unsolved)
+            # Only these are sure to have removed something, and not just to fail at another place.
             if furthest.steps == steps and option.title in (
                 TITLES["translations"],
                 TITLES["freeze_sizes"],
@@ -116,7 +123,6 @@ class ExportSearch:
     def _remedies(self, options: Mapping[str, Any], blockers: Sequence[Blocker]) -> Iterator[Option]:
         first = blockers[0].message
         if first == NEEDS_A_VALUE:
-            # The legacy exporter would freeze the value too, and not say so.
             if not self._takes_value_from_data(blockers[0]):
                 yield from _adding(options, "freeze_sizes")
             yield from _adding(options, "freeze_values", narrows=True)
@@ -133,9 +139,7 @@ class ExportSearch:
             yield from _adding(options, "no_cache", narrows=len(without_cache(model).outputs) < len(model.outputs))
         if not model._has_script and (options.get("opset") or 18) >= 18:
             other = "default" if str(options.get("exporter")).lower() == "legacy" else "legacy"
-            yield Option(
-                f"Use the {other} exporter", {"exporter": other}, other == "legacy" and self._takes_value_from_data()
-            )
+            yield Option(f"Use the {other} exporter", {"exporter": other})
 
     def _fixed_axes(self, options: Mapping[str, Any]) -> Iterator[Option]:
         axes = dynamic_inputs(self._model, options)
@@ -145,14 +149,11 @@ class ExportSearch:
             names -= {axis for places in kept.values() for axis in places.values()}
             yield Option(f"Fix {listing(sorted(names))} at the example's size", {"dynamic": kept or None}, narrows=True)
 
-    def _takes_value_from_data(self, blocker: Blocker | None = None) -> bool:
-        """Tell whether the model, or one line of it, turns the inputs' contents into a Python value."""
+    def _takes_value_from_data(self, blocker: Blocker) -> bool:
+        """Tell whether a line turns the inputs' contents into a Python value."""
         with contextlib.suppress(Exception):  # the export tells of a model that doesn't run
             values = record(self._model, list(self._model._fresh_tensors().values()))
-            return any(
-                value.is_data and (str(line) == str(blocker.source) if blocker else not _is_library_check(line))
-                for (line, _), value in values.items()
-            )
+            return any(value.is_data and str(line) == str(blocker.source) for (line, _), value in values.items())
         return False
 
 
@@ -161,11 +162,6 @@ def dynamic_inputs(model: Model, options: Mapping[str, Any]) -> dict[str, dict[i
     new_names = renames(model, options.get("input_names"), options.get("output_names"))
     axes = DynamicAxes.of(model, options.get("dynamic"), new_names).inputs
     return {new_names.get(name, name): places for name, places in axes.items()}
-
-
-def _is_library_check(line: Any) -> bool:
-    """Transformers looks at a mask to take a short cut, and leaves that out when it is traced."""
-    return line is not None and "masking_utils" in line.file
 
 
 def _adding(options: Mapping[str, Any], name: str, *, narrows: bool = False) -> Iterator[Option]:
@@ -178,9 +174,9 @@ def _as_blockers(findings: Sequence[Finding]) -> tuple[Blocker, ...]:
     first, *others = (item for item in findings if item.message not in (FROZEN_SIZE, FROZEN_VALUE))
     if LACKS in first.message:
         return tuple(Blocker.of(item) for item in (first, *others) if LACKS in item.message)
-    source = first.source or next((item.source for item in others if item.source), None)
+    source = next((item.source for item in findings if item.source), None)
     details = "\n".join([*map(str, others), first.details]).strip()
-    fix = first.fix or "Simplify this line; the details have the exporter's own words."
+    fix = first.fix or "The details have the exporter's own words."
     return (Blocker.of(first, source=source, details=details, fix=fix, node=None, nodes=()),)
 
 

@@ -63,7 +63,9 @@ class AppliedFix:
     comparison: Comparison
 
     def __str__(self) -> str:
-        return f"{self.title}{', which narrows the model' * self.narrows} ({self.comparison.verdict})"
+        return f"{self.title}{', which narrows the model' * self.narrows} ({self.comparison.verdict})" + "".join(
+            f". {finding.message}" for finding in self.comparison.findings if finding.stage == "edit"
+        )
 
     def __repr__(self) -> str:
         return f"<AppliedFix: {self}>"

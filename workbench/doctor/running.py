@@ -45,7 +45,7 @@ class RunCheck:
         if custom := [node for node in all_nodes(graph._ir) if is_custom(graph._ir, node)]:
             self.skipped += ["ONNX Runtime has no plugins, so the graph was not run."] * has_plugins
         # An export has been run at other sizes already.
-        if (verdict := getattr(graph, "comparison", None)) and verdict.verdict == "match":
+        if (verdict := getattr(graph, "comparison", None)) and verdict.verdict == "match" and not verdict.findings:
             self.sample = graph._background.batches[0].renamed(graph._background.former_names).arrays
             return
         jobs.report("Running the graph")

@@ -51,10 +51,10 @@ class BuildCheck:
         self._owners |= {node.name: node.name or "" for node in main}
         try:
             self._find_all()
-        except (EditError, InputError) as error:
+        except (EditError, InputError):
             if not self.blockers:
                 raise
-            self.skipped.append(f"TensorRT may refuse more behind these findings. {error.findings[0].message}")
+            self.skipped.append("TensorRT may refuse more behind these findings: the rest can't be built alone.")
 
     def _find_all(self) -> None:
         part, cut = self._graph, set[str]()

@@ -34,7 +34,7 @@ class FixVerifier:
 
     def judge(self, before: Graph, proposal: Proposal) -> tuple[bool, Comparison]:
         """Tell whether to keep a fix, and why."""
-        if proposal.fix_name == "baked_batch" and not self._has_model:
+        if proposal.fix_name == "baked_batch":
             result = _by_stacking(before, proposal.graph)
         else:
             result = self._checker.judge([self._reference, proposal.graph])
@@ -45,7 +45,7 @@ class FixVerifier:
             is_kept, result = True, dataclasses.replace(result, reason=_RESTORED, findings=())
         if is_kept and not self._has_model and (proposal.fix_name == "baked_batch" or not result.trials):
             self._reference = proposal.graph
-        return is_kept, result
+        return is_kept, dataclasses.replace(result, findings=(*result.findings, *proposal.graph.findings))
 
 
 def _runs(graph: Graph) -> bool:
@@ -73,4 +73,7 @@ def _by_stacking(baked: Graph, freed: Graph) -> Comparison:
             }
             trials.append(Trial(Batch(f"{number} of the old batches, stacked", inputs), outputs))
         baseline = Baseline(reference, trials)
-    return baseline.judge(runner_for(freed))
+    result = baseline.judge(runner_for(freed))
+    return dataclasses.replace(
+        result, reason=f"{result.reason} The reference ran at its one batch size, and was stacked."
+    )

@@ -18,6 +18,9 @@ from workbench.graphs.graph import Graph
 from workbench.graphs.provenance import finding_at
 
 BAD_PROFILE = "The profile's"
+_INSTEAD = {
+    "NonZero": "It mostly comes from x[mask], whose size depends on the data; torch.where(mask, x, 0) keeps the size."
+}
 _MOST_AXES = 8
 _BOUNDS = {"min": "smallest", "opt": "usual", "max": "largest"}
 _BEFORE_NAME, _AFTER_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|'|^)", r"(?:_\w+)?(?::|'|\]|\.\.\.| has | \+|$)"
@@ -93,7 +96,9 @@ def _refusal(fields: Event, graph: Graph) -> Finding:
             node, "build", f"TensorRT refuses this {node.op_type}: {plain.replace(f'{node.name}: ', '')}", fix
         )
     if node.domain in ("", "ai.onnx.ml"):
-        return finding_at(node, "build", f"TensorRT doesn't support the operator {node.op_type}.")
+        return finding_at(
+            node, "build", f"TensorRT doesn't support the operator {node.op_type}.", _INSTEAD.get(node.op_type)
+        )
     message = f"TensorRT has no plugin for the custom operator {node.domain}::{node.op_type}."
     return finding_at(node, "build", message, "Name its library in plugins, or replace the node.")
 

@@ -14,11 +14,15 @@ def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine 
     """Name the op and its line, which a real run tells where the exporter doesn't."""
     call = next(iter(named(OpLog(model).calls, op)), None)
     other = "legacy" if exporter == "default" else "default"
+    is_own = not op.startswith(("aten", "prim", "torchvision", "quantized"))
+    advice = (
+        "leave it out, and insert a plugin node by an edit" if is_own else f"try exporter={other!r} or a later opset"
+    )
     return Finding(
         "export",
         f"The {exporter} exporter {LACKS} {op}.",
         module=call.module if call else None,
         source=source or (call.source if call else None),
-        fix=f"Write that line with other operations, or try exporter={other!r} or a later opset.",
+        fix=f"Write that line with other operations, or {advice}.",
         details=details,
     )

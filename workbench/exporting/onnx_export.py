@@ -22,6 +22,7 @@ from workbench.exporting.output_shapes import describe_outputs_truly
 from workbench.exporting.tidying import tidy
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.workarounds import Workarounds
+from workbench.exporting.workarounds.frozen_values import frozen_by_tracer
 from workbench.findings import Finding
 from workbench.graphs.graph import Background, Graph
 from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
@@ -94,7 +95,7 @@ def export(
     except ExportError as error:
         error.findings += tuple(aids.frozen.findings if aids.frozen else ())
         raise
-    frozen = aids.frozen.findings if aids.frozen else []
+    frozen = [*(aids.frozen.findings if aids.frozen else ()), *frozen_by_tracer(model, inputs, doubts.suspects)]
     if opset and (actual := exported.opset_imports[""]) != opset:
         raise ExportError(f"The exporter can't bring this model from opset {actual} to {opset}; try exporter='legacy'.")
     verifier.consider(doubts)
@@ -113,7 +114,7 @@ def export(
             warn_if_inconclusive(graph.comparison)
             return graph
         wrong.append(graph)
-    suspects = [*_ties(wrong[0]), *frozen, *doubts.suspects]
+    suspects = [*_ties(wrong[0]), *doubts.suspects, *frozen]
     raise ExportError(*wrong_export_findings(wrong[0].comparison, suspects), graph=wrong[0])
 
 

@@ -40,6 +40,9 @@ def capture_finding(model: Model, error: BaseException, stage: str, log: str) ->
     elif "unhashable" in str(error) and "SymInt" in str(error):
         message = "PyTorch can't capture the model: this line uses a size that may vary as a dictionary key."
         fix = "Skip the cache when torch.compiler.is_exporting(), or keep that axis fixed."
+    elif re.search(r"Constraints violated|Dim\.DYNAMIC", str(error)):
+        message = "PyTorch can't capture the model: its code fixes the size of an axis that is declared dynamic."
+        fix = "Look for len(), int() or a Python loop over that size; or keep the axis fixed."
     elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
         message = NEEDS_A_VALUE
         fix = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."

@@ -10,6 +10,7 @@ import torch
 
 from workbench.models.torch_private import TorchDispatchMode
 
+TO_NUMPY = {"numpy", "__array__"}
 TO_PYTHON = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "equal", "allclose", "is_nonzero"}
 
 
@@ -25,9 +26,9 @@ class Taint(TorchDispatchMode):
         return any(tensor.untyped_storage() in self._storages for tensor in _tensors_in(items))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), func.overloadpacket.__name__
+        result, name = func(*args, **kwargs or {}), func.__name__.partition(".")[0]
         reads_contents = not (name.endswith("_like") or name.startswith("new_"))
-        is_random = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name
+        is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and "attention" not in name
         if is_random or (reads_contents and self.touches([args, list((kwargs or {}).values())])):
             self._storages.update(tensor.untyped_storage() for tensor in _tensors_in(result))
         return result

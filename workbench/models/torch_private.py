@@ -13,7 +13,13 @@ from torch.utils import _python_dispatch
 
 from workbench.models.stacks import model_frames
 
-TorchDispatchMode: Any = _python_dispatch.TorchDispatchMode
+_Mode: Any = _python_dispatch.TorchDispatchMode
+
+
+class TorchDispatchMode(_Mode):
+    """Sees each ATen op. To it ``torch.cond`` and its like are one op each, with no ``overloadpacket``."""
+
+    supports_higher_order_operators = True
 
 
 @contextlib.contextmanager

@@ -89,6 +89,9 @@ def write(folder: Path, index: Index, graph: Graph | None, recipe: Recipe) -> No
         and any((folder / name).exists() for name in (_GRAPH, _STEPS, _BATCHES))
     ):
         raise InputError(f"{folder} has files that saving would replace; choose a new folder.")
+    with contextlib.suppress(LoadError):
+        if (old := _read_index(folder)).name != index.name:
+            raise InputError(f"{folder} holds the work on {old.name}; choose another folder, or delete that one.")
     batches: Sequence[Batch] = graph._background.batches if graph else ()
     index.batches = [
         _StoredBatch(label=item.label, names=list(item.arrays), slack=dict(item.slack), ignored=sorted(item.ignored))

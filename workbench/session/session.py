@@ -257,7 +257,7 @@ class Session:
             steps = (*(self.history or ((self._current,) if source is None else ())), *self.undone)
             recipe = Recipe(tuple(step._recorded for step in steps[1:]), dict(self._options["export"]))
             index = saved_work.Index(
-                name=steps[0].graph.name if steps else "",
+                name=self.model.name if self.model else steps[0].graph.name,
                 source=source,
                 is_pytorch=self.model is not None,
                 has_graph=bool(steps),

@@ -90,7 +90,7 @@ class OpLog:
         result = op(*args, **kwargs)
         self.calls.append(call := self._describe(str(op), "aten", inputs, args, kwargs, result))
         gemms = gemms_of(call.op, args, result, self._function, call.module)
-        if gemms is None:
+        if gemms is None or not hasattr(op, "overloadpacket"):  # such as torch.cond, whose branches stay unseen
             self.uncounted.append(call)
         self.gemms += gemms or []
         return result

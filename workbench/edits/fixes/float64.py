@@ -45,6 +45,7 @@ def _change(draft: Draft, _: Collection[ir.Node]) -> None:
             )
             if not (value.graph is model.graph and value.is_graph_output()):
                 value.type = ir.TensorType(_FLOAT)
+    draft.remark("Values that need more than 7 digits, such as timestamps, now round; in TensorRT they would too.")
     restore_outputs(draft, Knowledge.of(model))
 
 

@@ -17,6 +17,7 @@ def _suits(_: ir.Model, node: ir.Node) -> bool:
 
 def _rewrite(sketch: Sketch) -> list[ir.Value]:
     data, indices, updates = (value for value in sketch.node.inputs if value is not None)
+    sketch.draft.remark("An update that is infinite or NaN now spoils the other places too.")
     spread = _by_rows if sketch.node.op_type == "ScatterND" else _by_elements
     return [sketch.op("Add", data, spread(sketch, data, indices, updates))]
 

@@ -16,7 +16,7 @@ from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
 from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
-from workbench.models.taint import TO_PYTHON, Taint
+from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 
 FROZEN_SIZE = "The Python value on this line was frozen. It follows from shapes and weights alone."
 FROZEN_VALUE = "The Python value on this line was frozen, so the graph is right only for inputs that give the same one."
@@ -25,7 +25,7 @@ _Call = tuple[SourceLine | None, int]  # a line, and how many such calls it has 
 
 
 class _Value(NamedTuple):
-    result: Any
+    result: Any  # None for an array, which is not frozen
     is_data: bool  # it depends on the inputs' contents
 
 
@@ -41,7 +41,11 @@ class FrozenValues:
         """Give the mode under which a capture gets them."""
 
         def answer(call: _Call, func: Any, args: Any, kwargs: Any) -> Any:
-            if (value := self._values.get(call)) is None or (value.is_data and not self._also_data):
+            if (
+                (value := self._values.get(call)) is None
+                or value.result is None
+                or (value.is_data and not self._also_data)
+            ):
                 return func(*args, **kwargs)
             self._used[call] = value
             return value.result
@@ -63,6 +67,14 @@ class FrozenValues:
         return all(values.get(call) == value for call, value in frozen.items())
 
 
+def frozen_by_tracer(model: Model, inputs: Sequence[torch.Tensor], suspects: Sequence[Finding]) -> list[Finding]:
+    """Pick the tracer's suspects whose value depends on the inputs' contents, and not just on shapes."""
+    values = record(model, inputs) if suspects and not model._has_script else {}
+    lines = {(line.file, line.line) for (line, _), value in values.items() if line and value.is_data}
+    sources = (item.source for item in suspects if item.source and (item.source.file, item.source.line) in lines)
+    return [Finding("export", FROZEN_VALUE, source=source) for source in sources]
+
+
 def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
     """Run a model, and note each Python value that it takes from a tensor."""
     values: dict[_Call, _Value] = {}
@@ -70,7 +82,8 @@ def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
     taint = Taint(tensors.values())
 
     def note(call: _Call, func: Any, args: Any, kwargs: Any) -> Any:
-        values[call] = _Value(result := func(*args, **kwargs), taint.touches(args))
+        result = func(*args, **kwargs)
+        values[call] = _Value(None if func.__name__ in TO_NUMPY else result, taint.touches(args))
         return result
 
     with borrowed(model.module):
@@ -86,7 +99,7 @@ class _Conversions(torch.overrides.TorchFunctionMode):
         self._handle, self._counts = handle, Counter[SourceLine | None]()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") not in TO_PYTHON:
+        if getattr(func, "__name__", "") not in TO_PYTHON | TO_NUMPY:
             return func(*args, **kwargs or {})
         frames = traceback.walk_stack(inspect.currentframe())
         line = own_line([source_line(frame.f_code.co_filename, at, frame.f_code.co_name) for frame, at in frames][::-1])

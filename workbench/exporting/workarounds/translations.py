@@ -100,8 +100,11 @@ def _kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> An
 @_translates("median")
 def _median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
-        return _kthvalue(input.flatten(), (input.numel() + 1) // 2).values
-    return torch.return_types.median(tuple(_kthvalue(input, (input.shape[dim] + 1) // 2, dim, keepdim)))
+        return _median(input.flatten(), 0).values
+    values, places = _kthvalue(input, (input.shape[dim] + 1) // 2, dim, keepdim)
+    if input.is_floating_point():
+        values = values.masked_fill(input.isnan().any(dim, keepdim), math.nan)
+    return torch.return_types.median((values, places))
 
 
 @_translates("searchsorted")
@@ -119,7 +122,8 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Te
 
 @_translates("hypot")
 def _hypot(input: Tensor, other: Tensor) -> Tensor:
-    return (input * input + other * other).sqrt()
+    unit = torch.maximum(input.abs(), other.abs()).clamp(1e-30, 1e38)  # so that no square overflows
+    return unit * ((input / unit).square() + (other / unit).square()).sqrt()
 
 
 @_translates("copysign")
