@@ -28,6 +28,8 @@ from workbench.graphs.graph import Graph
 from workbench.graphs.walking import float_types
 from workbench.loading.graph_files import as_graph
 
+_LARGE_BYTES = 32_000_000
+
 
 def build(
     graph: Graph | StrPath,
@@ -132,7 +134,8 @@ class Order:
         graph = with_ranks(graph, self.settings.shapes)
         settings, profiles = self.settings, Profiles(self.settings.shapes, graph.inputs, graph._usual_shapes())
         with replacing(self.path) as scratch:
-            transcript = run_build(graph, scratch, settings, profiles)
+            hashing = jobs.Job(lambda: self._model_hash)  # while TensorRT works
+            transcript = self._from_own_file(graph, scratch, profiles) or run_build(graph, scratch, settings, profiles)
             builder, (parsed,) = Builder.model_validate(transcript.of_kind("started")[0]), transcript.of_kind("parsed")
             inputs, outputs = (notices.as_tensors(parsed[side], getattr(graph, side)) for side in ("inputs", "outputs"))
             findings = [*findings, *profiles.findings, *notices.ignored_settings(settings, builder)]
@@ -142,7 +145,7 @@ class Order:
                 format=FORMAT,
                 version=VERSION,
                 model=self.source.name,
-                model_hash=self._model_hash,
+                model_hash=hashing.result(),
                 settings=self._asked,
                 builder=builder,
                 engine_hash=hash_file(scratch),
@@ -159,6 +162,16 @@ class Order:
             record.write(self.path)
         return Engine._of(self.path, record, reused=False)
 
+    def _from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
+        """Spare a large model the copy. Its file may lack the node names by which an error is led to its place."""
+        if graph is self.source and self.onnx_file and graph._weight_bytes > _LARGE_BYTES:
+            try:
+                return run_build(graph, engine, self.settings, profiles, Path(self.onnx_file).expanduser().absolute())
+            except BuildError as error:
+                if not error.log or all(finding.node for finding in error.findings):
+                    raise
+        return None
+
     def _command(self, builder: Builder, profiles: Sequence[Profile]) -> str:
         onnx_file = self.onnx_file or str(self.path.with_suffix(".onnx"))
         return command_for(builder, onnx_file, str(self.path), self.settings, profiles)
@@ -174,11 +187,14 @@ class Order:
         return asked | {"plugins": plugins, **self.conversion}
 
 
-def run_build(graph: Graph, engine: Path, settings: Settings, profiles: Profiles) -> Transcript:
+def run_build(
+    graph: Graph, engine: Path, settings: Settings, profiles: Profiles, file: Path | None = None
+) -> Transcript:
     """Have a child write the engine, or raise BuildError. A proposed profile that doesn't fit is narrowed."""
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         jobs.report("Handing the graph to TensorRT", 0.0)
-        onnx_file, cache = graph.save(Path(folder, "model.onnx"), external_data=True), Path(folder, "timing.cache")
+        onnx_file = file or graph.save(Path(folder, "model.onnx"), external_data=True)
+        cache = Path(folder, "timing.cache")
         request = {"task": "build", "modules": installed_modules(), "settings": settings.model_dump(mode="json")}
         request |= {"onnx": str(onnx_file), "engine": str(engine), "new_cache": str(cache)}
         while True:
