@@ -125,6 +125,7 @@ def test_a_name_beats_a_glob_and_paths_start_at_the_config():
         ("[models.a*]", "not valid TOML"),
         ('[models.a]\nshapes = "x:Nx3"', r"models.a\]: shapes can't be read"),
         ('[defaults]\nplugins = ["x.so"]', "trust=True"),
+        ("", "no settings"),
         ("version = 2", "version 2"),
     ],
 )

@@ -52,6 +52,8 @@ class Config:
     def open(cls, path: Path, *, trust: bool) -> Config:
         """Read a file, or raise InputError with the cause."""
         data = _keys_checked(_parse(path), ("version", "defaults", "models"), path.name)
+        if not data:
+            raise InputError(f"{path.name} has no settings; leave the config out to build with the defaults.")
         if (version := data.get("version", VERSION)) != VERSION:
             raise InputError(f"{path.name} has version {version!r}, and this onnx-workbench reads version = {VERSION}.")
         if not isinstance(models := data.get("models", {}), dict):

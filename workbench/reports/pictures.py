@@ -47,11 +47,11 @@ def image(figure: Figure, sides: Sides) -> None:
         "aspect": "equal" if 0.2 < height / width < 5 else "auto",
         "extent": (-0.5, width - 0.5, height - 0.5, -0.5),
     }
+    figure.set_figheight(figure.get_figheight() + 0.5)  # the layout leaves no room for titles above fixed aspects
     panes = figure.subplots(1, 3, sharex=True, sharey=True)
     titles = f"reference\n{sides.reference_label}", f"candidate\n{sides.candidate_label}", "difference"
     for axes, title in zip(panes, titles, strict=True):
         axes.set_title("\n".join(textwrap.fill(line, 42) for line in title.splitlines()), fontsize=9)
-        axes.set_anchor("S")
         axes.locator_params(integer=True)
     for axes, values in zip(panes, (reference, candidate), strict=False):
         if is_colour:
