@@ -22,6 +22,20 @@ def test_a_notebook_is_stored_clean_runs_unsolved_and_takes_its_solution(path, m
     nbclient.execute(notebook, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
-    assert check.outputs[0].text.startswith("Not answered")
-    assert notebook.cells[-1].outputs[0].text.startswith("Right.")
+    assert check.outputs[-1].text.startswith("Not answered")
+    assert notebook.cells[-1].outputs[-1].text.startswith("Right.")
     assert all((path.parent / link).exists() for link in re.findall(r"\((\S+\.ipynb)\)", ending.source))
+
+
+def test_a_slow_call_in_a_cell_shows_progress_until_the_cell_ends():
+    shown = []
+
+    class Client(nbclient.NotebookClient):
+        def process_message(self, message, *rest):
+            shown.extend(message["content"].get("data", {}).values())
+            return super().process_message(message, *rest)
+
+    cell = nbformat.v4.new_code_cell("import workbench as wb\ngraph = wb.export(wb.load('demo:classifier'))")
+    Client(nbformat.v4.new_notebook(cells=[cell]), timeout=600).execute()
+    assert any(re.match(r"\[\d+ s\] \w+", text) for text in shown)
+    assert [output.data for output in cell.outputs] == [{"text/plain": ""}]

@@ -1,7 +1,7 @@
 """Cancellable work with progress.
 
 Slow functions call `report`. Inside a `Job` that reaches the job's listener and is where a cancel takes effect;
-outside one it does nothing, so no function needs arguments for either.
+outside one it reaches a notebook's cell. So no function needs arguments for either.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from concurrent import futures
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
+from workbench import cell_progress
 from workbench.errors import CancelledError
 
 Result = TypeVar("Result")
@@ -83,7 +84,9 @@ def report(activity: str, done: float | None = None) -> None:
     stop_if_cancelled()
     if outer := _stage.get():
         activity, done = outer[0], (outer[1] + (done or 0)) / outer[2]
-    if (job := _current.get()) and job._on_progress:
+    if (job := _current.get()) is None:
+        cell_progress.show(activity, done)
+    elif job._on_progress:
         job._on_progress(activity, done)
 
 
