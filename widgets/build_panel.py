@@ -54,9 +54,6 @@ class BuildPanel(GraphPanel):
             options["shapes"] = re.split(r"\n\s*\n", text)
         self.activity.run("Starting TensorRT", lambda: session.build(path, **options))
 
-    def _is_dynamic(self, session: wb.Session) -> bool:
-        return any(not isinstance(size, int) for tensor in session.graph.inputs for size in tensor.shape or ())
-
     def is_done(self, session: wb.Session) -> bool:
         return any(step.engine for step in session.history[-1:])
 
@@ -70,7 +67,7 @@ class BuildPanel(GraphPanel):
     def _draw(self, session: wb.Session) -> None:
         step = session.history[-1]
         self._shapes.placeholder = _example(session.graph)
-        set_visible(self._shapes, self._is_dynamic(session) or self.activity.failed or self._shapes.value)
+        set_visible(self._shapes, self._shapes.placeholder or self.activity.failed or self._shapes.value)
         self._build.disabled = self.activity.busy
         self._build.button_style = "" if step.engine else "primary"
         differs = step.comparison and step.comparison.verdict == "mismatch"
@@ -80,7 +77,7 @@ class BuildPanel(GraphPanel):
 
 
 def _example(graph: wb.Graph) -> str:
-    """Spell a profile for one of the graph's own inputs."""
+    """Spell a profile for one of the graph's dynamic inputs, or nothing if it has none."""
     dynamic = (item for item in graph.inputs if not all(isinstance(size, int) for size in item.shape or ()))
     if (tensor := next(dynamic, None)) is None:
         return ""

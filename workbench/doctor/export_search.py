@@ -20,12 +20,11 @@ from workbench.exporting.workarounds.frozen_values import FROZEN_SIZE, FROZEN_VA
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
 from workbench.findings import Finding
 from workbench.inputs.typed import parse_list
-from workbench.models.capturing import NEEDS_A_VALUE
+from workbench.models.capturing import NEEDS_A_VALUE, VALUE_ADVICE
 from workbench.models.model import Model
 from workbench.tracing.op_log import OpLog
 
 _DEEPEST = 5
-_VALUE_ADVICE = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class ExportSearch:
         # The legacy exporter freezes such values unasked.
         lines = [item.source for item in graph.findings if item.message == FROZEN_VALUE]
         if lines and "freeze_values" not in (options.get("workarounds") or ()):
-            return [Finding("export", NEEDS_A_VALUE, source=line, fix=_VALUE_ADVICE) for line in lines]
+            return [Finding("export", NEEDS_A_VALUE, source=line, fix=VALUE_ADVICE) for line in lines]
         return graph
 
     def _search(self, options: Mapping[str, Any], steps: tuple[Option, ...], outcome: Any) -> Route:
@@ -186,7 +185,7 @@ def _frozen_lines(outcome: Any, steps: Sequence[Option]) -> list[Blocker]:
     lines = [
         item.source for item in findings if item.message in (FROZEN_SIZE, FROZEN_VALUE) and item.source not in told
     ]
-    return [Blocker("export", NEEDS_A_VALUE, source=line, fix=_VALUE_ADVICE) for line in lines]
+    return [Blocker("export", NEEDS_A_VALUE, source=line, fix=VALUE_ADVICE) for line in lines]
 
 
 def _answered(blocker: Blocker, option: Option) -> Blocker:

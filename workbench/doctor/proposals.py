@@ -12,7 +12,7 @@ from workbench.edits.fixes import FIXES
 from workbench.edits.fixes.base import NeedsFixedSizesError
 from workbench.errors import EditError, listing
 from workbench.graphs.graph import Graph
-from workbench.graphs.sizes import usual_shapes
+from workbench.graphs.sizes import dynamic_axes, usual_shapes
 from workbench.graphs.walking import nodes_in
 from workbench.inputs.tensors import Arrays
 
@@ -65,15 +65,9 @@ class _Axes:
     """A graph's dynamic axes, with the sizes that they usually have."""
 
     def __init__(self, graph: Graph, sample: Arrays | None) -> None:
-        shapes = usual_shapes(graph.inputs, sample or {})
-        self._places: dict[str, tuple[str, int]] = {}
-        self._sizes: dict[str, int] = {}
-        for tensor in graph.inputs:
-            for position, axis in enumerate(tensor.shape or ()):
-                if not isinstance(axis, int):
-                    name = axis or f"{position} of {tensor.name}"
-                    self._places.setdefault(name, (tensor.name, position))
-                    self._sizes[name] = shapes[tensor.name][position]
+        shapes, axes = usual_shapes(graph.inputs, sample or {}), dynamic_axes(graph.inputs)
+        self._places = {axis: places[0] for axis, places in axes.items()}
+        self._sizes = {axis: shapes[name][position] for axis, places in axes.items() for name, position in places}
 
     def choices(self) -> list[dict[str, int]]:
         """List sets of axes to fix, the smallest first. A batch axis is given up last."""

@@ -16,7 +16,7 @@ from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.graphs.operators import constant_of, is_custom
 from workbench.graphs.provenance import finding_at
-from workbench.graphs.sizes import usual_shapes
+from workbench.graphs.sizes import dynamic_axes
 from workbench.graphs.walking import all_nodes
 from workbench.inputs.tensors import Arrays
 from workbench.runners import probes
@@ -75,11 +75,7 @@ class RunCheck:
             self.blockers.append(Blocker.of(failure, fix=failure.fix or "Mend or replace that part with an edit."))
 
     def _baked_sizes(self, runner: Runner, sample: Arrays) -> Iterator[Blocker]:
-        axes: dict[str, list[tuple[str, int]]] = {}
-        for tensor in self._graph.inputs:
-            for position, axis in enumerate(tensor.shape or ()):
-                if not isinstance(axis, int):
-                    axes.setdefault(axis or f"{position} of {tensor.name}", []).append((tensor.name, position))
+        axes = dynamic_axes(self._graph.inputs)
         if any("+" in axis for axis in axes):
             return  # such an axis can't vary alone
         size_of = {axis: sample[places[0][0]].shape[places[0][1]] for axis, places in axes.items()}
@@ -136,8 +132,7 @@ def baked_sample(graph: Graph, seed: int = 1) -> Arrays | None:
     """Make up inputs at the batch size that a Reshape seems to hold, if one does."""
     if (baked := first_baked(graph._ir)) is None:
         return None
-    batches = (batch.renamed(graph._background.former_names).arrays for batch in graph._background.batches)
-    shapes = usual_shapes(graph.inputs, next(batches, {}))
+    shapes = graph._usual_shapes()
     dynamic = {item.name for item in graph.inputs if item.shape and not isinstance(item.shape[0], int)}
     try:
         return generate_inputs(graph, {k: (baked.size, *v[1:]) if k in dynamic else v for k, v in shapes.items()}, seed)

@@ -50,6 +50,16 @@ def usual_shapes(
     }
 
 
+def dynamic_axes(inputs: Sequence[TensorInfo]) -> dict[str, list[tuple[str, int]]]:
+    """Give the inputs and positions at which each dynamic axis occurs. One without a name is called after its place."""
+    axes: dict[str, list[tuple[str, int]]] = {}
+    for tensor in inputs:
+        for position, axis in enumerate(tensor.shape or ()):
+            if not isinstance(axis, int):
+                axes.setdefault(axis or f"{position} of {tensor.name}", []).append((tensor.name, position))
+    return axes
+
+
 def _guess(tensor: TensorInfo) -> int:
     if "float" not in tensor.dtype and tensor.dtype != "uint8":
         return _TOKENS

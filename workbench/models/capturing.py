@@ -17,6 +17,7 @@ from workbench.models.shared_caches import shared_caches_kept_real
 from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
 
 NEEDS_A_VALUE = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
+VALUE_ADVICE = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
 _DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent|aten\.equal\.default", re.IGNORECASE)
 _TRACER_WARNING = re.compile(
     r"^(.+?):(\d+): TracerWarning: (Converting a tensor|Iterating over|Using len|torch\.\w+ results)", re.M
@@ -45,7 +46,7 @@ def capture_finding(model: Model, error: BaseException, stage: str, log: str) ->
         fix = "Look for len(), int() or a Python loop over that size; or keep the axis fixed."
     elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
         message = NEEDS_A_VALUE
-        fix = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
+        fix = VALUE_ADVICE
     else:
         return finding
     return dataclasses.replace(finding, message=message, fix=fix)

@@ -12,12 +12,12 @@ from workbench.errors import LoadError, listing
 from workbench.findings import Finding
 from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
-from workbench.models.taint import TO_PYTHON, Taint
+from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.models.torch_private import TorchDispatchMode
 from workbench.models.trees import leaves
 
 # These hand a tensor's values to Python without going through the dispatcher.
-_DIRECT_READS = {"tolist", "numpy", "__array__"}
+_DIRECT_READS = {"tolist", *TO_NUMPY}
 
 
 def judge_missing(model: Model, missing: Sequence[str], *, allowed: bool) -> list[Finding]:

@@ -37,7 +37,6 @@ class Bench:
         graph: The graph as the conversion sees it, still in fp32.
         free: The nodes that may go either way, in order.
         fixed: Those that stay in fp32 in any case, with the reason.
-        label: What runs the converted graphs.
     """
 
     def __init__(self, graph: Graph, dtype: str, trials: Sequence[Trial]) -> None:
@@ -48,7 +47,6 @@ class Bench:
         self.free = {node.name or "": node for node in plan.slots}
         self.fixed = {node.name or "": reason for node, reason in plan.fixed.items()}
         self.random = random_outputs(self.graph._ir)
-        self.label = ""
         self._errors: dict[Kept, list[float]] = {}
 
     @property
@@ -66,7 +64,6 @@ class Bench:
         if (key := frozenset(kept)) not in self._errors:
             with Simulated(self.graph.apply(self.edit(key))) as runner:
                 self._errors[key] = [self._error_on(trial, runner) for trial in self.trials]
-                self.label = runner.label
         return max(self._errors[key][self.trials.index(trial)] for trial in trials or self.trials)
 
     def _error_on(self, trial: Trial, runner: Simulated) -> float:
