@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from workbench.findings import Finding, own_line, source_line
+from workbench.findings import Finding
+from workbench.source_lines import own_line, source_line
 
 
 class WorkbenchError(Exception):

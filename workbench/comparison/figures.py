@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.errors import InputError
-from workbench.findings import SourceLine
 from workbench.inputs.tensors import Array, is_float
+from workbench.source_lines import SourceLine
 
 Verdict = Literal["match", "mismatch", "inconclusive"]
 Status = Literal["match", "introduced", "inherited"]

@@ -13,7 +13,7 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.axes import DynamicAxes
 from workbench.exporting.captures import Doubts, doubts_of_program
 from workbench.exporting.missing_ops import missing_op_finding
-from workbench.findings import Finding, SourceLine, best_line, own_line, parse_stack
+from workbench.findings import Finding
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
 from workbench.graphs.walking import all_graphs, all_nodes, own_values
 from workbench.graphs.weights import copy_weights
@@ -21,6 +21,7 @@ from workbench.models.capturing import capture_finding, capturing
 from workbench.models.flat import flat_module, unwrapped
 from workbench.models.model import Model
 from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed
+from workbench.source_lines import SourceLine, best_line, own_line, parse_stack
 
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
 

@@ -14,7 +14,6 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.axes import DynamicAxes
 from workbench.exporting.captures import Doubts, doubts_of_trace
 from workbench.exporting.missing_ops import missing_op_finding
-from workbench.findings import best_line, parse_traced_stack, source_line
 from workbench.graphs.provenance import set_origin
 from workbench.graphs.walking import all_nodes
 from workbench.graphs.weights import copy_weights
@@ -22,6 +21,7 @@ from workbench.models.capturing import capturing
 from workbench.models.flat import flat_module, unwrapped
 from workbench.models.model import Model
 from workbench.models.torch_private import legacy_graph_dumps_dropped
+from workbench.source_lines import best_line, parse_traced_stack, source_line
 
 _MISSING_OP = re.compile(r"Exporting the operator '(.*?)'")
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from workbench.findings import Finding, SourceLine
+from workbench.findings import Finding
 from workbench.models.model import Model
+from workbench.source_lines import SourceLine
 from workbench.tracing.op_log import OpLog
 from workbench.tracing.operations import named
 

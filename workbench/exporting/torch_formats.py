@@ -21,13 +21,13 @@ from workbench.exporting.axes import DynamicAxes, GivenAxes
 from workbench.exporting.captures import Doubts, doubts_of_program, doubts_of_trace
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.files import StrPath, replacing
-from workbench.findings import without_folders
 from workbench.models.capturing import capture_finding, capturing
 from workbench.models.flat import flat_module
 from workbench.models.model import Model, require_model
 from workbench.models.quiet import collected_output
 from workbench.models.torch_private import sizes_of_one_allowed
 from workbench.runners.programs import ProgramRunner
+from workbench.source_lines import without_folders
 
 _FOLDER = re.compile(rb"(?:[A-Za-z]:\\|/)[^\x00-\x1f\"<>|*?]*[/\\](?=[^/\\\x00-\x1f]+\.py)")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from workbench.findings import SourceLine
 from workbench.graphs.protos import is_disguised
 from workbench.graphs.provenance import module_of, source_of
 from workbench.inputs.tensors import TensorInfo, format_shape
+from workbench.source_lines import SourceLine
 
 _LISTED_ELEMENTS = 16
 

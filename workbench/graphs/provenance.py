@@ -11,16 +11,9 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from workbench.findings import (
-    Finding,
-    SourceLine,
-    best_line,
-    format_stack,
-    parse_stack,
-    parse_traced_stack,
-    without_folders,
-)
+from workbench.findings import Finding
 from workbench.graphs.walking import all_nodes, proto_parts
+from workbench.source_lines import SourceLine, best_line, format_stack, parse_stack, parse_traced_stack, without_folders
 
 STACK_KEY = "pkg.torch.onnx.stack_trace"
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from workbench.findings import is_model_code
+from workbench.source_lines import is_model_code
 
 # How far from a module caches are looked for. A model may hold on to a trainer and its whole data set.
 _MAX_DEPTH = 5

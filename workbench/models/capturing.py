@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterator
 
 from workbench.errors import finding_from
-from workbench.findings import Finding, is_model_code, source_line
+from workbench.findings import Finding
 from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
 from workbench.models.quiet import collected_output
 from workbench.models.shared_caches import shared_caches_kept_real
 from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
+from workbench.source_lines import is_model_code, source_line
 
 NEEDS_A_VALUE = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
 VALUE_ADVICE = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."

@@ -7,8 +7,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from workbench.findings import SourceLine, is_layer, is_model_code, source_line
 from workbench.models import signature
+from workbench.source_lines import SourceLine, is_layer, is_model_code, source_line
 
 _is_model_code = functools.lru_cache(maxsize=4096)(is_model_code)
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import torch
 
-from workbench.findings import parse_stack
 from workbench.inputs.tensors import TensorInfo
 from workbench.models.flat import unwrapped
+from workbench.source_lines import parse_stack
 from workbench.tracing.operations import Operation, describe_tensors
 
 _PARAMETER = re.compile(r", (?=\w+: )")

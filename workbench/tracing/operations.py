@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from workbench.findings import SourceLine, best_line
 from workbench.inputs.tensors import TensorInfo
 from workbench.models.arrays import dtype_name
 from workbench.models.trees import leaves
+from workbench.source_lines import SourceLine, best_line
 
 Level = Literal["graph", "function", "aten"]
 

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from workbench.findings import Finding, SourceLine, own_line, source_line
+from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
 from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
+from workbench.source_lines import SourceLine, own_line, source_line
 
 FROZEN_SIZE = "The Python value on this line was frozen. It follows from shapes and weights alone."
 FROZEN_VALUE = "The Python value on this line was frozen, so the graph is right only for inputs that give the same one."

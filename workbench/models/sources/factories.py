@@ -14,10 +14,11 @@ from typing import Any
 import torch
 
 from workbench.errors import LoadError, suggest
-from workbench.findings import Finding, source_line
+from workbench.findings import Finding
 from workbench.models.checkpoints import Checkpoint
 from workbench.models.configs import GivenConfig, factory_arguments
 from workbench.models.sources.base import Loaded, load_errors
+from workbench.source_lines import source_line
 
 
 def load_named_factory(place: str, attribute: str, config: GivenConfig, checkpoint: Checkpoint | None) -> Loaded:
