@@ -1,6 +1,6 @@
 """Jupyter widgets over the `workbench` library."""
 
-from .folder_panel import FolderPanel
-from .walk import Workbench
+from .app import Workbench
+from .steps.folder_panel import FolderPanel
 
 __all__ = ["FolderPanel", "Workbench"]

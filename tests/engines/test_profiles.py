@@ -4,7 +4,7 @@ import pytest
 
 import workbench as wb
 from support.graphs import needs_tensorrt, noise, open_text
-from workbench.engines.typed_shapes import read_profiles
+from workbench.options.shape_ranges import read_profiles
 
 RANGE = {"audio": ((1, 10), (1, 20), (2, 40))}
 

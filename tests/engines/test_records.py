@@ -7,9 +7,9 @@ import pytest
 
 import workbench as wb
 from support.graphs import needs_tensorrt, noise, open_text
-from workbench.engines.commands import command_for
 from workbench.engines.records import Builder, Record
-from workbench.engines.settings import Settings
+from workbench.engines.trtexec import command_for
+from workbench.options.build import Settings
 from workbench.runners.tensorrt import read_layers
 
 LAYER = "(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }"

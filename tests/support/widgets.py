@@ -5,7 +5,7 @@ import html
 import ipywidgets as ui
 
 from workbench_widgets.activity import Activity
-from workbench_widgets.explorer import Explorer
+from workbench_widgets.graph_view.explorer import Explorer
 
 
 def parts(widget, *, hidden=False):

@@ -9,9 +9,9 @@ import pytest
 import workbench as wb
 from support.graphs import BRANCHES, long_chain, open_function, open_proto, open_text, ops, run
 from support.widgets import choose, fill, find, press, settle, show, text_of
-from workbench.edits.base import EDITS
+from workbench.edits.edit import EDITS
 from workbench_widgets import Workbench
-from workbench_widgets.edit_forms import forms_for
+from workbench_widgets.views.edit_forms import forms_for
 
 
 def editor(graph):

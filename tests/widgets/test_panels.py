@@ -6,7 +6,8 @@ import pytest
 
 import workbench as wb
 from support.widgets import find, press, settle, show, text_of
-from workbench_widgets import Workbench, netron_files
+from workbench_widgets import Workbench
+from workbench_widgets.graph_view import netron_files
 
 
 @pytest.fixture

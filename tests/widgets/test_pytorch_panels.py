@@ -7,7 +7,7 @@ import workbench as wb
 from support.models import load_function, write_net
 from support.widgets import find, parts, press, show, text_of
 from workbench_widgets import Workbench
-from workbench_widgets.netron_view import NetronView
+from workbench_widgets.graph_view.netron_view import NetronView
 
 
 def test_options_reach_load_and_show_in_the_code():

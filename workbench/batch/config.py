@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import BeforeValidator
 
-from workbench.edits.arguments import Names
-from workbench.engines.settings import FilePath, Settings, complaint
+from workbench.edits.arguments.types import Names
 from workbench.errors import InputError, first_line, suggest
 from workbench.findings import Finding
+from workbench.options.build import BuildOptions, FilePath, complaint
 
 VERSION = 1
 _MOST_BYTES = 1_000_000
@@ -26,7 +26,7 @@ def _precision(given: Any) -> Any:
     return _SPELLINGS.get(word := str(given).strip().lower(), word)
 
 
-class Rule(Settings, frozen=True):
+class Rule(BuildOptions, frozen=True):
     """All that can be said of one model: the options of `build`, and what comes before it."""
 
     skip: bool = False
@@ -36,9 +36,9 @@ class Rule(Settings, frozen=True):
     tolerance: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] = 1e-2
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> BuildOptions:
         """The options of `build` alone."""
-        return Settings.model_construct(**{name: getattr(self, name) for name in Settings.model_fields})
+        return BuildOptions.model_construct(**{name: getattr(self, name) for name in BuildOptions.model_fields})
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.batch.config import Rule
-from workbench.batch.halving import conversion_key, convert, query_for
-from workbench.batch.results import ModelBuild, Status
-from workbench.engines.building import Order
+from workbench.batch.folder_build import ModelBuild, Status
+from workbench.batch.half_precision import conversion_key, convert, query_for
+from workbench.engines.build import BuildRequest
 from workbench.engines.engine import Engine
 from workbench.errors import CancelledError, InputError, WorkbenchError, finding_from
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
-from workbench.graphs.walking import float_types
+from workbench.graphs.traversal import float_types
 from workbench.loading.graph_files import as_graph
 
 _SIGN = "made-by-workbench.txt"
@@ -37,7 +37,7 @@ class Task:
     is_named: bool = False
 
 
-def carry_out(task: Task) -> ModelBuild:
+def run_task(task: Task) -> ModelBuild:
     """Build, or say why not. Only a cancel is raised."""
     start = time.monotonic()
     try:
@@ -90,17 +90,17 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
     name = f"{task.source.stem}_{rule.precision if converts else _own_precision(graph)}"
     path = task.output if task.is_named else task.output / f"{name}.engine"
     file = path.parent / "converted" / f"{path.stem}.onnx" if converts else task.source
-    order = Order(graph, path, rule.settings, str(file), conversion_key(rule))
-    if not task.rebuild and (engine := order.up_to_date()):
+    request = BuildRequest(graph, path, rule.settings, str(file), conversion_key(rule))
+    if not task.rebuild and (engine := request.up_to_date()):
         return engine
     if not converts:
-        return order.build(graph)
+        return request.build(graph)
     if file.exists() and not file.with_name(_SIGN).exists():
         raise InputError(
             f"The converted graph would replace {file}, which is yours; choose another folder for engines."
         )
     half, verdict, findings = convert(graph, rule)
-    engine = order.build(half, findings, verdict)
+    engine = request.build(half, findings, verdict)
     if not file.parent.exists():
         file.parent.mkdir(exist_ok=True)
         file.with_name(_SIGN).write_text("workbench build writes converted graphs here, and replaces them.\n")

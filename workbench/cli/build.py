@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli import options
+from workbench.cli import flags
 from workbench.cli.output import BLOCKED, GOOD, INCONCLUSIVE, Outcome, finding_as_data
 
 if TYPE_CHECKING:
-    from workbench.batch.results import FolderBuild, ModelBuild
+    from workbench.batch.folder_build import FolderBuild, ModelBuild
 
 
-@options.with_flags(options.BUILD)
+@flags.with_flags(flags.BUILD)
 def build(
     context: typer.Context,
     source: Annotated[Path, typer.Argument(help="A folder of ONNX files, or one file.")],
@@ -22,8 +22,8 @@ def build(
     config: Annotated[Path | None, typer.Option(help="A TOML file of defaults, and of rules by model.")] = None,
     precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16.")] = None,
     keep_fp32: Annotated[list[str] | None, typer.Option(help="Operators or nodes that stay fp32. Repeatable.")] = None,
-    trust: options.Trust = False,
-    as_json: options.AsJson = False,
+    trust: flags.Trust = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Build TensorRT engines. Those that are up to date stay, and one failure doesn't stop the rest."""
     outcome, told = Outcome(as_json, source=source, models=[]), set[Path]()
@@ -39,9 +39,9 @@ def build(
                     outcome.say(f"  The same build: {model.engine.command}")
 
     def work() -> int:
-        from workbench.batch.folder import build_folder
+        from workbench.batch.build_folder import build_folder
 
-        chosen = options.build_options(context.params) | options.given(context.params, ("precision", "keep_fp32"))
+        chosen = flags.build_options(context.params) | flags.given(context.params, ("precision", "keep_fp32"))
         result = build_folder(source, output, config=config, trust=trust, on_update=tell, **chosen)
         outcome.say(result.summary, models=list(map(_as_data, result.models)))
         if any(model.status == "failed" or model.verdict == "mismatch" for model in result.models):

@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli import options
+from workbench.cli import flags
 from workbench.cli.output import STATUS_OF_VERDICT, Outcome
 from workbench.display import text_table
 from workbench.errors import InputError
 
 if TYPE_CHECKING:
-    from workbench.comparison.results import Comparison
+    from workbench.comparison.comparison import Comparison
 
 _BOUND = "NUMBER|OUTPUT=NUMBER"
 
 
-@options.with_flags(options.LOAD)
+@flags.with_flags(flags.LOAD)
 def compare(
     context: typer.Context,
     reference: Annotated[
         str, typer.Argument(help="A model, an ONNX file, an engine, or a .npz file of saved outputs.")
     ],
     candidate: Annotated[str, typer.Argument(help="The one in question.")],
-    inputs: options.Inputs = None,
+    inputs: flags.Inputs = None,
     layers: Annotated[bool, typer.Option("--layers", help="Find the node where an error begins.")] = False,
     tolerance: Annotated[list[str] | None, typer.Option(metavar=_BOUND, help="The relative bound.")] = None,
     atol: Annotated[list[str] | None, typer.Option(metavar=_BOUND, help="An absolute bound on top.")] = None,
@@ -34,7 +34,7 @@ def compare(
     report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
     csv: Annotated[Path | None, typer.Option(help="Write the figures: of the layers with --layers.")] = None,
     reproducer: Annotated[Path | None, typer.Option(help="Cut the first divergence out into this folder.")] = None,
-    as_json: options.AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Run two models on the same inputs. Exits with 0 for a match, 1 for a mismatch, 3 if inconclusive."""
     outcome = Outcome(as_json, verdict=None)
@@ -43,7 +43,7 @@ def compare(
         import workbench as wb
 
         bounds = {"tolerance": "\n".join(tolerance or ()), "atol": "\n".join(atol or ())}
-        first, second = _subjects([reference, candidate], options.given(context.params, options.LOAD))
+        first, second = _subjects([reference, candidate], flags.given(context.params, flags.LOAD))
         if provider:
             try:
                 second = wb.runners.OnnxRuntime(second, provider=provider)

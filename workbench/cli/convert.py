@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from workbench.cli import options, precision
+from workbench.cli import flags, precision
 from workbench.cli.output import BLOCKED, GOOD, STATUS_OF_VERDICT, Outcome, finding_as_data
 from workbench.display import count
 from workbench.engines.installation import why_no_tensorrt
@@ -18,45 +18,45 @@ if TYPE_CHECKING:
     from workbench.session.session import Session
 
 
-@options.with_flags(options.LOAD, options.EXPORT, options.BUILD)
+@flags.with_flags(flags.LOAD, flags.EXPORT, flags.BUILD)
 def convert(
     context: typer.Context,
-    source: options.Source,
+    source: flags.Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for model.onnx and model.engine.")],
     keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
     fp16: Annotated[bool, typer.Option("--fp16", help="Convert to fp16, but for the nodes that need fp32.")] = False,
     bf16: Annotated[bool, typer.Option("--bf16", help="The same with bfloat16.")] = False,
-    inputs: options.Inputs = None,
+    inputs: flags.Inputs = None,
     tolerance: Annotated[float | None, typer.Option(help="The relative L2 error allowed. By default 1e-2.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="Nodes to keep in fp32, as in op:Softmax. Repeatable.")] = None,
     allow_narrowing: Annotated[
         bool, typer.Option("--allow-narrowing", help="Allow fixes that fix sizes or freeze values.")
     ] = False,
-    as_json: options.AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Export a model, repair it, check it against the original, and build a TensorRT engine."""
     outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None, applied=[], skipped=[])
     folder = output.expanduser()
 
     def work() -> int:
-        from workbench.engines.settings import Settings
+        from workbench.options.build import BuildOptions
         from workbench.session.session import Session
 
-        halving = precision.Halving.asked_for(fp16, bf16, inputs, tolerance, keep)
-        building = options.build_options(context.params)
+        half_precision = precision.PrecisionFlags.asked_for(fp16, bf16, inputs, tolerance, keep)
+        building = flags.build_options(context.params)
         settings = {name: value for name, value in building.items() if name != "rebuild"}
-        Settings.read(**settings)  # a mistake shows before the slow work
-        session = Session(source, **options.given(context.params, options.LOAD))
+        BuildOptions.read(**settings)  # a mistake shows before the slow work
+        session = Session(source, **flags.given(context.params, flags.LOAD))
         outcome.say(f"Loaded   {session.model._summary() if session.model else session.graph.name}")
         outcome.remark((session.model or session.graph).findings)
-        exporting = options.given(context.params, options.EXPORT)
+        exporting = flags.given(context.params, flags.EXPORT)
         repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **settings)
         _tell(repair, session, outcome)
         if repair.graph is None:
             return BLOCKED
         status, comparison = GOOD, session.compare() if session.model or repair.applied else None
-        if halving:
-            status, comparison = halving.convert(session, outcome)
+        if half_precision:
+            status, comparison = half_precision.convert(session, outcome)
         _write(session, folder, keep_paths, outcome)
         if comparison:
             outcome.verdict(comparison)

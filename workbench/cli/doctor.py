@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import typer
 
-from workbench.cli import options
+from workbench.cli import flags
 from workbench.cli.output import BLOCKED, GOOD, Outcome
 
 
-@options.with_flags(options.LOAD, options.EXPORT, options.BUILD)
-def doctor(context: typer.Context, source: options.Source, as_json: options.AsJson = False) -> None:
+@flags.with_flags(flags.LOAD, flags.EXPORT, flags.BUILD)
+def doctor(context: typer.Context, source: flags.Source, as_json: flags.AsJson = False) -> None:
     """List all that keeps a model from a TensorRT engine. Nothing is changed or written."""
     outcome = Outcome(as_json, source=source, skipped=[])
 
     def work() -> int:
-        from workbench.doctor.diagnosing import diagnose
+        from workbench.doctor.diagnose import diagnose
         from workbench.loading.load import load
 
-        settings = {name: value for name, value in options.build_options(context.params).items() if name != "rebuild"}
-        subject = load(source, **options.given(context.params, options.LOAD))
-        result = diagnose(subject, **options.given(context.params, options.EXPORT), **settings)
+        settings = {name: value for name, value in flags.build_options(context.params).items() if name != "rebuild"}
+        subject = load(source, **flags.given(context.params, flags.LOAD))
+        result = diagnose(subject, **flags.given(context.params, flags.EXPORT), **settings)
         outcome.say(result.summary)
         outcome.remark(result.findings)
         outcome.skipped(result.skipped)

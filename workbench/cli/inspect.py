@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench.cli import options
+from workbench.cli import flags
 from workbench.cli.output import GOOD, Outcome
 from workbench.display import count, file_size
 from workbench.errors import InputError, listing
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
 _MOST_CHANGES = 60
 
 
-@options.with_flags(options.LOAD)
+@flags.with_flags(flags.LOAD)
 def inspect(
     context: typer.Context,
-    source: options.Source,
+    source: flags.Source,
     find: Annotated[str | None, typer.Option(help="List the nodes with this name, op, module or line.")] = None,
     against: Annotated[str | None, typer.Option(help="Tell how the graph differs from this earlier ONNX file.")] = None,
-    as_json: options.AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Summarise a model: its inputs, outputs, weights and operators."""
     outcome = Outcome(as_json, source=source)
@@ -38,7 +38,7 @@ def inspect(
         from workbench.loading.graph_files import diff
         from workbench.loading.load import load
 
-        loaded = load(source, **options.given(context.params, options.LOAD))
+        loaded = load(source, **flags.given(context.params, flags.LOAD))
         if isinstance(loaded, Graph):
             _graph(loaded, find, outcome)
         elif find or against:

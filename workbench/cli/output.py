@@ -20,7 +20,7 @@ from workbench.findings import Finding
 from workbench.jobs import Job
 
 if TYPE_CHECKING:
-    from workbench.comparison.results import Comparison
+    from workbench.comparison.comparison import Comparison
 
 GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}

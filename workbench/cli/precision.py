@@ -12,12 +12,12 @@ from workbench.display import text_table
 from workbench.errors import InputError
 
 if TYPE_CHECKING:
-    from workbench.comparison.results import Comparison
+    from workbench.comparison.comparison import Comparison
     from workbench.session.session import Session
 
 
 @dataclass(frozen=True)
-class Halving:
+class PrecisionFlags:
     """What the flags ask of `find_precision`."""
 
     dtype: str
@@ -28,7 +28,7 @@ class Halving:
     @classmethod
     def asked_for(
         cls, fp16: bool, bf16: bool, inputs: Sequence[Path] | None, tolerance: float | None, keep: Sequence[str] | None
-    ) -> Halving | None:
+    ) -> PrecisionFlags | None:
         """Read the flags, before any slow work."""
         if fp16 and bf16:
             raise InputError("Choose one of --fp16 and --bf16.")
@@ -46,7 +46,7 @@ class Halving:
         The exit status that comes with it is 1 if nothing could be converted.
         """
         from workbench.comparison.tolerances import elementwise_tolerance
-        from workbench.precision.finding import find_precision
+        from workbench.precision.find_precision import find_precision
 
         keep = [query.strip() for text in self.keep for query in text.split(",") if query.strip()]
         mixed = find_precision(session.graph, self.inputs, tolerance=self.tolerance, dtype=self.dtype, keep=keep)

@@ -7,31 +7,31 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli import options
+from workbench.cli import flags
 from workbench.cli.output import BLOCKED, STATUS_OF_VERDICT, Outcome
 from workbench.display import count
 
 
-@options.with_flags(options.LOAD)
+@flags.with_flags(flags.LOAD)
 def replay(
     context: typer.Context,
     recipe: Annotated[Path, typer.Argument(help="A recipe.json.")],
-    source: options.Source,
+    source: flags.Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")],
     allow_mismatch: Annotated[
         bool, typer.Option("--allow-mismatch", help="Write the file although the edits change its results.")
     ] = False,
-    as_json: options.AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Make a recipe's edits on an ONNX file or on a fresh export, check the result, and save it."""
     outcome = Outcome(as_json, source=source, verdict=None, onnx=None)
 
     def work() -> int:
-        from workbench.edits.recipe import Recipe
+        from workbench.recipes.recipe import Recipe
         from workbench.session.session import Session
 
         steps = Recipe.open(recipe, trust=context.params["trust"])
-        session = Session(source, **options.given(context.params, options.LOAD))
+        session = Session(source, **flags.given(context.params, flags.LOAD))
         result = session.replay(steps)
         outcome.facts["steps"] = [str(step) for step in session.history[1:]]
         for number, step in enumerate(session.history[1:], 1):

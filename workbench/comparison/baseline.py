@@ -9,15 +9,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from workbench import jobs
+from workbench.comparison.comparison import Comparison
 from workbench.comparison.metrics import measure
-from workbench.comparison.results import Comparison
 from workbench.comparison.tolerances import Tolerances, default_tolerance
 from workbench.comparison.verdicts import Evidence, Trial
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_number_type
-from workbench.runners.base import ProviderError, Runner, UnsupportedError, aliases
+from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases
 
 _DEFAULTS = Tolerances()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.comparison.figures import OutputComparison, Verdict
+from workbench.comparison.tensor_results import OutputComparison, Verdict
 from workbench.inputs.tensors import Array, format_shape, is_float
 
 _CHUNK = 32768  # stays in the cache, and spares float64 copies of whole tensors

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.comparison.figures import OutputComparison, Verdict
 from workbench.comparison.metrics import measure
+from workbench.comparison.tensor_results import OutputComparison, Verdict
 from workbench.comparison.tolerances import Tolerances
 from workbench.display import count
 from workbench.errors import listing
@@ -76,7 +76,7 @@ class Evidence:
                 return gross
             blind: str | None = _RANDOM
         else:
-            blind = None if worst.verdict == "mismatch" else why_blind([result.reference for result in results])
+            blind = None if worst.verdict == "mismatch" else why_uninformative([result.reference for result in results])
         return dataclasses.replace(worst, verdict="inconclusive", reason=blind) if blind else worst
 
     def _verdict(self, outputs: Sequence[OutputComparison]) -> tuple[Verdict, str]:
@@ -108,14 +108,14 @@ def _beyond_chance(result: OutputComparison) -> OutputComparison | None:
     reference, candidate = result.reference, result.candidate
     if candidate is None or not is_float(candidate) or min(reference.size, candidate.size) < 100:
         return None
-    if not (flat := why_blind([candidate])) or len(np.unique(reference.ravel()[:10_000])) < 50:
+    if not (flat := why_uninformative([candidate])) or len(np.unique(reference.ravel()[:10_000])) < 50:
         return None
     return dataclasses.replace(
         result, verdict="mismatch", reason=flat.replace("on both sides", "in the candidate only")
     )
 
 
-def why_blind(results: Sequence[Array]) -> str | None:
+def why_uninformative(results: Sequence[Array]) -> str | None:
     """Say why a broken model would have given these results too, if it would."""
     values = [array.ravel() for array in results if array.size]
     if not values:

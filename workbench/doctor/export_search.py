@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench.doctor.blockers import Blocker
 from workbench.errors import ExportError, listing
-from workbench.exporting.axes import DynamicAxes
+from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import LACKS
 from workbench.exporting.names import renames
 from workbench.exporting.onnx_export import ExportedGraph, export
@@ -19,8 +19,8 @@ from workbench.exporting.workarounds import TITLES
 from workbench.exporting.workarounds.frozen_values import FROZEN_SIZE, FROZEN_VALUE, record
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
 from workbench.findings import Finding
-from workbench.inputs.typed import parse_list
-from workbench.models.capturing import NEEDS_A_VALUE, VALUE_ADVICE
+from workbench.inputs.parsing import parse_list
+from workbench.models.capture.context import NEEDS_A_VALUE, VALUE_ADVICE
 from workbench.models.model import Model
 from workbench.tracing.op_log import OpLog
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.doctor.export_search import ExportSearch, Route, dynamic_inputs
 from workbench.doctor.proposals import Proposal
-from workbench.doctor.repairing import Treat, without_graph
+from workbench.doctor.repair import Treat, without_graph
 from workbench.doctor.results import AppliedFix, Repair
 from workbench.edits import ApplyFix, Edit, SetDimension
 from workbench.errors import EditError

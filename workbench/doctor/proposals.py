@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from workbench.doctor.blockers import Blocker
 from workbench.edits import ApplyFix, Edit, InlineFunctions, SetDimension
 from workbench.edits.fixes import FIXES
-from workbench.edits.fixes.base import NeedsFixedSizesError
+from workbench.edits.fixes.fix import NeedsFixedSizesError
 from workbench.errors import EditError, listing
 from workbench.graphs.graph import Graph
-from workbench.graphs.sizes import dynamic_axes, usual_shapes
-from workbench.graphs.walking import nodes_in
+from workbench.graphs.shapes.typical import dynamic_axes, usual_shapes
+from workbench.graphs.traversal import nodes_in
 from workbench.inputs.tensors import Arrays
 
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.comparison.results import Comparison
+from workbench.comparison.comparison import Comparison
 from workbench.display import card, count
 from workbench.doctor.blockers import Blocker
 from workbench.edits import Edit
-from workbench.edits.recipe import Recipe
 from workbench.graphs.graph import Graph
+from workbench.recipes.recipe import Recipe
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,11 +4,10 @@ Where an edit takes a node, that is a name, a glob of names, or ``op:TYPE``, ``m
 """
 
 from workbench.edits.apply_fix import ApplyFix
-from workbench.edits.attention import SimplifyAttention
-from workbench.edits.base import Edit
-from workbench.edits.cleanup import FoldConstants, MergeDuplicates, RemoveDeadNodes, RepairShapes, Simplify
+from workbench.edits.custom import Rewrite, Transform
+from workbench.edits.edit import Edit
 from workbench.edits.extract import Extract
-from workbench.edits.interface import (
+from workbench.edits.inputs_outputs import (
     AddInput,
     AddOutput,
     DeclareTensor,
@@ -21,8 +20,9 @@ from workbench.edits.interface import (
 from workbench.edits.new_nodes import AddNode, InsertNode, ReplaceNode
 from workbench.edits.nodes import ChangeOp, RemoveNode, RenameNode, RewireInput, SetAttribute
 from workbench.edits.opsets import ConvertOpset, InlineFunctions
-from workbench.edits.patterns import Rewrite, Transform
-from workbench.edits.precision import ConvertPrecision
+from workbench.edits.precision.convert import ConvertPrecision
+from workbench.edits.simplify.attention import SimplifyAttention
+from workbench.edits.simplify.cleanup import FoldConstants, MergeDuplicates, RemoveDeadNodes, RepairShapes, Simplify
 from workbench.edits.weights import AddWeight, ReshapeWeight, ScaleWeight, SetWeight, TransposeWeight
 
 __all__ = [

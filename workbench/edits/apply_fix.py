@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import field
 
-from workbench.edits.arguments import Names
-from workbench.edits.base import Edit, edit
-from workbench.edits.cleanup import remove_dead
+from workbench.edits.arguments.types import Names
+from workbench.edits.edit import Edit, edit
 from workbench.edits.fixes import FIXES
 from workbench.edits.opsets import InlineFunctions
+from workbench.edits.simplify.cleanup import remove_dead
 from workbench.errors import EditError, suggest
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.walking import all_nodes
+from workbench.graphs.traversal import all_nodes
 
 _WHOLE_GRAPH = ("stale_shapes", "baked_batch")
 

@@ -8,14 +8,14 @@ from dataclasses import KW_ONLY
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedFunctionsPass
 
-from workbench.edits.arguments import Names
-from workbench.edits.base import Edit, edit
-from workbench.edits.wiring import graph_of, scopes_of
+from workbench.edits.arguments.types import Names
+from workbench.edits.builder.wiring import graph_of, scopes_of
+from workbench.edits.edit import Edit, edit
 from workbench.errors import EditError, listing
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.knowledge import complete_shapes
 from workbench.graphs.operators import constant_of
-from workbench.graphs.walking import nodes_in, values_read_by
+from workbench.graphs.shapes.symbolic import complete_shapes
+from workbench.graphs.traversal import nodes_in, values_read_by
 
 
 @edit

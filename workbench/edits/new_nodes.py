@@ -11,14 +11,14 @@ from dataclasses import KW_ONLY
 
 import onnx_ir as ir
 
-from workbench.edits.arguments import Attributes, Name, Names, Operands
-from workbench.edits.base import Edit, edit
-from workbench.edits.making import fitting_operators, make_attributes, make_inputs, operator
-from workbench.edits.wiring import add_node, delete, graph_of, is_used, scopes_of
+from workbench.edits.arguments.types import Attributes, Name, Names, Operands
+from workbench.edits.builder.node_parts import fitting_operators, make_attributes, make_inputs, operator
+from workbench.edits.builder.wiring import add_node, delete, graph_of, is_used, scopes_of
+from workbench.edits.edit import Edit, edit
 from workbench.errors import EditError
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.graph import Graph
-from workbench.graphs.walking import values_read_by
+from workbench.graphs.traversal import values_read_by
 
 
 @edit

@@ -6,19 +6,19 @@ from dataclasses import KW_ONLY
 
 import onnx_ir as ir
 
-from workbench.edits.arguments import AttributeValue, Name
-from workbench.edits.base import Edit, edit
-from workbench.edits.making import fitting_operators, kind_of_attribute, make_attribute, operator
-from workbench.edits.values import as_values
-from workbench.edits.wiring import delete, dependents, graph_of, is_used, redirect, scopes_of, visible_from
+from workbench.edits.arguments.arrays import as_values
+from workbench.edits.arguments.types import AttributeValue, Name
+from workbench.edits.builder.node_parts import fitting_operators, kind_of_attribute, make_attribute, operator
+from workbench.edits.builder.wiring import delete, dependents, graph_of, is_used, redirect, scopes_of, visible_from
+from workbench.edits.edit import Edit, edit
 from workbench.errors import listing, suggest
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.graph import Graph
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.operators import opset_of, schema_of, stored_tensor
-from workbench.graphs.walking import own_values
+from workbench.graphs.traversal import own_values
+from workbench.inputs.parsing import parse_literal
 from workbench.inputs.tensors import TensorInfo
-from workbench.inputs.typed import parse_literal
 
 
 @edit

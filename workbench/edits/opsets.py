@@ -8,15 +8,15 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from workbench.edits.base import Edit, edit
+from workbench.edits.edit import Edit, edit
 from workbench.errors import EditError, first_line
-from workbench.graphs import protos
 from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.io import protos
+from workbench.graphs.io.lazy_weights import hold_by_reference, replace_tensors
 from workbench.graphs.naming import name_nodes, tell_tensors_apart
 from workbench.graphs.operators import opset_of, stored_tensor
 from workbench.graphs.provenance import spread_origins
-from workbench.graphs.walking import all_nodes
-from workbench.graphs.weights import hold_by_reference, replace_tensors
+from workbench.graphs.traversal import all_nodes
 
 OLDEST_OPSET = 7
 _CONVERTER_NOISE = re.compile(r".*?Assertion `.*?` failed(: )?")

@@ -13,15 +13,15 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.display import count
-from workbench.edits.arguments import ArrayLike, DType, Name, Numbers
-from workbench.edits.base import Edit, edit
+from workbench.edits.arguments.arrays import DTYPES, as_tensor
+from workbench.edits.arguments.types import ArrayLike, DType, Name, Numbers
+from workbench.edits.builder.wiring import add_weight, delete, graph_of, redirect
+from workbench.edits.edit import Edit, edit
 from workbench.edits.new_nodes import uses_by
-from workbench.edits.values import DTYPES, as_tensor
-from workbench.edits.wiring import add_weight, delete, graph_of, redirect
 from workbench.errors import EditError, first_line, listing, suggest
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.operators import stored_tensor
-from workbench.graphs.walking import all_values
+from workbench.graphs.traversal import all_values
 from workbench.inputs.tensors import Array, format_shape, is_float
 
 

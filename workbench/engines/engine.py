@@ -9,11 +9,11 @@ from typing import Any
 
 from workbench.display import card, file_size
 from workbench.engines.records import Record, hash_file
-from workbench.engines.typed_shapes import ShapeRange
 from workbench.errors import LoadError
 from workbench.files import StrPath
 from workbench.findings import Finding
 from workbench.inputs.tensors import TensorInfo
+from workbench.options.shape_ranges import ShapeRange
 
 SUFFIXES = (".engine", ".plan", ".trt")
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from workbench.engines.typed_shapes import Profile, Shape, ShapeRange
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.inputs.tensors import TensorInfo, format_shape, is_number_type
+from workbench.options.shape_ranges import Profile, Shape, ShapeRange
 
 _LARGEST_SIZE = 2**31 - 1
 

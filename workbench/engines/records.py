@@ -12,14 +12,14 @@ import pydantic
 import xxhash
 
 from workbench.engines.installation import PRODUCTS
-from workbench.engines.typed_shapes import Profile
 from workbench.errors import LoadError
 from workbench.files import replacing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
-from workbench.graphs.saving import take_weight
-from workbench.graphs.walking import proto_parts, proto_tensors
+from workbench.graphs.io.writer import take_weight
+from workbench.graphs.traversal import proto_parts, proto_tensors
 from workbench.inputs.tensors import TensorInfo
+from workbench.options.shape_ranges import Profile
 
 FORMAT: Final = "onnx-workbench engine"
 VERSION: Final = 1

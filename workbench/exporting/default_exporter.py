@@ -10,15 +10,15 @@ import onnx_ir as ir
 import torch
 
 from workbench.errors import ExportError, finding_from
-from workbench.exporting.axes import DynamicAxes
-from workbench.exporting.captures import Doubts, doubts_of_program
+from workbench.exporting.capture_limits import CaptureLimits, limits_of_program
+from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
 from workbench.findings import Finding
+from workbench.graphs.io.lazy_weights import copy_weights
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
-from workbench.graphs.walking import all_graphs, all_nodes, own_values
-from workbench.graphs.weights import copy_weights
-from workbench.models.capturing import capture_finding, capturing
-from workbench.models.flat import flat_module, unwrapped
+from workbench.graphs.traversal import all_graphs, all_nodes, own_values
+from workbench.models.capture.context import capture_finding, capturing
+from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
 from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed
 from workbench.source_lines import SourceLine, best_line, own_line, parse_stack
@@ -28,7 +28,7 @@ _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
 
 def export_default(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
-) -> tuple[ir.Model, Doubts]:
+) -> tuple[ir.Model, CaptureLimits]:
     """Export without the exporter's optimizer, which takes ``x + 1e-8`` for ``x``."""
     input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
     try:
@@ -53,7 +53,7 @@ def export_default(
     for value, name in zip(program.model.graph.inputs, input_names, strict=True):
         value.name = name
     captured = program.exported_program
-    return program.model, doubts_of_program(captured, input_names, axes) if captured else Doubts()
+    return program.model, limits_of_program(captured, input_names, axes) if captured else CaptureLimits()
 
 
 def _condense_metadata(model: ir.Model) -> None:

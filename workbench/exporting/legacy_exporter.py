@@ -11,14 +11,14 @@ import onnx_ir as ir
 import torch
 
 from workbench.errors import ExportError, finding_from
-from workbench.exporting.axes import DynamicAxes
-from workbench.exporting.captures import Doubts, doubts_of_trace
+from workbench.exporting.capture_limits import CaptureLimits, limits_of_trace
+from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
+from workbench.graphs.io.lazy_weights import copy_weights
 from workbench.graphs.provenance import set_origin
-from workbench.graphs.walking import all_nodes
-from workbench.graphs.weights import copy_weights
-from workbench.models.capturing import capturing
-from workbench.models.flat import flat_module, unwrapped
+from workbench.graphs.traversal import all_nodes
+from workbench.models.capture.context import capturing
+from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
 from workbench.models.torch_private import legacy_graph_dumps_dropped
 from workbench.source_lines import best_line, parse_traced_stack, source_line
@@ -28,7 +28,7 @@ _MISSING_OP = re.compile(r"Exporting the operator '(.*?)'")
 
 def export_legacy(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
-) -> tuple[ir.Model, Doubts]:
+) -> tuple[ir.Model, CaptureLimits]:
     """Export, and list the lines at which the tracer froze a value."""
     input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
     flat = flat_module(model)
@@ -56,7 +56,7 @@ def export_legacy(
         exported = ir.load(path)
         copy_weights(exported)
     _record_origins(exported, {path for path, _ in flat.named_modules(remove_duplicate=False)})
-    return exported, doubts_of_trace(log.getvalue(), axes)
+    return exported, limits_of_trace(log.getvalue(), axes)
 
 
 def _record_origins(model: ir.Model, modules: Collection[str]) -> None:

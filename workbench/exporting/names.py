@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from workbench.errors import InputError, listing, suggest
+from workbench.inputs.parsing import parse_list
 from workbench.inputs.tensors import TensorInfo
-from workbench.inputs.typed import parse_list
 from workbench.models.model import Model
 
 GivenNames = Sequence[str] | Mapping[str, str] | str | None

@@ -12,27 +12,27 @@ import onnx_ir as ir
 
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
-from workbench.comparison.results import Comparison
+from workbench.comparison.comparison import Comparison
 from workbench.errors import ExportError, InputError, listing
-from workbench.exporting.axes import DynamicAxes, GivenAxes
 from workbench.exporting.default_exporter import export_default
+from workbench.exporting.dynamic_axes import DynamicAxes, GivenAxes
 from workbench.exporting.legacy_exporter import export_legacy
 from workbench.exporting.names import GivenNames, renames
+from workbench.exporting.optimizer import tidy
 from workbench.exporting.output_shapes import describe_outputs_truly
-from workbench.exporting.tidying import tidy
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.workarounds import Workarounds
 from workbench.exporting.workarounds.frozen_values import frozen_by_tracer
 from workbench.findings import Finding
-from workbench.graphs.graph import Background, Graph
+from workbench.graphs.graph import Graph, GraphMetadata
 from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
 from workbench.graphs.provenance import finding_at, spread_origins
-from workbench.graphs.shapes import fill_in_shapes
-from workbench.graphs.walking import all_nodes, own_values
-from workbench.models.flat import unwrapped
+from workbench.graphs.shapes.declared import fill_in_shapes
+from workbench.graphs.traversal import all_nodes, own_values
+from workbench.models.capture.flat_module import unwrapped
+from workbench.models.console_output import collected_output
 from workbench.models.model import KEEPS_STATE, Model, require_model
-from workbench.models.quiet import collected_output
-from workbench.runners.onnx_runtime import OnnxRuntime
+from workbench.runners.ort.onnx_runtime import OnnxRuntime
 
 _OLDEST_OPSET, _OLDEST_DEFAULT_OPSET = 7, 18
 
@@ -91,14 +91,14 @@ def export(
     exporter_of, inputs = export_legacy if legacy else export_default, verifier.capture_inputs
     try:
         with verifier.explaining_failures():
-            exported, doubts = exporter_of(aids.for_capture(inputs), inputs, axes, opset)
+            exported, limits = exporter_of(aids.for_capture(inputs), inputs, axes, opset)
     except ExportError as error:
         error.findings += tuple(aids.frozen.findings if aids.frozen else ())
         raise
-    frozen = [*(aids.frozen.findings if aids.frozen else ()), *frozen_by_tracer(model, inputs, doubts.suspects)]
+    frozen = [*(aids.frozen.findings if aids.frozen else ()), *frozen_by_tracer(model, inputs, limits.suspects)]
     if opset and (actual := exported.opset_imports[""]) != opset:
         raise ExportError(f"The exporter can't bring this model from opset {actual} to {opset}; try exporter='legacy'.")
-    verifier.consider(doubts)
+    verifier.consider(limits)
     if aids.frozen:
         verifier.keep_trials(aids.frozen.holds_for)
     wrong = []
@@ -109,12 +109,12 @@ def export(
         graph.comparison = verifier.judge(functools.partial(OnnxRuntime, graph))
         graph._baseline = verifier.baseline
         batches = tuple(trial.batch for trial in verifier.baseline.trials)
-        graph._background = dataclasses.replace(graph._background, batches=batches)
+        graph._metadata = dataclasses.replace(graph._metadata, batches=batches)
         if graph.comparison.verdict != "mismatch":
             warn_if_inconclusive(graph.comparison)
             return graph
         wrong.append(graph)
-    suspects = [*_ties(wrong[0]), *doubts.suspects, *frozen]
+    suspects = [*_ties(wrong[0]), *limits.suspects, *frozen]
     raise ExportError(*wrong_export_findings(wrong[0].comparison, suspects), graph=wrong[0])
 
 
@@ -173,5 +173,5 @@ def _finish(exported: ir.Model, model: Model, axes: DynamicAxes, new_names: Mapp
     fill_in_shapes(exported)
     tell_tensors_apart(exported)
     return ExportedGraph(
-        exported, model.name, findings, Background(former_names={new: old for old, new in new_names.items()})
+        exported, model.name, findings, GraphMetadata(former_names={new: old for old, new in new_names.items()})
     )

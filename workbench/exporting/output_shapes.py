@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from workbench.comparison.verdicts import Trial
-from workbench.exporting.axes import DynamicAxes
-from workbench.graphs.walking import all_nodes
+from workbench.exporting.dynamic_axes import DynamicAxes
+from workbench.graphs.traversal import all_nodes
 
 _INVENTED = re.compile(r".*_dim_\d+")  # the legacy exporter's names, of which two sizes may share one
 

@@ -14,25 +14,25 @@ from pathlib import Path
 import torch
 
 from workbench import jobs
-from workbench.comparison.results import Comparison
+from workbench.comparison.comparison import Comparison
 from workbench.display import card, file_size
 from workbench.errors import ExportError, finding_from
-from workbench.exporting.axes import DynamicAxes, GivenAxes
-from workbench.exporting.captures import Doubts, doubts_of_program, doubts_of_trace
+from workbench.exporting.capture_limits import CaptureLimits, limits_of_program, limits_of_trace
+from workbench.exporting.dynamic_axes import DynamicAxes, GivenAxes
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.files import StrPath, replacing
-from workbench.models.capturing import capture_finding, capturing
-from workbench.models.flat import flat_module
+from workbench.models.capture.context import capture_finding, capturing
+from workbench.models.capture.flat_module import flat_module
+from workbench.models.console_output import collected_output
 from workbench.models.model import Model, require_model
-from workbench.models.quiet import collected_output
 from workbench.models.torch_private import sizes_of_one_allowed
-from workbench.runners.programs import ProgramRunner
+from workbench.runners.torch.programs import ProgramRunner
 from workbench.source_lines import without_folders
 
 _FOLDER = re.compile(rb"(?:[A-Za-z]:\\|/)[^\x00-\x1f\"<>|*?]*[/\\](?=[^/\\\x00-\x1f]+\.py)")
 
 Inputs = tuple[torch.Tensor, ...]
-Writer = Callable[[Model, Inputs, DynamicAxes, Path, bool], tuple[torch.nn.Module, Doubts]]
+Writer = Callable[[Model, Inputs, DynamicAxes, Path, bool], tuple[torch.nn.Module, CaptureLimits]]
 
 
 @dataclass(frozen=True)
@@ -81,18 +81,18 @@ def _export(
         verifier = Verifier(model, axes, autocast)
         jobs.report("Exporting")
         with verifier.explaining_failures():
-            reloaded, doubts = write(model, verifier.capture_inputs, axes, scratch, keep_paths)
-        verifier.consider(doubts)
+            reloaded, limits = write(model, verifier.capture_inputs, axes, scratch, keep_paths)
+        verifier.consider(limits)
         comparison = verifier.judge(functools.partial(ProgramRunner, reloaded, model, kind))
         if comparison.verdict == "mismatch":
-            raise ExportError(*wrong_export_findings(comparison, doubts.suspects), graph=reloaded)
+            raise ExportError(*wrong_export_findings(comparison, limits.suspects), graph=reloaded)
     warn_if_inconclusive(comparison)
     return ExportedFile(path, comparison, ProgramRunner(reloaded, model, kind))
 
 
 def _write_torchscript(
     model: Model, inputs: Inputs, axes: DynamicAxes, path: Path, keep_paths: bool
-) -> tuple[torch.nn.Module, Doubts]:
+) -> tuple[torch.nn.Module, CaptureLimits]:
     with capturing(model) as log:
         try:
             with path.open("wb") as file:
@@ -102,7 +102,7 @@ def _write_torchscript(
     if not keep_paths:
         _blank_folders(path)
     with collected_output(), path.open("rb") as saved:
-        return torch.jit.load(saved), doubts_of_trace(log.getvalue(), axes)
+        return torch.jit.load(saved), limits_of_trace(log.getvalue(), axes)
 
 
 def _blank_folders(path: Path) -> None:
@@ -127,7 +127,7 @@ def _blanked(record: bytes) -> bytes:
 
 def _write_pt2(
     model: Model, inputs: Inputs, axes: DynamicAxes, path: Path, keep_paths: bool
-) -> tuple[torch.nn.Module, Doubts]:
+) -> tuple[torch.nn.Module, CaptureLimits]:
     shapes = [dict.fromkeys(axes.inputs.get(tensor.name, ()), torch.export.Dim.DYNAMIC) for tensor in model.inputs]
     with capturing(model) as log, sizes_of_one_allowed():
         try:
@@ -139,7 +139,7 @@ def _write_pt2(
             with path.open("wb") as file:
                 torch.export.save(program, file)
             with path.open("rb") as saved:
-                return torch.export.load(saved).module(), doubts_of_program(
+                return torch.export.load(saved).module(), limits_of_program(
                     program, [item.name for item in model.inputs], axes
                 )
         except Exception as error:

@@ -10,12 +10,12 @@ import numpy as np
 from workbench import jobs
 from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError
-from workbench.exporting.axes import DynamicAxes
+from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
-from workbench.runners import probes
-from workbench.runners.base import Runner
+from workbench.runners.runner import Runner
+from workbench.sampling import variations
 
 # Tried in this order until the model takes one: odd sizes reveal most, and the others suit strides and patches.
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
@@ -43,17 +43,19 @@ class TrialPlan:
         """Give inputs to capture with: the example, but no dynamic axis of size 1, which tracers take for fixed."""
         grown = {axis: 2 for axis, size in self._axes.sizes.items() if size < 2}
         if grown:
-            inputs = probes.stretched(self._example, self._axes.shapes(grown))
+            inputs = variations.stretched(self._example, self._axes.shapes(grown))
             if self._attempt("a larger example", inputs):
                 return inputs
         return self._example
 
     def _try_other_values(self) -> None:
         self._keep_first([("fresh inputs", inputs) for inputs in self._variations({})])
-        if any(is_float(array) and not probes.is_mask_name(name) for name, array in self._example.items()):
+        if any(is_float(array) and not variations.is_mask_name(name) for name, array in self._example.items()):
             # A branch on the data's sign or size goes the other way on these.
-            self._keep_first([("the example times -3", probes.scaled(self._example, -3))], only_finite=True)
-            self._keep_first([("zeros", probes.scaled(self._example, 0))], only_finite=True, slack=self._near_zero())
+            self._keep_first([("the example times -3", variations.scaled(self._example, -3))], only_finite=True)
+            self._keep_first(
+                [("zeros", variations.scaled(self._example, 0))], only_finite=True, slack=self._near_zero()
+            )
 
     def try_beyond(self, sizes: Iterable[tuple[str, int]]) -> list[Trial]:
         """Give trials at far sizes, where the model may take a branch that its capture never saw."""
@@ -78,7 +80,7 @@ class TrialPlan:
                 array.dtype.kind in "iu"
                 and array.size
                 and (array == array.flat[0]).all()
-                and not probes.is_mask_name(name)
+                and not variations.is_mask_name(name)
             ):
                 value = int(array.flat[0])
                 others = dict.fromkeys(
@@ -118,10 +120,10 @@ class TrialPlan:
     def _variations(self, change: Mapping[str, int]) -> Iterable[Arrays]:
         """Yield fresh inputs, and then ones that keep the example's integers, which may have a meaning."""
         shapes = self._axes.shapes(change)
-        fresh = probes.fresh(self._example, len(self.trials), shapes)
+        fresh = variations.fresh(self._example, len(self.trials), shapes)
         yield fresh
         if exact := {name for name, array in fresh.items() if not is_float(array)}:
-            kept = probes.stretched(self._example, shapes)
+            kept = variations.stretched(self._example, shapes)
             yield {name: kept[name] if name in exact else array for name, array in fresh.items()}
 
     def _keep_first(

@@ -12,20 +12,20 @@ import torch
 
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
-from workbench.comparison.results import Comparison
+from workbench.comparison.comparison import Comparison
 from workbench.comparison.verdicts import Trial
 from workbench.errors import ExportError, RunError, listing
-from workbench.exporting.axes import DynamicAxes
-from workbench.exporting.captures import Doubts
+from workbench.exporting.capture_limits import CaptureLimits
+from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.trials import TrialPlan
 from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays, is_float
 from workbench.models.arrays import to_array, to_tensor
-from workbench.models.borrowing import borrowed
-from workbench.models.flat import flat_module
+from workbench.models.capture.flat_module import flat_module
 from workbench.models.model import Model
-from workbench.runners.base import Runner
-from workbench.runners.pytorch import PyTorch
+from workbench.models.state_guard import guarded_state
+from workbench.runners.runner import Runner
+from workbench.runners.torch.eager import PyTorch
 
 _JITTER = 2.0**-22  # about what summing in another order does to an fp32 value
 _NOISE_MARGIN = 8
@@ -60,9 +60,9 @@ class Verifier:
             error.findings += self.baseline.findings
             raise
 
-    def consider(self, doubts: Doubts) -> None:
+    def consider(self, limits: CaptureLimits) -> None:
         """Add trials where a capture may be wrong."""
-        self.baseline = self.baseline.with_trials([*self.baseline.trials, *self._plan.try_beyond(doubts.sizes)])
+        self.baseline = self.baseline.with_trials([*self.baseline.trials, *self._plan.try_beyond(limits.sizes)])
 
     def keep_trials(self, is_meant: Callable[[Arrays], bool]) -> None:
         """Drop the trials that an export with frozen values doesn't claim to be right on, and say so."""
@@ -93,7 +93,7 @@ class Verifier:
 
         inputs = tuple(nudged(to_tensor(array).to(self._model._device)) for array in trial.batch.arrays.values())
         try:
-            with borrowed(self._model.module):
+            with guarded_state(self._model.module):
                 weights = {name: nudged(weight) for name, weight in flat.named_parameters()}
                 results = torch.func.functional_call(flat, weights, inputs)
         except Exception:  # TorchScript modules can't swap their weights; they get no allowance

@@ -11,8 +11,8 @@ from workbench.findings import Finding
 from workbench.graphs.naming import FreshNames
 from workbench.graphs.operators import constant_of
 from workbench.graphs.provenance import finding_at
-from workbench.graphs.selecting import KINDS, select
-from workbench.graphs.walking import all_nodes, all_values, sort_nodes
+from workbench.graphs.queries import KINDS, select
+from workbench.graphs.traversal import all_nodes, all_values, sort_nodes
 
 Target = tuple[str, str]  # "node" or "tensor", and its name
 

@@ -16,18 +16,19 @@ from workbench.display import card, count, file_size
 from workbench.errors import EditError, InputError, suggest
 from workbench.files import StrPath
 from workbench.findings import Finding
-from workbench.graphs import preview, protos, saving
+from workbench.graphs import preview
 from workbench.graphs.draft import Draft, Target
+from workbench.graphs.io import protos, writer
+from workbench.graphs.io.lazy_weights import hold_by_reference
+from workbench.graphs.io.sparse import restore_sparse
 from workbench.graphs.nodes import Node, describe_node, describe_value
 from workbench.graphs.operators import opset_of, stored_tensor
 from workbench.graphs.provenance import drop_folders
-from workbench.graphs.selecting import select
-from workbench.graphs.sizes import usual_shapes
-from workbench.graphs.sparse import restore_sparse
+from workbench.graphs.queries import select
+from workbench.graphs.shapes.typical import usual_shapes
 from workbench.graphs.tensors import Tensor, describe_tensor
-from workbench.graphs.validity import settle
-from workbench.graphs.walking import all_nodes, all_values, named_bodies
-from workbench.graphs.weights import hold_by_reference
+from workbench.graphs.traversal import all_nodes, all_values, named_bodies
+from workbench.graphs.validation import validate_draft
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import TensorInfo, format_shape
 
@@ -42,7 +43,7 @@ class Change(Protocol):
 
 
 @dataclass(frozen=True)
-class Background:
+class GraphMetadata:
     """What a graph hands down to its edits.
 
     Attributes:
@@ -69,13 +70,13 @@ class Graph:
     """
 
     def __init__(
-        self, model: ir.Model, name: str, findings: Iterable[Finding] = (), background: Background | None = None
+        self, model: ir.Model, name: str, findings: Iterable[Finding] = (), metadata: GraphMetadata | None = None
     ) -> None:
         self.name = name
         self.findings = tuple(findings)
         self._ir = model
         self._weights = hold_by_reference(model)
-        self._background = background or Background()
+        self._metadata = metadata or GraphMetadata()
         self._targets: tuple[Target, ...] = ()  # what the edits that made it asked for by name
 
     @cached_property
@@ -143,15 +144,15 @@ class Graph:
         """
         draft = self._draft(edits, cautious=False)
         try:
-            settle(draft, self._ir)
+            validate_draft(draft, self._ir)
         except EditError as error:
             if not draft.has_choice:
                 raise
             draft = self._draft(edits, cautious=True)
-            settle(draft, self._ir)
+            validate_draft(draft, self._ir)
             draft.remark(f"Only dead nodes were cleaned up, since ONNX objects to more. {error.findings[0].message}")
-        background = dataclasses.replace(self._background, annotated=draft.annotated, former_names=draft.former_names)
-        graph = Graph(draft.model, self.name, dict.fromkeys(draft.findings), background)
+        metadata = dataclasses.replace(self._metadata, annotated=draft.annotated, former_names=draft.former_names)
+        graph = Graph(draft.model, self.name, dict.fromkeys(draft.findings), metadata)
         graph._targets = tuple(dict.fromkeys(draft.targets))
         return graph
 
@@ -171,15 +172,13 @@ class Graph:
         skeleton = self._skeleton()
         if not keep_paths:
             drop_folders(skeleton)
-        if not self._background.annotated:
-            saving.drop_inferable_shapes(skeleton)
+        if not self._metadata.annotated:
+            writer.drop_inferable_shapes(skeleton)
         restore_sparse(skeleton, self._weights)
-        if self._weights and (
-            too_large or (self._background.external_data if external_data is None else external_data)
-        ):
-            saving.write_with_weights_file(skeleton, self._weights, path)
+        if self._weights and (too_large or (self._metadata.external_data if external_data is None else external_data)):
+            writer.write_with_weights_file(skeleton, self._weights, path)
         else:
-            saving.write_single_file(skeleton, self._weights, path)
+            writer.write_single_file(skeleton, self._weights, path)
         return path
 
     def preview(self, nodes: Iterable[Node] | None = None) -> bytes:
@@ -211,15 +210,15 @@ class Graph:
 
     def _usual_shapes(self) -> dict[str, tuple[int, ...]]:
         """Give a shape for each input: that of the example where there was one, or else a guess."""
-        examples = (batch.renamed(self._background.former_names).arrays for batch in self._background.batches)
+        examples = (batch.renamed(self._metadata.former_names).arrays for batch in self._metadata.batches)
         return usual_shapes(self.inputs, next(examples, {}))
 
     def _skeleton(self) -> onnx.ModelProto:
         return protos.serialize(self._ir)
 
     def _draft(self, edits: Sequence[Change], *, cautious: bool) -> Draft:
-        background = self._background
-        draft = Draft(self._copy_ir(), dict(background.former_names), annotated=background.annotated, cautious=cautious)
+        metadata = self._metadata
+        draft = Draft(self._copy_ir(), dict(metadata.former_names), annotated=metadata.annotated, cautious=cautious)
         for index, edit in enumerate(edits):
             if isinstance(edit, type) or not hasattr(edit, "_change"):
                 raise EditError(f"{edit!r} is not an edit; make one like wb.edits.RemoveNode('name').")

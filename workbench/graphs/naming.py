@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import onnx_ir as ir
 
 from workbench.graphs.provenance import module_of
-from workbench.graphs.walking import all_graphs, all_nodes, own_values
+from workbench.graphs.traversal import all_graphs, all_nodes, own_values
 
 
 class FreshNames:

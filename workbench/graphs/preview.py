@@ -9,7 +9,7 @@ from collections.abc import Collection
 import onnx
 import onnx_ir as ir
 
-from workbench.graphs.walking import proto_parts, proto_tensors, values_read_by
+from workbench.graphs.traversal import proto_parts, proto_tensors, values_read_by
 
 # Shapes, axes, scales and scalars explain a graph. Anything longer is a weight.
 _SHOWN_ELEMENTS = 8

@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench.findings import Finding
-from workbench.graphs.walking import all_nodes, proto_parts
+from workbench.graphs.traversal import all_nodes, proto_parts
 from workbench.source_lines import SourceLine, best_line, format_stack, parse_stack, parse_traced_stack, without_folders
 
 STACK_KEY = "pkg.torch.onnx.stack_trace"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from workbench.graphs.walking import subgraphs_of, values_read_by
+from workbench.graphs.traversal import subgraphs_of, values_read_by
 
 _RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 

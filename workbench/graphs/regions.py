@@ -6,7 +6,7 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
-from workbench.graphs.walking import values_read_by
+from workbench.graphs.traversal import values_read_by
 
 
 def outer_reads(node: ir.Node) -> list[ir.Value]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workbench.errors import LoadError
 from workbench.files import StrPath
-from workbench.inputs.typed import unquoted
+from workbench.inputs.parsing import unquoted
 
 _PREFIXES = ("demo", "hf", "timm", "torchvision")
 _FACTORY = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):[A-Za-z_][\w.]*", re.IGNORECASE)

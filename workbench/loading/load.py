@@ -65,7 +65,7 @@ def load(
     if isinstance(source, str | os.PathLike):
         source = parse_address(source)
         if source.kind == "file" and kind_of(Path(source.place)) is FileKind.ONNX:
-            from workbench.graphs.opening import open_graph
+            from workbench.loading.onnx_file import open_graph
 
             source = open_graph(Path(source.place))
     if _is_a(source, "workbench.graphs.graph", "Graph") or _is_a(source, "workbench.models.model", "Model"):

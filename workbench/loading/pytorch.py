@@ -14,15 +14,15 @@ from workbench.file_kinds import kind_of
 from workbench.files import split_section
 from workbench.findings import Finding
 from workbench.loading.addresses import Address
-from workbench.models.assembling import assemble
-from workbench.models.checkpoints import Checkpoint
+from workbench.models.assemble import assemble
+from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.configs import GivenConfig, plain_arguments
 from workbench.models.model import Model
-from workbench.models.sources.base import Loaded
 from workbench.models.sources.demos import load_demo
 from workbench.models.sources.factories import call_factory, load_named_factory
 from workbench.models.sources.model_files import load_model_file
 from workbench.models.sources.pretrained import load_pretrained
+from workbench.models.sources.source import Loaded
 from workbench.models.sources.timm_models import load_timm
 from workbench.models.sources.torchvision_models import load_torchvision
 

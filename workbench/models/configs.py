@@ -16,8 +16,8 @@ import yaml
 from workbench.errors import LoadError, first_line, listing, suggest
 from workbench.files import StrPath, split_section
 from workbench.findings import Finding
-from workbench.inputs.typed import split_keywords
-from workbench.models.checkpoints import Checkpoint
+from workbench.inputs.parsing import split_keywords
+from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.signature import parameters_of
 
 GivenConfig = Mapping[str, Any] | StrPath | Sequence[Mapping[str, Any] | StrPath] | None

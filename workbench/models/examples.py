@@ -16,11 +16,11 @@ from PIL import Image
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
 from workbench.inputs import array_files, images
-from workbench.inputs.typed import TypedShape, parse_entries, parse_shape
+from workbench.inputs.parsing import TypedShape, parse_entries, parse_shape
 from workbench.models.arrays import to_tensor
-from workbench.models.checkpoints import read_checkpoint
+from workbench.models.checkpoints.reader import read_checkpoint
 from workbench.models.signature import CACHE_PARAMETERS, Arguments, parameters_of
-from workbench.models.sources.base import Usage, indices, noise
+from workbench.models.sources.source import Usage, indices, noise
 from workbench.models.trees import TreePath, leaves, map_leaves
 
 _INDEX_NAME = re.compile(r"(^|_)(ids?|idx|tokens?|indices|index|labels?)$")

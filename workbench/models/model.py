@@ -15,8 +15,8 @@ from workbench.errors import InputError
 from workbench.findings import Finding
 from workbench.inputs.tensors import Array, TensorInfo, format_shape
 from workbench.models.arrays import dtype_name, to_array
-from workbench.models.borrowing import borrowed
 from workbench.models.signature import Arguments, Tensors, name_outputs, parameters_of
+from workbench.models.state_guard import guarded_state
 
 KEEPS_STATE = "The model keeps state: a second call gives other results. An export computes only the first call."
 
@@ -58,13 +58,13 @@ class Model:
         return self._outputs or self._describe_outputs()
 
     def _describe_outputs(self) -> tuple[TensorInfo, ...]:
-        with borrowed(self.module):
+        with guarded_state(self.module):
             return _describe(self._call(self._fresh_tensors()))
 
     def _keeps_state(self) -> bool:
         """Call the model twice, with the same inputs and random numbers."""
         results = []
-        with borrowed(self.module), contextlib.suppress(Exception):  # a second call that fails tells as much
+        with guarded_state(self.module), contextlib.suppress(Exception):  # a second call that fails tells as much
             for _ in range(2):
                 with torch.random.fork_rng(devices=[self._device] if self._device.type == "cuda" else []):
                     results.append([tensor.double().clone() for tensor in self._call(self._fresh_tensors()).values()])

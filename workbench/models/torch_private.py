@@ -11,7 +11,7 @@ from unittest import mock
 import torch.fx.proxy
 from torch.utils import _python_dispatch
 
-from workbench.models.stacks import model_frames
+from workbench.models.call_stacks import model_frames
 
 _Mode: Any = _python_dispatch.TorchDispatchMode
 

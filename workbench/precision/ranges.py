@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.edits.half_constants import finite_peak
+from workbench.edits.precision.constants import finite_peak
 from workbench.inputs.tensors import Array, Arrays
-from workbench.runners.base import Runner
+from workbench.runners.runner import Runner
 
 _SAMPLE = 4096
 

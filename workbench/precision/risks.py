@@ -7,12 +7,12 @@ from functools import partial
 
 import onnx_ir as ir
 
-from workbench.edits.exactness import PRODUCTS
-from workbench.edits.half_constants import loss_of
-from workbench.edits.half_plan import FULL
+from workbench.edits.precision.constants import loss_of
+from workbench.edits.precision.exact_nodes import PRODUCTS
+from workbench.edits.precision.plan import FULL
 from workbench.graphs.operators import stored_tensor
-from workbench.precision.bench import Bench
 from workbench.precision.ranges import Ranges
+from workbench.precision.simulator import PrecisionSimulator
 
 _LEAST_HEADROOM, _HEADROOM_OF_ONE_BATCH = 2.0, 128.0
 # What goes into or comes out of a product varies little, unless a few outliers make its peak.
@@ -25,15 +25,15 @@ def headroom_for(batches: int) -> float:
     return max(_LEAST_HEADROOM, _HEADROOM_OF_ONE_BATCH / batches**2)
 
 
-def at_risk(bench: Bench, ranges: Ranges, headroom: float) -> dict[str, str]:
+def at_risk(simulator: PrecisionSimulator, ranges: Ranges, headroom: float) -> dict[str, str]:
     """Give each such node with the reason."""
-    risks = _Risks(bench, ranges, headroom)
-    return {name: reason for name, node in bench.free.items() if (reason := next(risks.of(node), None))}
+    risks = _Risks(simulator, ranges, headroom)
+    return {name: reason for name, node in simulator.free.items() if (reason := next(risks.of(node), None))}
 
 
 class _Risks:
-    def __init__(self, bench: Bench, ranges: Ranges, headroom: float) -> None:
-        self._short, self._limits, self._ranges, self._headroom = bench.short, bench.limits, ranges, headroom
+    def __init__(self, simulator: PrecisionSimulator, ranges: Ranges, headroom: float) -> None:
+        self._short, self._limits, self._ranges, self._headroom = simulator.short, simulator.limits, ranges, headroom
 
     def of(self, node: ir.Node) -> Iterator[str]:
         """Yield what speaks against a node, the gravest first."""

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from workbench import jobs
 from workbench.comparison.verdicts import Trial
 from workbench.display import count
-from workbench.edits.exactness import PRODUCTS
-from workbench.precision.bench import Bench
+from workbench.edits.precision.exact_nodes import PRODUCTS
 from workbench.precision.ranges import Ranges
+from workbench.precision.simulator import PrecisionSimulator
 
 _FEWEST_TRIES, _MOST_TRIES = 24, 200
 _WORK = 1e10  # in bytes moved; a try moves the weights and the activations, and a node costs as much as 200 kB
@@ -23,47 +23,47 @@ _ELEMENT_COST = 8  # multiply-adds that take as long as moving one element
 
 
 def lossy_nodes(
-    bench: Bench, kept: Collection[str], trials: Sequence[Trial], aim: float, ranges: Ranges
+    simulator: PrecisionSimulator, kept: Collection[str], trials: Sequence[Trial], aim: float, ranges: Ranges
 ) -> dict[str, str]:
     """Give the nodes to keep beside ``kept`` so that the error is at most ``aim``, with the reason for each."""
-    if bench.error(kept, trials) <= aim:
+    if simulator.error(kept, trials) <= aim:
         return {}
-    costs = {name: _cost(node, ranges) for name, node in bench.free.items() if name not in kept}
-    reasons = dict.fromkeys(costs, _reason(bench, len(costs), bench.error(kept, trials)))
+    costs = {name: _cost(node, ranges) for name, node in simulator.free.items() if name not in kept}
+    reasons = dict.fromkeys(costs, _reason(simulator, len(costs), simulator.error(kept, trials)))
     groups: list[tuple[float, int, list[str]]] = []
-    order, start, tries = itertools.count(), bench.runs, _tries(bench, ranges)
+    order, start, tries = itertools.count(), simulator.runs, _tries(simulator, ranges)
 
     def queue(*parts: list[str]) -> None:
         for part in filter(None, parts):
             heapq.heappush(groups, (-sum(costs[name] for name in part), next(order), part))
 
-    products = [name for name in costs if bench.free[name].op_type in PRODUCTS]
-    queue(products, [name for name in costs if bench.free[name].op_type not in PRODUCTS])
-    while groups and bench.runs - start < tries:
-        jobs.report(f"Looking for lost precision among {count(len(reasons), 'node')}", (bench.runs - start) / tries)
+    products = [name for name in costs if simulator.free[name].op_type in PRODUCTS]
+    queue(products, [name for name in costs if simulator.free[name].op_type not in PRODUCTS])
+    while groups and simulator.runs - start < tries:
+        jobs.report(f"Looking for lost precision among {count(len(reasons), 'node')}", (simulator.runs - start) / tries)
         group = heapq.heappop(groups)[2]
-        error = bench.error({*kept, *reasons} - set(group), trials)
+        error = simulator.error({*kept, *reasons} - set(group), trials)
         if error <= aim:
             for name in group:
                 del reasons[name]
         else:
-            reasons |= dict.fromkeys(group, _reason(bench, len(group), error))
+            reasons |= dict.fromkeys(group, _reason(simulator, len(group), error))
             if half := len(group) // 2:
                 queue(group[:half], group[half:])
     return reasons
 
 
-def _reason(bench: Bench, size: int, error: float) -> str:
+def _reason(simulator: PrecisionSimulator, size: int, error: float) -> str:
     effect = f"raises the error to {error:.2g}" if math.isfinite(error) else "gives NaN, inf or another shape"
     if size == 1:
-        return f"Precision is lost here: {bench.short} {effect}."
-    return f"Precision is lost among {size:,} nodes that the search didn't tell apart: {bench.short} {effect}."
+        return f"Precision is lost here: {simulator.short} {effect}."
+    return f"Precision is lost among {size:,} nodes that the search didn't tell apart: {simulator.short} {effect}."
 
 
-def _tries(bench: Bench, ranges: Ranges) -> int:
+def _tries(simulator: PrecisionSimulator, ranges: Ranges) -> int:
     """Count tries and not seconds, so that the answer is the same on any machine."""
-    activations = 4 * len(bench.trials) * sum(math.prod(item._shape) for item in ranges.values())
-    each = 2 * bench.graph._weight_bytes + activations / 4 + _NODE_BYTES * len(bench.graph.nodes)
+    activations = 4 * len(simulator.trials) * sum(math.prod(item._shape) for item in ranges.values())
+    each = 2 * simulator.graph._weight_bytes + activations / 4 + _NODE_BYTES * len(simulator.graph.nodes)
     return int(min(_MOST_TRIES, max(_FEWEST_TRIES, _WORK / each)))
 
 

@@ -14,13 +14,13 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from workbench.comparison.results import Comparison
+from workbench.comparison.comparison import Comparison
 from workbench.display import count
 from workbench.errors import InputError
 from workbench.files import StrPath, replacing
-from workbench.reports.depth import plot_layers
-from workbench.reports.differences import _badness, plot_differences
-from workbench.reports.figures import as_png
+from workbench.reports.difference_plot import _badness, plot_differences
+from workbench.reports.layer_plot import plot_layers
+from workbench.reports.style import as_png
 
 _PACKAGES = (
     "onnx-workbench",
@@ -55,10 +55,10 @@ def save_report(result: Comparison, path: StrPath) -> Path:
     return write_report(result, path, "Comparison")
 
 
-def write_report(result: Comparison, path: StrPath, title: str, trip: Sequence[Section] = ()) -> Path:
+def write_report(result: Comparison, path: StrPath, title: str, workflow: Sequence[Section] = ()) -> Path:
     """Write the report, with the sections that tell how the candidate came about."""
     template = resources.files("workbench.reports").joinpath("report.html").read_text(encoding="utf-8")
-    sections = [*_results(result), *trip, _environment()]
+    sections = [*_results(result), *workflow, _environment()]
     page = jinja2.Environment(autoescape=True).from_string(template)
     text = page.render(title=title, result=result, about_layers=result._about_layers, sections=sections)
     with replacing(path := Path(path).expanduser()) as scratch:

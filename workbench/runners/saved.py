@@ -10,9 +10,9 @@ import numpy as np
 from workbench.files import StrPath
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
-from workbench.runners.base import Runner, UnsupportedError
 from workbench.runners.layers import Layers
-from workbench.runners.run_files import RunReader, StoredLayers, StoredRun
+from workbench.runners.outputs_file import RunReader, StoredLayers, StoredRun
+from workbench.runners.runner import Runner, UnsupportedError
 
 
 class Saved(Runner):

@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.engines.child import Child
+from workbench.engines.build_errors import crash_message, first_error
 from workbench.engines.engine import Engine
-from workbench.engines.failures import crash_message, first_error
 from workbench.engines.installation import PRODUCTS, installed_modules
-from workbench.engines.wording import tidy
+from workbench.engines.messages import tidy
 from workbench.engines.worker.common import Event
+from workbench.engines.worker_process import WorkerProcess
 from workbench.errors import InputError, RunError
 from workbench.files import StrPath
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, format_shape
-from workbench.runners.base import Runner, UnsupportedError, precision_label
+from workbench.runners.runner import Runner, UnsupportedError, precision_label
 
 
 class EngineLayer(NamedTuple):
@@ -49,7 +49,7 @@ class TensorRT(Runner):
                 f"{self._engine.path.name} holds plugins; run it as wb.runners.TensorRT(engine, trust=True)."
             )
         self._cleanup, self._place = contextlib.ExitStack(), "not run here"
-        self._child: Child | None = None
+        self._worker: WorkerProcess | None = None
         self._inspected, self._seconds = "", 0.0
 
     @property
@@ -62,7 +62,7 @@ class TensorRT(Runner):
         return self._engine.inputs
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
-        child = self._started()
+        worker = self._started()
         if missing := [tensor.name for tensor in self.inputs if tensor.name not in inputs]:
             raise RunError(f"The input {missing[0]} is missing.")
         if any(
@@ -76,8 +76,8 @@ class TensorRT(Runner):
             raise UnsupportedError(f"No profile of {self._engine.path.name} takes {shapes}.")
         with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
             np.savez(file := Path(folder, "arrays.npz"), *feed.values())
-            child.send({"file": str(file), "names": list(feed), "profile": profile})
-            answer = self._answer(child, "ran", RunError, "TensorRT fails")
+            worker.send({"file": str(file), "names": list(feed), "profile": profile})
+            answer = self._answer(worker, "ran", RunError, "TensorRT fails")
             self._seconds = answer["seconds"]
             with np.load(file) as arrays:
                 return dict(zip(answer["names"], arrays.values(), strict=True))
@@ -88,7 +88,7 @@ class TensorRT(Runner):
         return read_layers(self._inspected)
 
     def __exit__(self, *_: object) -> None:
-        self._child = None
+        self._worker = None
         self._cleanup.close()
 
     def _timed_run(self, inputs: Arrays) -> float:
@@ -112,25 +112,25 @@ class TensorRT(Runner):
                 return index
         return None
 
-    def _started(self) -> Child:
-        if self._child is None:
+    def _started(self) -> WorkerProcess:
+        if self._worker is None:
             path, module = self._engine.path, self._engine._record.builder.module
             if module not in installed_modules():
                 raise self._elsewhere(f"it needs {PRODUCTS[module]}, which is not installed")
             request = {"task": "run", "modules": [module], "engine": str(path), "has_plugins": self._has_plugins}
             with contextlib.ExitStack() as starting:
-                child = starting.enter_context(Child(request))
-                if not (gpu := self._answer(child, "started", UnsupportedError, "TensorRT doesn't start")["gpu"]):
+                worker = starting.enter_context(WorkerProcess(request))
+                if not (gpu := self._answer(worker, "started", UnsupportedError, "TensorRT doesn't start")["gpu"]):
                     raise self._elsewhere("this machine has no NVIDIA GPU with a working driver")
-                self._inspected = self._answer(child, "ready", UnsupportedError, f"{path.name} doesn't load")["layers"]
-                self._child, self._place, self._cleanup = child, gpu["name"], starting.pop_all()
-        return self._child
+                self._inspected = self._answer(worker, "ready", UnsupportedError, f"{path.name} doesn't load")["layers"]
+                self._worker, self._place, self._cleanup = worker, gpu["name"], starting.pop_all()
+        return self._worker
 
-    def _answer(self, child: Child, kind: str, failure: type[RunError], lead: str) -> Event:
+    def _answer(self, worker: WorkerProcess, kind: str, failure: type[RunError], lead: str) -> Event:
         try:
-            if (event := child.wait_for(kind)) is not None:
+            if (event := worker.wait_for(kind)) is not None:
                 return event
-            transcript = child.transcript()
+            transcript = worker.transcript()
         except BaseException:
             self.__exit__()  # an answer that came late would be taken for that of the next call
             raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from workbench.comparison.results import Comparison
+from workbench.comparison.comparison import Comparison
 from workbench.display import count
 from workbench.files import StrPath
 from workbench.reports.html_report import Section, write_report
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from workbench.session.session import Session
 
 
-def write_trip(session: Session, result: Comparison, path: StrPath) -> Path:
+def write_session_report(session: Session, result: Comparison, path: StrPath) -> Path:
     """Write the model, each step with its verdict, the engines and the code, after a comparison's own sections."""
     graph, model = session.graph, session.model
     about = [model._summary(), *model.findings] if model else []
@@ -32,10 +32,10 @@ def write_trip(session: Session, result: Comparison, path: StrPath) -> Path:
         if step.engine
         for line in (f"From step {index}: {step.engine}", *step.engine.findings)
     ]
-    trip = [
+    workflow = [
         Section("Model", about, ("side", "tensor"), interface),
         Section("Edits", (), ("step", "edits", "verdict", "reason"), steps),
         Section("Engine", engines or ["None was built."]),
         Section("Python", code=session.code()),
     ]
-    return write_report(result, path, model.name if model else graph.name, trip)
+    return write_report(result, path, model.name if model else graph.name, workflow)

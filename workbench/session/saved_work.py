@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 import numpy as np
 import pydantic
 
-from workbench.comparison.comparing import compare
-from workbench.edits.recipe import Recipe
+from workbench.comparison.compare import compare
 from workbench.engines.engine import Engine
 from workbench.errors import InputError, LoadError, WorkbenchError
 from workbench.files import replacing
@@ -24,6 +23,7 @@ from workbench.inputs.array_files import read_arrays
 from workbench.inputs.batches import Batch
 from workbench.loading.addresses import parse_address
 from workbench.loading.load import load
+from workbench.recipes.recipe import Recipe
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
@@ -92,12 +92,12 @@ def write(folder: Path, index: Index, graph: Graph | None, recipe: Recipe) -> No
     with contextlib.suppress(LoadError):
         if (old := _read_index(folder)).name != index.name:
             raise InputError(f"{folder} holds the work on {old.name}; choose another folder, or delete that one.")
-    batches: Sequence[Batch] = graph._background.batches if graph else ()
+    batches: Sequence[Batch] = graph._metadata.batches if graph else ()
     index.batches = [
         _StoredBatch(label=item.label, names=list(item.arrays), slack=dict(item.slack), ignored=sorted(item.ignored))
         for item in batches
     ]
-    index.former_names = dict(graph._background.former_names) if graph else {}
+    index.former_names = dict(graph._metadata.former_names) if graph else {}
     with replacing(folder / INDEX) as scratch:
         scratch.write_text(index.model_dump_json(indent=2), "utf-8")
         recipe.save(folder / _STEPS)
@@ -158,7 +158,7 @@ def _read_graph(folder: Path, index: Index) -> Graph:
         }
         batches.append(Batch(item.label, inputs, item.slack, frozenset(item.ignored)))
     graph.name = index.name
-    graph._background = dataclasses.replace(graph._background, batches=tuple(batches), former_names=index.former_names)
+    graph._metadata = dataclasses.replace(graph._metadata, batches=tuple(batches), former_names=index.former_names)
     return graph
 
 

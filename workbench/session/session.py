@@ -12,22 +12,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.comparison.checking import Checker
-from workbench.comparison.comparing import compare
-from workbench.comparison.results import Comparison
-from workbench.doctor.diagnosing import diagnose
-from workbench.doctor.repairing import repair
+from workbench.comparison.compare import compare
+from workbench.comparison.comparison import Comparison
+from workbench.comparison.edit_checker import EditChecker
+from workbench.doctor.diagnose import diagnose
+from workbench.doctor.repair import repair
 from workbench.doctor.results import Diagnosis, Repair
 from workbench.edits import Edit
-from workbench.edits.recipe import Recipe, apply_line, recorded_step
-from workbench.edits.recipe_file import RecipeStep
-from workbench.engines.building import build
+from workbench.engines.build import build
 from workbench.engines.engine import Engine
 from workbench.errors import EditError, InputError, listing
 from workbench.files import StrPath
 from workbench.graphs.diff import GraphDiff, diff_graphs
 from workbench.graphs.graph import Graph
 from workbench.loading.load import load
+from workbench.recipes.recipe import Recipe, apply_line, recorded_step
+from workbench.recipes.recipe_file import RecipeStep
 from workbench.session import code, saved_work
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Session:
         self._steps = [Step((), loaded)] if isinstance(loaded, Graph) else []
         self._undone: list[Step] = []
         self._trace: Trace | None = None
-        self._checker = Checker(self.model)
+        self._checker = EditChecker(self.model)
         self._diffs: weakref.WeakKeyDictionary[Graph, GraphDiff] = weakref.WeakKeyDictionary()
         self._source = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         self._options: dict[str, dict[str, Any]] = {
@@ -169,17 +169,17 @@ class Session:
 
     def diagnose(self, **options: Any) -> Diagnosis:
         """Find the blockers of the current graph, or of the model if it has none, with the options of `diagnose`."""
-        return diagnose(self._patient, **self._export_options | options)
+        return diagnose(self._subject, **self._export_options | options)
 
     def repair(self, *, apply: bool = True, **options: Any) -> Repair:
         """Make `repair`'s fixes steps of the history. With ``apply=False``, leave that to `replay` of its recipe."""
-        before = self._patient
+        before = self._subject
         result = repair(before, **self._export_options | options)
         if apply and result.graph is not None:
             first, *graphs = result._graphs
             fixes = [fix for fix in result.applied if fix.edits]
             with self._lock:
-                if self._patient is not before:
+                if self._subject is not before:
                     raise EditError("The graph was changed during the repair; repair it again.")
                 if not self._steps:
                     self._steps = [Step((), first, getattr(first, "comparison", None))]
@@ -294,9 +294,9 @@ class Session:
 
     def save_report(self, path: StrPath, *, comparison: Comparison | None = None) -> Path:
         """Write the whole trip as one HTML file, with the plots of the current verdict or of another comparison."""
-        from workbench.session.report import write_trip  # matplotlib is slow to import
+        from workbench.session.report import write_session_report  # matplotlib is slow to import
 
-        return write_trip(self, comparison or self.compare(), path)
+        return write_session_report(self, comparison or self.compare(), path)
 
     def code(self, step: str | None = None) -> str:
         """Give the Python for the whole trip, or for one step: load, trace, export, doctor, edit, build or compare."""
@@ -328,7 +328,7 @@ class Session:
         return steps[step]
 
     @property
-    def _patient(self) -> Graph | Model | None:
+    def _subject(self) -> Graph | Model | None:
         return self._steps[-1].graph if self._steps else self.model
 
     @property

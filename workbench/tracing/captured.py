@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from workbench.inputs.tensors import TensorInfo
-from workbench.models.flat import unwrapped
+from workbench.models.capture.flat_module import unwrapped
 from workbench.source_lines import parse_stack
 from workbench.tracing.operations import Operation, describe_tensors
 

@@ -11,9 +11,9 @@ import torch
 
 from workbench.inputs.tensors import format_shape
 from workbench.models.arrays import dtype_name
-from workbench.models.borrowing import borrowed
+from workbench.models.call_stacks import current_stack
 from workbench.models.model import Model
-from workbench.models.stacks import current_stack
+from workbench.models.state_guard import guarded_state
 from workbench.models.torch_private import TorchDispatchMode
 from workbench.tracing.gemms import Gemm, gemms_of
 from workbench.tracing.operations import Level, Operation, describe_tensors
@@ -52,7 +52,7 @@ class OpLog:
         # In inference mode, composite ops such as linear would reach the dispatcher whole.
         with (
             torch.inference_mode(False),
-            borrowed(model.module),
+            guarded_state(model.module),
             self._following(model.module),
             Functions(),
             Dispatches(),

@@ -14,8 +14,8 @@ from workbench.errors import InputError, RunError, finding_from, listing
 from workbench.files import StrPath, write_csv
 from workbench.findings import Finding
 from workbench.inputs.tensors import TensorInfo
-from workbench.models.capturing import capture_finding, capturing
-from workbench.models.flat import flat_module
+from workbench.models.capture.context import capture_finding, capturing
+from workbench.models.capture.flat_module import flat_module
 from workbench.models.model import Model, require_model
 from workbench.tracing.captured import captured_nodes, generated_code
 from workbench.tracing.gemms import Gemm, grouped

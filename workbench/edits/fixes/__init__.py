@@ -6,14 +6,14 @@ from workbench.edits.fixes import (
     constants,
     dft,
     float64,
+    function_body,
     known_branch,
     mixed_floats,
     scatter_sum,
-    spelt_out,
     stale_shapes,
     uint8,
 )
-from workbench.edits.fixes.base import Fix
+from workbench.edits.fixes.fix import Fix
 
 FIXES: dict[str, Fix] = {
     "stale_shapes": stale_shapes.FIX,
@@ -26,5 +26,5 @@ FIXES: dict[str, Fix] = {
     "dft": dft.FIX,
     "antialias": antialias.FIX,
     "scatter_sum": scatter_sum.FIX,
-    "spelt_out": spelt_out.FIX,
+    "spelt_out": function_body.FIX,
 }

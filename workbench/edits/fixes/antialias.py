@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from workbench.edits.evaluating import evaluate
-from workbench.edits.fixes.base import MOST_MATRIX_ELEMENTS, Fix, NeedsFixedSizesError, Sketch, replacing
+from workbench.edits.builder.evaluator import evaluate
+from workbench.edits.fixes.fix import MOST_MATRIX_ELEMENTS, Fix, NeedsFixedSizesError, NodeBuilder, replacing
 from workbench.graphs.draft import refusal
 from workbench.graphs.operators import opset_of
 from workbench.inputs.tensors import Array
@@ -16,52 +16,52 @@ def _suits(_: ir.Model, node: ir.Node) -> bool:
     return node.op_type == "Resize" and bool(node.attributes.get_int("antialias", 0))
 
 
-def _rewrite(sketch: Sketch) -> list[ir.Value]:
-    node, image = sketch.node, sketch.input(0)
+def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
+    node, image = builder.node, builder.input(0)
     assert image is not None
     crops = node.attributes.get_string("coordinate_transformation_mode", "") == "tf_crop_and_resize"
     if crops or node.attributes.get_string("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise refusal(node, "A Resize that crops, or that keeps its aspect ratio, isn't rewritten.")
-    rank, dtype = len(sketch.shape(image)), sketch.dtype(image)
+    rank, dtype = len(builder.shape(image)), builder.dtype(image)
     sizes = [
-        sketch.size(image, axis) if target is not None else 0 for axis, target in enumerate(_targets(sketch, rank))
+        builder.size(image, axis) if target is not None else 0 for axis, target in enumerate(_targets(builder, rank))
     ]
-    for axis, target in enumerate(_targets(sketch, rank)):
+    for axis, target in enumerate(_targets(builder, rank)):
         if target is not None:
-            matrix = _matrix(sketch, sizes[axis], target).astype(dtype.numpy())
-            image = sketch.moved(sketch.op("MatMul", sketch.moved(image, rank, axis, -1), matrix), rank, -1, axis)
+            matrix = _matrix(builder, sizes[axis], target).astype(dtype.numpy())
+            image = builder.moved(builder.op("MatMul", builder.moved(image, rank, axis, -1), matrix), rank, -1, axis)
     return [image]
 
 
-def _targets(sketch: Sketch, rank: int) -> list[float | int | None]:
+def _targets(builder: NodeBuilder, rank: int) -> list[float | int | None]:
     """Give each axis its scale (a float) or its new size (an int), or None if it stays."""
-    axes = [axis % rank for axis in sketch.node.attributes.get_ints("axes", range(rank))]
+    axes = [axis % rank for axis in builder.node.attributes.get_ints("axes", range(rank))]
     targets: list[float | int | None] = [None] * rank
-    if sketch.input(3) is None:
-        for axis, scale in zip(axes, np.atleast_1d(sketch.values(2)), strict=True):  # type: ignore[arg-type]
+    if builder.input(3) is None:
+        for axis, scale in zip(axes, np.atleast_1d(builder.values(2)), strict=True):  # type: ignore[arg-type]
             targets[axis] = None if scale == 1 else float(scale)
         return targets
-    old, new = sketch.knowledge[sketch.input(0)].shape, sketch.knowledge[sketch.input(3)].content
+    old, new = builder.inference[builder.input(0)].shape, builder.inference[builder.input(3)].content
     if old is None or new is None:
-        raise NeedsFixedSizesError.at(sketch.node)
+        raise NeedsFixedSizesError.at(builder.node)
     for axis, size in zip(axes, new, strict=True):
         if size != old[axis] and not isinstance(size, int):
-            raise NeedsFixedSizesError.at(sketch.node)
+            raise NeedsFixedSizesError.at(builder.node)
         targets[axis] = None if size == old[axis] else int(size)
     return targets
 
 
-def _matrix(sketch: Sketch, size: int, target: float | int) -> Array:
+def _matrix(builder: NodeBuilder, size: int, target: float | int) -> Array:
     """Resize the rows of an identity matrix with the node's own settings."""
-    attributes = [item for name, item in sketch.node.attributes.items() if name != "axes"]
+    attributes = [item for name, item in builder.node.attributes.items() if name != "axes"]
     probe = ir.Node("", "Resize", [], attributes)
     if size * size > MOST_MATRIX_ELEMENTS:
-        raise refusal(sketch.node, f"An axis of {size:,} is too long for a matrix.")
+        raise refusal(builder.node, f"An axis of {size:,} is too long for a matrix.")
     is_scale = isinstance(target, float)
     setting = ir.tensor(np.array([1, 1, 1, target], np.float32) if is_scale else np.array([1, 1, size, target]))
     inputs = [ir.tensor(np.eye(size, dtype=np.float32)[None, None]), None, *[None] * (not is_scale), setting]
-    if (results := evaluate(probe, inputs, opset_of(sketch.model))) is None:
-        raise refusal(sketch.node, "ONNX Runtime can't compute this Resize.")
+    if (results := evaluate(probe, inputs, opset_of(builder.model))) is None:
+        raise refusal(builder.node, "ONNX Runtime can't compute this Resize.")
     return np.asarray(results[0].numpy()[0, 0])
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from workbench.edits.fixes.base import Fix, Sketch, in_order
+from workbench.edits.fixes.fix import Fix, NodeBuilder, in_order
 from workbench.errors import EditError
 from workbench.graphs.draft import Draft
-from workbench.graphs.knowledge import Knowledge
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,15 @@ def batch_input(model: ir.Model) -> ir.Value | None:
 
 def first_baked(model: ir.Model) -> Baked | None:
     """Find the first such Reshape."""
-    knowledge = Knowledge.of(model, trust_names=True)
-    return next(filter(None, (_baked(model, knowledge, node) for node in model.graph)), None)
+    inference = SymbolicShapeInference.of(model, trust_names=True)
+    return next(filter(None, (_baked(model, inference, node) for node in model.graph)), None)
 
 
-def _baked(model: ir.Model, knowledge: Knowledge, node: ir.Node) -> Baked | None:
+def _baked(model: ir.Model, inference: SymbolicShapeInference, node: ir.Node) -> Baked | None:
     if node.op_type != "Reshape" or len(node.inputs) != 2 or (first := batch_input(model)) is None:
         return None
-    shape, target = knowledge[node.inputs[0]].shape, knowledge[node.inputs[1]].numbers
-    factors, batch = [str(size).split("*") for size in shape or ()], (knowledge[first].shape or [""])[0]
+    shape, target = inference[node.inputs[0]].shape, inference[node.inputs[1]].numbers
+    factors, batch = [str(size).split("*") for size in shape or ()], (inference[first].shape or [""])[0]
     axis = next((axis for axis, parts in enumerate(factors) if batch in parts), None)
     if shape is None or not target or axis is None or not all(isinstance(size, int) for size in shape[:axis]):
         return None
@@ -56,28 +56,28 @@ def _baked(model: ir.Model, knowledge: Knowledge, node: ir.Node) -> Baked | None
 
 
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
-    model, knowledge = draft.model, Knowledge(draft.model, trust_names=True)
+    model, inference = draft.model, SymbolicShapeInference(draft.model, trust_names=True)
     if (first := first_baked(model)) is None or (source := batch_input(model)) is None:
         raise EditError("No Reshape holds a batch size.")
 
-    def free(sketch: Sketch) -> None:
-        baked = _baked(model, knowledge, sketch.node)
+    def free(builder: NodeBuilder) -> None:
+        baked = _baked(model, inference, builder.node)
         if baked and baked.target[baked.place] % first.size == 0:
-            rows = sketch.op("Gather", sketch.op("Shape", source), np.array([0]))
+            rows = builder.op("Gather", builder.op("Shape", source), np.array([0]))
             rows = (
                 rows
                 if (times := baked.target[baked.place] // first.size) == 1
-                else sketch.op("Mul", rows, np.array([times]))
+                else builder.op("Mul", rows, np.array([times]))
             )
             ends = [np.array(part, np.int64) for part in (baked.target[: baked.place], baked.target[baked.place + 1 :])]
             parts = [part for part in (ends[0], rows, ends[1]) if isinstance(part, ir.Value) or part.size]
-            draft.loose.append(sketch.node.inputs[1])
-            sketch.node.replace_input_with(1, sketch.op("Concat", *parts, axis=0))
+            draft.loose.append(builder.node.inputs[1])
+            builder.node.replace_input_with(1, builder.op("Concat", *parts, axis=0))
 
-    in_order(draft, knowledge, free)
+    in_order(draft, inference, free)
     for value in (value for value in model.graph.outputs if value.shape and isinstance(value.shape[0], int)):
         value.shape = ir.Shape([None, *value.shape[1:]])  # type: ignore[index]
-    Knowledge.of(model, trust_names=True).annotate(refine_outputs=True)
+    SymbolicShapeInference.of(model, trust_names=True).annotate(refine_outputs=True)
     draft.shapes_are_fresh = True
 
 

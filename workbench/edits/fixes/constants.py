@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from workbench.edits.evaluating import evaluate
-from workbench.edits.fixes.base import Fix, NeedsFixedSizesError, Sketch, replacing
+from workbench.edits.builder.evaluator import evaluate
+from workbench.edits.fixes.fix import Fix, NeedsFixedSizesError, NodeBuilder, replacing
 from workbench.graphs.draft import refusal
 from workbench.graphs.operators import constant_of, opset_of
 from workbench.graphs.randomness import draws_random_numbers
-from workbench.graphs.walking import subgraphs_of
+from workbench.graphs.traversal import subgraphs_of
 
 _READS_SHAPE = ("Shape", "Size")
 
@@ -30,26 +30,28 @@ def _suits(model: ir.Model, node: ir.Node) -> bool:
     return True
 
 
-def _rewrite(sketch: Sketch) -> list[ir.Value]:
+def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
     known: dict[ir.Value | None, ir.TensorProtocol | None] = {None: None}
-    pending = [sketch.node]
+    pending = [builder.node]
     while pending:
         node = pending[-1]
-        unknown = [value for value in node.inputs if value not in known and not _look_up(sketch, value, known)]
+        unknown = [value for value in node.inputs if value not in known and not _look_up(builder, value, known)]
         if makers := [value.producer() for value in unknown if value is not None]:
             if any(maker is None or maker.op_type in _READS_SHAPE for maker in makers):
-                raise NeedsFixedSizesError.at(sketch.node)
+                raise NeedsFixedSizesError.at(builder.node)
             pending += filter(None, makers[:1])
-        elif results := evaluate(pending.pop(), [known[value] for value in node.inputs], opset_of(sketch.model)):
+        elif results := evaluate(pending.pop(), [known[value] for value in node.inputs], opset_of(builder.model)):
             known.update(zip(node.outputs, results, strict=True))
         else:
             raise refusal(node, f"ONNX Runtime can't compute {node.name}.")
-    return [sketch.constant(tensor.numpy()) for value in sketch.node.outputs if (tensor := known[value]) is not None]
+    return [builder.constant(tensor.numpy()) for value in builder.node.outputs if (tensor := known[value]) is not None]
 
 
-def _look_up(sketch: Sketch, value: ir.Value | None, known: dict[ir.Value | None, ir.TensorProtocol | None]) -> bool:
-    facts = sketch.knowledge[value]
-    if (tensor := constant_of(sketch.model, value)) is not None:
+def _look_up(
+    builder: NodeBuilder, value: ir.Value | None, known: dict[ir.Value | None, ir.TensorProtocol | None]
+) -> bool:
+    facts = builder.inference[value]
+    if (tensor := constant_of(builder.model, value)) is not None:
         known[value] = tensor
     elif facts.dtype and facts.numbers is not None and facts.static_shape is not None:
         known[value] = ir.Tensor(np.array(facts.numbers, facts.dtype.numpy()).reshape(facts.static_shape))

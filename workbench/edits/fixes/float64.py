@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from workbench.edits.fixes.base import Fix
+from workbench.edits.fixes.fix import Fix
 from workbench.edits.fixes.retyping import restore_outputs, retype_inputs
 from workbench.graphs.draft import Draft
-from workbench.graphs.knowledge import Knowledge
-from workbench.graphs.walking import all_graphs, all_nodes, own_values
-from workbench.graphs.weights import converted
+from workbench.graphs.io.lazy_weights import converted
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
+from workbench.graphs.traversal import all_graphs, all_nodes, own_values
 
 _DOUBLE, _FLOAT = ir.DataType.DOUBLE, ir.DataType.FLOAT
 
@@ -46,7 +46,7 @@ def _change(draft: Draft, _: Collection[ir.Node]) -> None:
             if not (value.graph is model.graph and value.is_graph_output()):
                 value.type = ir.TensorType(_FLOAT)
     draft.remark("Values that need more than 7 digits, such as timestamps, now round; in TensorRT they would too.")
-    restore_outputs(draft, Knowledge.of(model))
+    restore_outputs(draft, SymbolicShapeInference.of(model))
 
 
 FIX = Fix("Compute in float32 where the graph has float64", computes_in_float64, _change, restores=True)

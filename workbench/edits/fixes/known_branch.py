@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from workbench.edits.cleanup import clean
-from workbench.edits.fixes.base import Fix, NeedsFixedSizesError, is_op
+from workbench.edits.fixes.fix import Fix, NeedsFixedSizesError, is_op
+from workbench.edits.simplify.cleanup import clean
 from workbench.graphs.draft import Draft
 
 

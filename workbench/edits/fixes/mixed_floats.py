@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
-from workbench.edits.fixes.base import Fix, Sketch, in_order
+from workbench.edits.fixes.fix import Fix, NodeBuilder, in_order
 from workbench.edits.fixes.retyping import restore_outputs
 from workbench.graphs.draft import Draft
-from workbench.graphs.knowledge import Knowledge
 from workbench.graphs.operators import opset_of, schema_of
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 
 TypeOf = Callable[[ir.Value], ir.DataType | None]
 
@@ -33,14 +33,14 @@ def casts_needed(model: ir.Model, node: ir.Node, type_of: TypeOf = lambda value:
 
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
     """Each cast may mix the types of a later node, so all are looked at."""
-    knowledge = Knowledge(draft.model)
+    inference = SymbolicShapeInference(draft.model)
 
-    def promote(sketch: Sketch) -> None:
-        for place, dtype in casts_needed(draft.model, sketch.node, lambda value: knowledge[value].dtype).items():
-            sketch.node.replace_input_with(place, sketch.op("Cast", sketch.node.inputs[place], to=int(dtype)))  # type: ignore[arg-type]
+    def promote(builder: NodeBuilder) -> None:
+        for place, dtype in casts_needed(draft.model, builder.node, lambda value: inference[value].dtype).items():
+            builder.node.replace_input_with(place, builder.op("Cast", builder.node.inputs[place], to=int(dtype)))  # type: ignore[arg-type]
 
-    in_order(draft, knowledge, promote)
-    restore_outputs(draft, knowledge)
+    in_order(draft, inference, promote)
+    restore_outputs(draft, inference)
 
 
 FIX = Fix("Cast mixed float types to one", lambda model, node: bool(casts_needed(model, node)), _change, restores=True)

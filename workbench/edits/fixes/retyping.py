@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from workbench.edits.wiring import add_node
+from workbench.edits.builder.wiring import add_node
 from workbench.graphs.draft import Draft
-from workbench.graphs.knowledge import Knowledge
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 
 
 def cast_after(draft: Draft, value: ir.Value, route: Sequence[ir.DataType], origin: ir.Node | None) -> ir.Value:
@@ -35,15 +35,15 @@ def retype_inputs(draft: Draft, old: ir.DataType, route: Sequence[ir.DataType]) 
     return readers
 
 
-def restore_outputs(draft: Draft, knowledge: Knowledge, by_way_of: Sequence[ir.DataType] = ()) -> None:
+def restore_outputs(draft: Draft, inference: SymbolicShapeInference, by_way_of: Sequence[ir.DataType] = ()) -> None:
     """Cast each output back to its declared type, and annotate the model afresh."""
     outputs = draft.model.graph.outputs
     for value in dict.fromkeys(outputs):
-        if value.dtype and (actual := knowledge[value].dtype) and actual != value.dtype:
+        if value.dtype and (actual := inference[value].dtype) and actual != value.dtype:
             name, value.name = value.name, draft.tensor_names.like(f"{value.name}_{actual.name.lower()}")
             result = cast_after(draft, value, [*by_way_of, value.dtype], None)
             result.name = name
             outputs[:] = [result if item is value else item for item in outputs]
     draft.sort()
-    Knowledge.of(draft.model, trust_names=True).annotate()
+    SymbolicShapeInference.of(draft.model, trust_names=True).annotate()
     draft.shapes_are_fresh = True

@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterator
 
 import onnx_ir as ir
 
-from workbench.edits.cleanup import RepairShapes
-from workbench.edits.fixes.base import Fix
+from workbench.edits.fixes.fix import Fix
+from workbench.edits.simplify.cleanup import RepairShapes
 from workbench.graphs.draft import Draft
-from workbench.graphs.knowledge import Knowledge
-from workbench.graphs.walking import nodes_in
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
+from workbench.graphs.traversal import nodes_in
 
 
 def stale_values(model: ir.Model) -> Iterator[ir.Value]:
     """Yield the results whose declared type, rank or fixed sizes can't be."""
-    knowledge = Knowledge.of(model)
+    inference = SymbolicShapeInference.of(model)
     for value in (value for node in nodes_in(model.graph) for value in node.outputs):
-        facts = knowledge[value]
+        facts = inference[value]
         if facts.dtype and value.dtype and facts.dtype != value.dtype:
             yield value
         elif facts.shape is not None and value.shape is not None:

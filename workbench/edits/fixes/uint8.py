@@ -7,13 +7,13 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
-from workbench.edits.fixes.base import Fix, Sketch
+from workbench.edits.fixes.fix import Fix, NodeBuilder
 from workbench.edits.fixes.retyping import restore_outputs, retype_inputs
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.knowledge import Knowledge
+from workbench.graphs.io.lazy_weights import converted
 from workbench.graphs.operators import constant_of
-from workbench.graphs.walking import all_nodes
-from workbench.graphs.weights import converted
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
+from workbench.graphs.traversal import all_nodes
 
 _UINT8, _INT32, _FLOAT = ir.DataType.UINT8, ir.DataType.INT32, ir.DataType.FLOAT
 _MAY_WRAP = ("Cast", "CastLike", "Add", "Sub", "Mul", "Sum", "BitShift", "BitwiseNot")
@@ -35,33 +35,33 @@ def _change(draft: Draft, _: Collection[ir.Node]) -> None:
         if any(not _suits(model, other) for v in node.outputs if v.dtype == _UINT8 for other in v.consumers()):
             raise refusal(node, f"{node.name} feeds a quantized node, which needs its uint8.")
     retype_inputs(draft, _UINT8, [_FLOAT, _INT32])  # TensorRT casts uint8 only to floats
-    knowledge = Knowledge(model)
+    inference = SymbolicShapeInference(model)
     for node in nodes:
-        sketch = Sketch(draft, knowledge, node)
+        builder = NodeBuilder(draft, inference, node)
         for place, value in enumerate(node.inputs):
             if (tensor := constant_of(model, value)) is not None and tensor.dtype == _UINT8:
-                node.replace_input_with(place, sketch.constant(tensor.numpy().astype(np.int32)))
+                node.replace_input_with(place, builder.constant(tensor.numpy().astype(np.int32)))
                 draft.loose.append(value)
         if node.outputs[0].dtype == _UINT8:
-            _widen_result(sketch)
+            _widen_result(builder)
     draft.drop_loose_weights()
-    restore_outputs(draft, Knowledge.of(model), [_FLOAT])
+    restore_outputs(draft, SymbolicShapeInference.of(model), [_FLOAT])
 
 
-def _widen_result(sketch: Sketch) -> None:
-    node = sketch.node
+def _widen_result(builder: NodeBuilder) -> None:
+    node = builder.node
     if node.op_type == "Cast":
         node.attributes["to"] = ir.AttrInt64("to", _INT32)
     if node.op_type == "ConstantOfShape":
         node.attributes["value"] = ir.AttrTensor("value", converted(node.attributes["value"].value, _INT32))
     if node.op_type in _MAY_WRAP:
         # The node itself becomes the Mod, so that its result keeps its name and its readers.
-        unwrapped = sketch.op(node.op_type, *filter(None, node.inputs), **node.attributes)
+        unwrapped = builder.op(node.op_type, *filter(None, node.inputs), **node.attributes)
         node.op_type = "Mod"
         node.attributes.clear()
         node.resize_inputs(2)
         node.replace_input_with(0, unwrapped)
-        node.replace_input_with(1, sketch.constant(np.array(256, np.int32)))
+        node.replace_input_with(1, builder.constant(np.array(256, np.int32)))
 
 
 FIX = Fix("Use int32 in place of uint8 between nodes", _suits, _change)

@@ -13,7 +13,7 @@ from workbench.exporting.workarounds.eager_attention import EagerAttention
 from workbench.exporting.workarounds.frozen_values import FrozenValues
 from workbench.exporting.workarounds.no_cache import without_cache
 from workbench.exporting.workarounds.translations import Translations
-from workbench.inputs.typed import parse_list
+from workbench.inputs.parsing import parse_list
 from workbench.models.model import Model
 
 TITLES = {

@@ -14,8 +14,8 @@ import torch
 from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
-from workbench.models.borrowing import borrowed
 from workbench.models.model import Model
+from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.source_lines import SourceLine, own_line, source_line
 
@@ -87,7 +87,7 @@ def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
         values[call] = _Value(None if func.__name__ in TO_NUMPY else result, taint.touches(args))
         return result
 
-    with borrowed(model.module):
+    with guarded_state(model.module):
         dataclasses.replace(model, _around=(*model._around, lambda: taint, lambda: _Conversions(note)))._call(tensors)
     return values
 

@@ -7,7 +7,7 @@ import importlib
 import torch
 
 from workbench.errors import LoadError, suggest
-from workbench.models.sources.base import Loaded, Usage
+from workbench.models.sources.source import Loaded, Usage
 
 DEMOS = ("classifier", "inpaint", "multiview", "vae", "overflow")
 

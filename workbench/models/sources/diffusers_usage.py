@@ -8,7 +8,7 @@ import torch
 
 from workbench.inputs.images import plain
 from workbench.models.signature import parameters_of
-from workbench.models.sources.base import Usage, noise
+from workbench.models.sources.source import Usage, noise
 
 # Configs name sizes up to 1024, at which each check would take minutes on a CPU.
 _LARGEST_SIDE, _PROMPT_TOKENS = 256, 77

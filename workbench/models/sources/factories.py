@@ -15,9 +15,9 @@ import torch
 
 from workbench.errors import LoadError, suggest
 from workbench.findings import Finding
-from workbench.models.checkpoints import Checkpoint
+from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.configs import GivenConfig, factory_arguments
-from workbench.models.sources.base import Loaded, load_errors
+from workbench.models.sources.source import Loaded, load_errors
 from workbench.source_lines import source_line
 
 

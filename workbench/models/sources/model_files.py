@@ -9,9 +9,9 @@ import torch
 
 from workbench.errors import LoadError
 from workbench.file_kinds import FileKind
-from workbench.models.checkpoints import read_checkpoint
+from workbench.models.checkpoints.reader import read_checkpoint
 from workbench.models.signature import Arguments
-from workbench.models.sources.base import Loaded, Usage, load_errors
+from workbench.models.sources.source import Loaded, Usage, load_errors
 
 
 def load_model_file(path: Path, kind: FileKind, *, trust: bool) -> Loaded:

@@ -11,8 +11,8 @@ import torch
 from workbench.errors import LoadError, listing
 from workbench.file_kinds import kind_of
 from workbench.findings import Finding
-from workbench.models.checkpoints import weights_report
-from workbench.models.sources.base import Loaded, load_errors, optional_package
+from workbench.models.checkpoints.reader import weights_report
+from workbench.models.sources.source import Loaded, load_errors, optional_package
 from workbench.models.sources.timm_models import load_timm
 
 _HUB_ADVICE = "Check the name and the connection. A gated model needs `hf auth login`."

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.errors import LoadError, suggest
 from workbench.models.signature import parameters_of
-from workbench.models.sources.base import Loaded, Usage, load_errors, noise, optional_package
+from workbench.models.sources.source import Loaded, Usage, load_errors, noise, optional_package
 
 
 def load_timm(name: str, *, pretrained: bool, config: dict[str, Any]) -> Loaded:

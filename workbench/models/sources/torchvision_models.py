@@ -10,7 +10,7 @@ import torch
 from workbench.errors import LoadError, suggest
 from workbench.inputs.images import plain
 from workbench.models.signature import parameters_of
-from workbench.models.sources.base import Loaded, Usage, load_errors, noise, optional_package
+from workbench.models.sources.source import Loaded, Usage, load_errors, noise, optional_package
 
 _USUAL_SIDE, _CLIP_FRAMES = 224, 16
 

@@ -12,10 +12,10 @@ import torch
 from workbench.errors import LoadError
 from workbench.inputs.images import plain
 from workbench.inputs.tensors import Array
-from workbench.models.borrowing import borrowed
-from workbench.models.quiet import collected_output
+from workbench.models.console_output import collected_output
 from workbench.models.signature import CACHE_PARAMETERS, parameters_of
-from workbench.models.sources.base import Usage, indices, load_errors, noise, optional_package
+from workbench.models.sources.source import Usage, indices, load_errors, noise, optional_package
+from workbench.models.state_guard import guarded_state
 from workbench.models.trees import map_leaves
 
 _TOKENS, _NEW_TOKENS, _USUAL_SIDE, _SAMPLES, _AUDIO_FRAMES = 16, 3, 224, 16_000, 100
@@ -121,7 +121,7 @@ def _waveform(config: Any) -> tuple[torch.Tensor, dict[int, str]]:
 
 def _add_cache(module: Any, parameter: str, example: dict[str, Any], axes: dict[str, dict[int, str]]) -> None:
     """Turn an example into the step after it: a few new tokens, and the cache of all before."""
-    with load_errors("Can't fill the KV cache"), borrowed(module):
+    with load_errors("Can't fill the KV cache"), guarded_state(module):
         on_device = map_leaves(example, lambda _, tensor: tensor.to(module.device))
         result = module(**on_device, use_cache=True)
         example[parameter] = next(result[name] for name in CACHE_PARAMETERS if name in result)

@@ -1,0 +1,1 @@
+"""The graph in Netron, with a search and an inspector."""

@@ -1,0 +1,94 @@
+"""Building a TensorRT engine."""
+
+from __future__ import annotations
+
+import re
+
+import ipywidgets as ui
+
+import workbench as wb
+
+from ..controls import LABEL_STYLE, row, set_visible, text_box
+from ..markup import render
+from ..option_form import Options, choice_option, text_option, tick_option
+from .folder_panel import FolderPanel
+from .panel import GraphPanel
+
+_COMPATIBILITIES = [("as this GPU allows", ""), ("any GPU from Ampere on", "ampere_plus"), ("this kind of GPU", "none")]
+
+
+class BuildPanel(GraphPanel):
+    """Builds the current graph, with progress and Cancel."""
+
+    step = "build"
+    purpose = "Build a TensorRT engine from the current graph. TensorRT-RTX needs no GPU for that."
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._path = text_box("Engine file", "model.engine")
+        self._build = self.activity.button("Build engine", self._start, primary=True)
+        self._warning, self._result = ui.HTML(), ui.HTML()
+        self._shapes = ui.Textarea(description="Shapes", style=LABEL_STYLE, rows=2, layout={"width": "min(860px, 98%)"})
+        self._options = Options(
+            "Settings",
+            optimization_level=choice_option("Optimization", [("3, the default", ""), *((n, n) for n in "01245")]),
+            compatibility=choice_option("Runs on", _COMPATIBILITIES),
+            targets=text_option("RTX targets", "sm86, sm89"),
+            workspace=text_option("Workspace", "2GiB"),
+            timing_cache=text_option("Timing cache", "timing.cache"),
+            plugins=text_option("Plugins", "libmy_plugin.so, which is run"),
+            timeout=text_option("Time limit", "seconds"),
+            tf32=choice_option("TF32", [("on", ""), ("off", "off")]),
+            rebuild=tick_option("Build even if it is up to date"),
+        )
+        folder = ui.Accordion([FolderPanel()], titles=["A folder of models"])
+        asking = [self._warning, self._shapes, self._options, row(self._path, self._build)]
+        self._lay_out([*asking, self.activity, self._result, folder])
+
+    def _start(self) -> None:
+        session, path = self._session, self._path.value.strip()
+        options = self._options.given
+        options |= {"tf32": False} if "tf32" in options else {}
+        options |= {"optimization_level": int(level)} if (level := options.get("optimization_level")) else {}
+        if text := self._shapes.value.strip():
+            options["shapes"] = re.split(r"\n\s*\n", text)
+        self.activity.run("Starting TensorRT", lambda: session.build(path, **options))
+
+    def is_done(self, session: wb.Session) -> bool:
+        return any(step.engine for step in session.history[-1:])
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._shapes.value = ""
+
+    def _obstacle(self) -> str | None:
+        return wb.why_no_tensorrt() or super()._obstacle()
+
+    def _draw(self, session: wb.Session) -> None:
+        step = session.history[-1]
+        self._shapes.placeholder = _example(session.graph)
+        set_visible(self._shapes, self._shapes.placeholder or self.activity.failed or self._shapes.value)
+        self._build.disabled = self.activity.busy
+        self._build.button_style = "" if step.engine else "primary"
+        differs = step.comparison and step.comparison.verdict == "mismatch"
+        text = "This graph doesn't match the original model, and neither will its engine."
+        self._warning.value = render("banner", "inconclusive", "Note:", text) if differs else ""
+        self._result.value = engine_html(step.engine) + render("built", step.engine) if step.engine else ""
+
+
+def _example(graph: wb.Graph) -> str:
+    """Spell a profile for one of the graph's dynamic inputs, or nothing if it has none."""
+    dynamic = (item for item in graph.inputs if not all(isinstance(size, int) for size in item.shape or ()))
+    if (tensor := next(dynamic, None)) is None:
+        return ""
+    bounds = (
+        f"{bound}={tensor.name}:"
+        + "x".join(str(size if isinstance(size, int) else free) for size in tensor.shape or ())
+        for bound, free in (("min", 1), ("opt", 4), ("max", 16))
+    )
+    return f"{' '.join(bounds)}\nLeave it empty for a proposal. A blank line starts another profile."
+
+
+def engine_html(engine: wb.Engine) -> str:
+    """Say what was built, and that it has not run."""
+    return render("banner", "engine", "Engine:", str(engine))

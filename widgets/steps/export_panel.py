@@ -1,0 +1,140 @@
+"""Exporting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ipywidgets as ui
+
+import workbench as wb
+
+from ..controls import LABEL_STYLE, close_all, row, set_visible, text_box
+from ..graph_view.explorer import Explorer
+from ..markup import render
+from ..option_form import Options, choice_option, text_option
+from .panel import Panel
+
+_FILE_FORMATS = {"TorchScript": ("export_torchscript", "model.pt"), ".pt2": ("export_pt2", "model.pt2")}
+_ONLY_FOR_ONNX = ("exporter", "opset", "input_names", "output_names", "workarounds")
+_AUTOMATIC = ("automatic", None)
+
+
+class ExportPanel(Panel):
+    """Exports the model, and shows the verdict against PyTorch."""
+
+    step = "export"
+    purpose = (
+        "Export the model. The result is run, and held against PyTorch on the example and on inputs it hasn't seen."
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._format = ui.Dropdown(description="Format", options=["ONNX", *_FILE_FORMATS], style=LABEL_STYLE)
+        self._format.layout.width = "190px"
+        self._format.observe(lambda _: self._fit_format(), "value")
+        self._path = text_box("File", width="240px")
+        self._export = self.activity.button("Export to ONNX", self._start, primary=True)
+        self._options = Options(
+            "Dynamic axes and other options",
+            dynamic=text_option("Dynamic axes", "auto, or image:0=batch,2=height"),
+            exporter=choice_option("Exporter", [_AUTOMATIC, ("default", "default"), ("legacy", "legacy")]),
+            input_names=text_option("Input names", "all in order, or old=new"),
+            output_names=text_option("Output names", "all in order, or old=new"),
+            opset=choice_option("Opset", [_AUTOMATIC, *((str(opset), opset) for opset in range(23, 10, -1))]),
+            workarounds=text_option("Workarounds", "translations, eager_attention, freeze_sizes"),
+            autocast=choice_option("Autocast", [("off", None), ("float16", "float16"), ("bfloat16", "bfloat16")]),
+        )
+        self._result, self._file_result, self._attempt = ui.HTML(), ui.HTML(), ""
+        self._wrong = ui.VBox()
+        self._exported: wb.Graph | None = None
+        controls = row(self._format, self._path, self._export)
+        self._lay_out([controls, self._options, self.activity, self._wrong, self._result, self._file_result])
+        self._fit_format()
+
+    def _fit_format(self) -> None:
+        is_onnx = self._format.value == "ONNX"
+        self._export.description = f"Export to {self._format.value}"
+        self._path.value = "" if is_onnx else _FILE_FORMATS[self._format.value][1]
+        self._forget_attempt()
+        set_visible(self._path, not is_onnx)
+        for part in (self._result, *(self._options.fields[name] for name in _ONLY_FOR_ONNX)):
+            set_visible(part, is_onnx)
+        self.refresh()
+
+    def _forget_attempt(self) -> None:
+        self.activity.clear()
+        self._file_result.value = self._attempt = ""
+        old, self._wrong.children = self._wrong.children, []
+        for part in old:
+            close_all(part)
+            part.close()
+
+    def _start(self) -> None:
+        self._forget_attempt()
+        work = self._to_onnx if self._format.value == "ONNX" else self._to_file
+        session, options = self._session, self._options.given
+        self.activity.run("Exporting", lambda: work(session, options))
+
+    def _to_onnx(self, session: wb.Session, options: dict[str, Any]) -> None:
+        self._attempt = f"graph = wb.export(model{_keywords(options)})"
+        try:
+            session.export(**options)
+            self._attempt = ""
+        except wb.ExportError as error:
+            if error.graph is not None:
+                view = Explorer(self.activity, lambda: None)
+                view.show(error.graph)
+                for node in [finding.node for finding in error.findings if finding.node][:1]:
+                    view.select(("node", node))
+                self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), view]
+            raise
+
+    def _to_file(self, session: wb.Session, options: dict[str, Any]) -> None:
+        function, path = _FILE_FORMATS[self._format.value][0], self._path.value.strip()
+        self._attempt = f"wb.{function}(model, {path!r}{_keywords(options)})"
+        file = getattr(wb, function)(session.model, path, **options)
+        self._file_result.value = _checked(file.comparison) + render(
+            "hint", f"Saved {file.path}. The next steps need ONNX."
+        )
+
+    def _obstacle(self) -> str | None:
+        if self.session and not self.session.model:
+            return "This model is ONNX already, so there is nothing to export."
+        return super()._obstacle()
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._options.fill({})
+        self._forget_attempt()
+
+    def is_done(self, session: wb.Session) -> bool:
+        return bool(session.history)
+
+    def _python(self, session: wb.Session) -> str:
+        return self._attempt or (super()._python(session) if self._format.value == "ONNX" else "")
+
+    def _draw(self, session: wb.Session) -> None:
+        if session.history and (graph := session.history[0].graph) is not self._exported:  # maybe by the doctor
+            self._exported = graph
+            self._forget_attempt()
+            self._options.fields["workarounds"].value = _typed(session.recipe.export.get("workarounds", ""))
+        self._export.disabled = self._format.disabled = self.activity.busy
+        self._export.button_style = "" if session.history else "primary"
+        kept = render("hint", "The earlier export is kept:") if self.activity.failed else ""
+        advice = render("hint", "The Doctor step finds every cause, and tries fixes.") if self.activity.failed else ""
+        self._result.value = advice + "".join(
+            kept + (_checked(step.comparison) if step.comparison else "") + render("interface", step.graph)
+            for step in session.history[:1]
+        )
+
+
+def _typed(names: Any) -> str:
+    return names if isinstance(names, str) else ", ".join(names)
+
+
+def _keywords(options: dict[str, Any]) -> str:
+    return "".join(f", {name}={value!r}" for name, value in options.items())
+
+
+def _checked(result: wb.Comparison | None) -> str:
+    return render("verdict", result) + render("figures", result)

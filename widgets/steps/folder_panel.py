@@ -1,0 +1,56 @@
+"""Engines for a folder of models."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import ipywidgets as ui
+
+import workbench as wb
+
+from ..activity import Activity
+from ..controls import row, text_box
+from ..markup import render, style_sheet
+from ..option_form import tick_option
+
+
+class FolderPanel(ui.VBox):
+    """Builds each ONNX file of a folder, with a live row for each. The arguments fill in its fields."""
+
+    def __init__(self, folder: object = "", output: object = "engines", *, config: object = "") -> None:
+        self.result: wb.FolderBuild | None = None
+        self._activity = Activity(self._draw)
+        self._folder = text_box("Models", str(folder), placeholder="a folder of .onnx files", width="280px")
+        self._output = text_box("Engines", str(output), width="220px")
+        self._config = text_box("Config", str(config or ""), placeholder="build.toml, or empty", width="260px")
+        self._trust = tick_option("I trust the plugins that the config names")
+        self._build = self._activity.button("Build all", self._start, primary=True)
+        self._rows, self._code = ui.HTML(), ui.HTML()
+        asking = [row(self._folder, self._output, self._config), row(self._build, self._trust)]
+        super().__init__([style_sheet(), *asking, self._activity, self._rows, self._code])
+        self.add_class("wb-root").add_class("wb-panel").add_class("wb-folder")
+
+    def close(self) -> None:
+        """Stop the builds, and remove the widget."""
+        self._activity.cancel()
+        super().close()
+
+    def _start(self) -> None:
+        folder, output, config = (field.value.strip() for field in (self._folder, self._output, self._config))
+        if not folder or not output:
+            raise wb.InputError("Name the folder of models, and one for the engines.")
+        options = {name: value for name, value in (("config", config), ("trust", self._trust.value)) if value}
+        arguments = ", ".join([repr(folder), repr(output), *(f"{name}={value!r}" for name, value in options.items())])
+        self._code.value, self.result = render("code", f"result = wb.build_folder({arguments})"), None
+        self._activity.run("Starting", partial(wb.build_folder, folder, output, on_update=self._update, **options))
+
+    def _update(self, result: wb.FolderBuild) -> None:
+        self.result = result
+        self._draw()
+
+    def _draw(self) -> None:
+        self._build.disabled = self._activity.busy
+        self._rows.value = render("folder", self.result, self._activity.busy) if self.result else ""
+
+    def __repr__(self) -> str:
+        return "FolderPanel: run this cell in Jupyter to build engines for a folder of ONNX files."

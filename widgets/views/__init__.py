@@ -1,0 +1,1 @@
+"""The plots and forms that the panels are made of."""

@@ -1,0 +1,97 @@
+"""Error against depth, linked with Netron."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as ui
+
+import workbench as wb
+
+from ..activity import Activity
+from ..controls import LABEL_STYLE, Plot, Quiet, offer, row, text_box
+from ..graph_view.explorer import Explorer
+from ..graph_view.netron_view import Tint
+from ..markup import render
+from .difference_view import DifferenceView
+
+_INTRODUCES = ("introduces an error", Tint("#c62828", "6 2"))
+_AGREES = ("agrees", Tint("#1769aa", "none"))
+_INHERITS = {
+    0.1: ("inherits 10% or more", Tint("#c25e00", "2 2")),
+    0.01: ("inherits 1% or more", Tint("#a17400", "2 5")),
+    0.0: ("inherits less than 1%", Tint("#6b7a2a", "1 8")),
+}
+
+
+class LayerView(ui.VBox):
+    """A layer that is chosen in the list or in Netron is selected in both, and marked in the plot."""
+
+    def __init__(self, activity: Activity) -> None:
+        self._activity, self._quiet = activity, Quiet()
+        self._result: Any = None
+        self._depth, self._about, self._saved = Plot(), ui.HTML(), ui.HTML()
+        self._layer = ui.Dropdown(description="Layer", style=LABEL_STYLE, layout={"width": "min(560px, 95%)"})
+        self._quiet.observe(self._layer, activity.guarded(self._choose))
+        self._explorer, self._values = Explorer(activity, self._follow_netron), DifferenceView(activity)
+        self._folder = text_box("Folder", "reproducer", width="280px")
+        choosing = row(self._layer, activity.button("Plot its values", self._plot_values))
+        saving = row(self._folder, activity.button("Save reproducer", self._save_reproducer))
+        super().__init__([self._depth, choosing, self._about, self._values, self._explorer, saving, self._saved])
+        self.add_class("wb-panel")
+
+    def show(self, result: wb.Comparison, graph: wb.Graph) -> None:
+        """Draw a comparison that has layers, starting at its first divergence."""
+        if self._result is not None and result.layers is self._result.layers:
+            return
+        self._result, self._saved.value = result, ""
+        tints: dict[tuple[str, Tint], list[str]] = {key: [] for key in (_INTRODUCES, *_INHERITS.values(), _AGREES)}
+        for layer in result.layers:
+            tints[_tint(layer)] += [layer.node] * bool(layer.node)  # type: ignore[list-item]
+        self._explorer.show(graph, tints)
+        marks = {"match": "", "introduced": "✕ ", "inherited": "· "}
+        options = [
+            (f"{index}: {marks[item.status]}{item.node or item.name}", item.name)
+            for index, item in enumerate(result.layers)
+        ]
+        with self._quiet:
+            offer(self._layer, options, (result.first_divergence or result.layers[0]).name)
+        self._choose(self._layer.value)
+
+    def _choose(self, name: str) -> None:
+        layer = self._result.layer(name)
+        self._about.value = render("layer", layer, layer is self._result.first_divergence)
+        self._values.show(None)
+        self._depth.show(wb.plot_layers(self._result, layer=name))
+        if layer.node and not self._is_selected(layer):
+            self._explorer.select(("node", layer.node))
+
+    def _is_selected(self, layer: Any) -> bool:
+        return self._explorer.selected in (("tensor", layer.name), *(("node", node) for node in layer.nodes))
+
+    def _follow_netron(self) -> None:
+        if not (selected := self._explorer.selected) or self._is_selected(self._result.layer(self._layer.value)):
+            return
+        layers = [layer for layer in self._result.layers if self._is_selected(layer)]
+        if layers:
+            self._layer.value = layers[0].name
+        else:
+            self._about.value = render("hint", f"The other side has nothing that pairs with {selected[1]}.")
+
+    def _plot_values(self) -> None:
+        result, name = self._result, self._layer.value
+        self._activity.run("Running both sides", lambda: result.values(name), lambda _: self._values.show(result, name))
+
+    def _save_reproducer(self) -> None:
+        result, name, folder = self._result, self._layer.value, self._folder.value.strip() or "reproducer"
+        self._activity.run("Cutting out", lambda: result.save_reproducer(folder, layer=name), self._show_saved)
+
+    def _show_saved(self, folder: Path) -> None:
+        self._saved.value = render("hint", f"Saved part.onnx, recorded.npz and reproduce.py in {folder}.")
+
+
+def _tint(layer: Any) -> tuple[str, Tint]:
+    if layer.status != "inherited":
+        return _INTRODUCES if layer.status == "introduced" else _AGREES
+    return next(key for least, key in _INHERITS.items() if layer.relative_l2 is None or layer.relative_l2 >= least)

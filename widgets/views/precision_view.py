@@ -1,0 +1,69 @@
+"""A choice of precision: ranges along the depth, Netron in two colours, and why each node was kept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import ipywidgets as ui
+
+import workbench as wb
+
+from ..activity import Activity
+from ..controls import LABEL_STYLE, Plot, Quiet, offer, row, set_visible
+from ..graph_view.explorer import Explorer
+from ..graph_view.netron_view import Tint
+from ..markup import render
+
+_KEPT, _HALF = Tint("#a35a00", "6 2"), Tint("#1769aa", "none")
+
+
+class PrecisionView(ui.VBox):
+    """A node that is chosen in the list or in Netron is selected in both, and can be pinned or released."""
+
+    def __init__(self, activity: Activity, change: Callable[[str, str], None]) -> None:
+        self._mixed: wb.MixedPrecision | None = None
+        self._quiet, self._ranges, self._about = Quiet(), Plot(), ui.HTML()
+        self._explorer = Explorer(activity, self._describe)
+        self._kept = ui.Select(
+            description="Kept in fp32", style=LABEL_STYLE, rows=5, layout={"width": "calc(100% - 4px)"}
+        ).add_class("wb-kept")
+        self._quiet.observe(self._kept, activity.guarded(lambda name: self._explorer.select(("node", name))))
+        self._pin = activity.button("Pin to fp32", lambda: change("pin", self._selected))
+        self._release = activity.button("Release", lambda: change("release", self._selected))
+        acting = row(self._pin, self._release)
+        super().__init__([self._ranges, self._kept, self._about, acting, self._explorer])
+        self.add_class("wb-panel")
+
+    def show(self, mixed: wb.MixedPrecision) -> None:
+        """Draw a choice."""
+        if mixed is not self._mixed:
+            self._mixed = mixed
+            self._explorer.show(
+                mixed.graph, {("fp32", _KEPT): mixed.pinned, (mixed.edit.dtype, _HALF): mixed.converted}
+            )
+            set_visible(self._kept, mixed.pinned)
+            if not self._explorer.selected:
+                self._explorer.select(("node", (*mixed.pinned, *mixed.converted)[0]))
+            self._describe()
+
+    @property
+    def _selected(self) -> str:
+        selected = self._explorer.selected
+        return selected[1] if selected and selected[0] != "tensor" else ""
+
+    def _describe(self) -> None:
+        if (mixed := self._mixed) is None:
+            return
+        name, is_query = self._selected, self._explorer.selected[:1] == ("query",)
+        nodes = mixed.graph.find(name) if is_query else [mixed.graph.node(name)] if name else []
+        self._pin.disabled = not any(node.name in mixed.converted for node in nodes)
+        self._release.disabled = not any(node.name in mixed.edit.keep for node in nodes)
+        with self._quiet:
+            offer(self._kept, [(f"{key}: {item.message}", key) for key, item in mixed.reasons.items()], name)
+        self._ranges.show(wb.plot_ranges(mixed, node=name if name and not is_query else None))
+        if is_query:
+            self._about.value = render("matches", name, nodes)
+        elif nodes:
+            self._about.value = render("precision_of", nodes[0], mixed)
+        else:
+            self._about.value = render("hint", "Select a node here or in Netron, to pin or release it.")

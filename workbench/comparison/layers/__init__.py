@@ -1,0 +1,1 @@
+"""Comparing the tensors inside two runs, to find where an error begins."""

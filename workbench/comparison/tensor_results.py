@@ -1,0 +1,149 @@
+"""The figures of one tensor: an output, or a layer."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from workbench.errors import InputError
+from workbench.inputs.tensors import Array, is_float
+from workbench.source_lines import SourceLine
+
+Verdict = Literal["match", "mismatch", "inconclusive"]
+Status = Literal["match", "introduced", "inherited"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ErrorMetrics:
+    """How far two tensors are apart. A figure that has no meaning for them is None.
+
+    Attributes:
+        max_error: The largest absolute difference.
+        mean_error: The mean absolute difference.
+        relative_l2: The norm of the difference over the norm of the reference.
+        cosine: The cosine of the angle between the two.
+        share_outside: The share of elements outside the tolerance.
+        worst_position: The index of the element that differs most.
+        nans: How many elements are NaN, in the reference and in the candidate.
+        infs: How many are infinite.
+        tolerance: The relative tolerance that was applied.
+    """
+
+    max_error: float | None = None
+    mean_error: float | None = None
+    relative_l2: float | None = None
+    cosine: float | None = None
+    share_outside: float | None = None
+    worst_position: tuple[int, ...] | None = None
+    nans: tuple[int, int] = (0, 0)
+    infs: tuple[int, int] = (0, 0)
+    tolerance: float | None = None
+
+    def _figures(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in dataclasses.fields(ErrorMetrics)}
+
+
+@dataclass(frozen=True, eq=False)
+class OutputComparison(ErrorMetrics):
+    """One output, on the first batch of inputs where it mismatches, or else on the one where it differs most.
+
+    Attributes:
+        name: The output's name.
+        verdict: ``match``, ``mismatch`` or ``inconclusive``.
+        reason: Why, in a few words.
+        trial: The batch that these figures are from.
+        reference: The reference's values.
+        candidate: The candidate's values, or None if it has no such output.
+    """
+
+    name: str
+    verdict: Verdict
+    reason: str
+    trial: str
+    reference: Array = field(repr=False)
+    candidate: Array | None = field(repr=False)
+
+    def top_k_agreement(self, k: int = 1) -> float | None:
+        """Give the share of the reference's k best scores along the last axis that are among the candidate's k best."""
+        if not isinstance(k, numbers.Integral) or k < 1:
+            raise InputError(f"k must be a whole number from 1 up, not {k!r}.")
+        if self.max_error is None or self.candidate is None or not self.reference.ndim:
+            return None
+        k = min(k, classes := self.reference.shape[-1])
+        rows = [side.reshape(-1, classes) for side in (self.reference, self.candidate)]
+        step = 1_000_000 // classes + 1
+        shared = 0
+        for start in range(0, len(rows[0]), step):
+            first, second = (_best(side[start : start + step].astype(np.float64), k) for side in rows)
+            shared += int(np.count_nonzero(first & second))
+        return shared / (k * len(rows[0]))
+
+    @property
+    def _is_scores(self) -> bool:
+        """Tell logits and probabilities, by their name or by the shape [batch, classes]."""
+        shape, name = self.reference.shape, self.name.lower()
+        if not is_float(self.reference) or not 1 <= len(shape) <= 3 or shape[-1] < 2:
+            return False
+        if any(word in name for word in ("logit", "prob", "score")):
+            return True
+        return len(shape) == 2 and not any(word in name for word in ("audio", "wav", "embed", "hidden", "pool", "feat"))
+
+    def _row(self) -> dict[str, Any]:
+        top = {f"top_{k}_agreement": self.top_k_agreement(k) if self._is_scores else None for k in (1, 5)}
+        described = {"name": self.name, "verdict": self.verdict, "reason": self.reason, "trial": self.trial}
+        return described | {"shape": self.reference.shape} | self._figures() | top
+
+
+@dataclass(frozen=True, eq=False)
+class LayerComparison(ErrorMetrics):
+    """One tensor inside the model. `Comparison.values` fetches its values.
+
+    Attributes:
+        name: The tensor's name in the graph.
+        counterpart: Its name on the other side. A PyTorch module's result is named after the module.
+        status: ``match``; ``introduced`` if it is wrong even on the other side's inputs; or else ``inherited``.
+        reason: Why, in a few words.
+        shape: Its shape.
+        node: The node that is answerable for it.
+        op_type: That node's operator.
+        module: The path of the PyTorch module behind that node, if known.
+        source: The line of code behind it, if known.
+        nodes: All nodes since the previous layers. Where there are several, ``node`` is the likeliest.
+    """
+
+    name: str
+    counterpart: str | None
+    status: Status
+    reason: str
+    shape: tuple[int, ...] | None
+    node: str | None = None
+    op_type: str | None = None
+    module: str | None = None
+    source: SourceLine | None = None
+    nodes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        place = [f"{self.node} ({self.op_type})" * bool(self.node), f"in {self.module}" * bool(self.module)]
+        place.append(f"at {self.source}" * bool(self.source))
+        return f"{' '.join(filter(None, place)) or 'a layer'}: {self.name} {self.reason}"
+
+    def _row(self) -> dict[str, Any]:
+        names = ("name", "counterpart", "status", "reason", "shape", "node", "op_type", "module")
+        return (
+            {name: getattr(self, name) for name in names}
+            | {"source": self.source and str(self.source)}
+            | self._figures()
+        )
+
+
+def _best(rows: Array, k: int) -> Array:
+    """Mark each row's k largest. Of equal scores the earlier wins, and NaN never does."""
+    rows = np.where(np.isnan(rows), -np.inf, rows)
+    lowest = np.partition(rows, -k, axis=1)[:, -k, None]
+    above, equal = rows > lowest, rows == lowest
+    best: Array = above | (equal & (equal.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
+    return best

@@ -1,0 +1,1 @@
+"""The checks that find blockers in a graph."""

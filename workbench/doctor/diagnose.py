@@ -1,0 +1,51 @@
+"""`diagnose`: every blocker in one report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.doctor.checks.examine import examine_graph
+from workbench.doctor.results import Diagnosis
+from workbench.errors import InputError, listing, suggest
+from workbench.graphs.graph import Graph
+from workbench.loading.load import load
+from workbench.options.build import BuildOptions
+
+NO_GRAPH = "There is no ONNX graph, so ONNX Runtime and TensorRT were not tried."
+_EXPORT_OPTIONS = ("dynamic", "opset", "exporter", "input_names", "output_names", "autocast", "workarounds")
+
+
+def diagnose(source: Any, **options: Any) -> Diagnosis:
+    """Find all that keeps a model or a graph from a TensorRT engine, as far as each stage can be reached.
+
+    Args:
+        source: Anything that `load` takes or returns. It is not changed.
+        **options: Those of `export`, and the settings of `build`.
+    """
+    subject = load(source)
+    export_options, settings = split_options(subject, options)
+    if isinstance(subject, Graph):
+        graph, found = subject, []
+    else:
+        from workbench.doctor.export_search import ExportSearch  # torch is slow to import
+
+        route = ExportSearch(subject, allow_narrowing=True).route(export_options)
+        if route.graph is None:
+            return Diagnosis(tuple(route.blockers), (NO_GRAPH,), None)
+        graph, found = route.graph, route.blockers
+    examined = examine_graph(graph, settings)
+    return Diagnosis((*found, *examined.blockers), tuple(examined.skipped), graph)
+
+
+def split_options(subject: object, options: Mapping[str, Any]) -> tuple[dict[str, Any], BuildOptions]:
+    """Tell the options of `export` from those of `build`."""
+    known = [*_EXPORT_OPTIONS, *BuildOptions.model_fields]
+    for name in options.keys() - known:
+        raise InputError(f"There is no option {name!r}. {suggest(name, known)}")
+    exporting = {name: value for name, value in options.items() if name in _EXPORT_OPTIONS and value is not None}
+    if exporting and isinstance(subject, Graph):
+        raise InputError(f"This is an ONNX graph already, so it takes no {listing(exporting)}.")
+    return exporting, BuildOptions.read(
+        **{name: value for name, value in options.items() if name not in _EXPORT_OPTIONS}
+    )

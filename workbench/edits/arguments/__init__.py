@@ -1,0 +1,1 @@
+"""The arguments of edits: how they are checked, stored as JSON and written as Python."""

@@ -1,0 +1,72 @@
+"""The types of edits' arguments. Each takes the text of a form too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, PlainValidator
+
+from workbench.edits.arguments.arrays import as_values, dtype_from
+from workbench.inputs.parsing import parse_list, parse_literal, split_keywords
+
+
+def _name(given: Any) -> Any:
+    """Let a node or a tensor stand for its name."""
+    return getattr(given, "name", given)
+
+
+def _names(given: Any) -> Any:
+    return parse_list(given) if isinstance(given, str) else [given] if hasattr(given, "name") else given
+
+
+def _sizes(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    text = re.sub(r"(?<=\d)\s*[xX×]\s*(?=-?\d)|\s*×\s*|(?<=\w)x(?=\d+(x|$))", ",", given.strip().strip("[]()"))
+    return [_size(entry) for entry in re.split(r"[,;\s]+", text) if entry]
+
+
+def _size(given: Any) -> Any:
+    if isinstance(given, str) and re.fullmatch(r"\s*-?\d+\s*", given):
+        return int(given)
+    return (None if given == "?" else given.strip()) if isinstance(given, str) else given
+
+
+def attribute_value(given: Any) -> Any:
+    """Give a number, text, a list of those, or an array."""
+    if isinstance(given, np.generic):
+        return given.item()
+    if isinstance(given, list | tuple):
+        return [attribute_value(item) for item in given]
+    return given if given is None or isinstance(given, int | float | str) else as_values(given)
+
+
+def _attributes(given: Any) -> dict[str, Any]:
+    if isinstance(given, str):
+        given = {name: parse_literal(text) for name, text in split_keywords(given)}
+    if not isinstance(given, Mapping):
+        raise ValueError("it must be a dict such as {'axis': 1}")
+    return {str(name): attribute_value(value) for name, value in given.items()}
+
+
+def _operands(given: Any) -> tuple[Any, ...]:
+    if isinstance(given, str):
+        given = [parse_literal(entry) for entry in re.findall(r"(?:\[.*?\]+|[^,;\n])+", given) if entry.strip()]
+    if not isinstance(given, list | tuple):
+        raise ValueError("it must be a list of tensor names and constants")
+    return tuple(item if item is None or isinstance(item, str) else as_values(item) for item in map(_name, given))
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_names)]
+Size = Annotated[int | str, BeforeValidator(_size)]
+Shape = Annotated[tuple[int | str | None, ...], BeforeValidator(_sizes)]
+Numbers = Annotated[tuple[int, ...], BeforeValidator(_sizes)]
+DType = Annotated[str, BeforeValidator(dtype_from)]
+ArrayLike = Annotated[Any, PlainValidator(as_values)]
+AttributeValue = Annotated[Any, PlainValidator(attribute_value)]
+Attributes = Annotated[Any, PlainValidator(_attributes)]
+Operands = Annotated[Any, PlainValidator(_operands)]  # tensor names, None for one that is left out, and constants

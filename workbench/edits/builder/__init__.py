@@ -1,0 +1,1 @@
+"""The tools with which edits make nodes and connect them."""

@@ -1,0 +1,112 @@
+"""Moving connections without changing a graph's interface."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.io.lazy_weights import Weight, is_large
+from workbench.graphs.provenance import inherit_origin
+from workbench.graphs.traversal import all_nodes, nodes_in, subgraphs_of
+
+
+def graph_of(part: ir.Node | ir.Value) -> ir.Graph:
+    """Give the graph that a node or a value is in."""
+    assert part.graph is not None
+    return part.graph
+
+
+def scopes_of(model: ir.Model, graph: ir.Graph) -> list[ir.Graph]:
+    """List a graph and those around it, innermost first."""
+    scopes = [graph]
+    owners = {} if graph is model.graph else {body: node for node in all_nodes(model) for body in subgraphs_of(node)}
+    while scopes[-1] in owners:
+        scopes.append(graph_of(owners[scopes[-1]]))
+    return scopes
+
+
+def visible_from(draft: Draft, graph: ir.Graph, name: str, node: ir.Node | None = None) -> ir.Value:
+    """Give a tensor that a graph's nodes may read."""
+    value = draft.tensor(name)
+    if value.graph is not graph and value.graph not in scopes_of(draft.model, graph):
+        raise refusal(node, f"{name} lies in another body or function, and can't be seen from here.")
+    return value
+
+
+def add_node(draft: Draft, graph: ir.Graph, node: ir.Node, origin: ir.Node | None, *, before: bool = False) -> ir.Node:
+    """Name a new node and its results, and put it beside the node whose module and line it takes."""
+    stem = (origin.name or "").rpartition("/")[0] if origin else ""
+    node.name = node.name or draft.node_names.like(f"{stem}/{node.op_type}".lstrip("/"))
+    for value in node.outputs:
+        value.name = value.name or draft.tensor_names.like(f"{node.name}_out")
+    if origin:
+        inherit_origin([node], origin)
+    if origin and origin.graph is graph:
+        (graph.insert_before if before else graph.insert_after)(origin, node)
+    else:
+        graph.append(node)
+    return node
+
+
+def add_weight(
+    draft: Draft, graph: ir.Graph, name: str, tensor: ir.TensorProtocol, reader: ir.Node | None = None
+) -> ir.Value:
+    """Put a constant into a graph: as an initializer, or as a Constant node where ONNX allows none."""
+    if is_large(tensor) and not isinstance(tensor, Weight):
+        tensor = Weight(lambda held=tensor: held, tensor)  # type: ignore[misc]
+    value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
+    if holds_initializers(draft.model, graph):
+        value.const_value = tensor
+        graph.initializers.add(value)
+    else:
+        add_node(draft, graph, ir.node("Constant", [], {"value": tensor}, outputs=[value]), reader, before=True)
+    return value
+
+
+def holds_initializers(model: ir.Model, graph: ir.Graph) -> bool:
+    """Tell whether a graph may have initializers."""
+    if graph is model.graph:
+        return True
+    return model.ir_version >= 4 and all(graph is not function.graph for function in model.functions.values())
+
+
+def needs_identity(old: ir.Value, new: ir.Value) -> bool:
+    """Tell whether ``old`` is an output whose name ``new`` can't take, since others rely on its own."""
+    producer = new.producer()
+    return old.is_graph_output() and (producer is None or producer.graph is not old.graph or new.is_graph_output())
+
+
+def redirect(draft: Draft, old: ir.Value, new: ir.Value) -> None:
+    """Make all that reads ``old``, the result of a node about to go, read ``new``. Graph outputs keep their names."""
+    if needs_identity(old, new):
+        new = add_node(draft, graph_of(old), ir.node("Identity", [new]), old.producer(), before=True).outputs[0]
+    if old.is_graph_output():
+        name, old.name = old.name, draft.tensor_names.like("removed")
+        new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def delete(draft: Draft, node: ir.Node) -> None:
+    """Take out a node, with its bodies."""
+    for part in [node, *(inner for body in subgraphs_of(node) for inner in nodes_in(body))]:
+        draft.loose.extend(part.inputs)
+        part.resize_inputs(0)
+        graph_of(part).remove(part)
+
+
+def is_used(value: ir.Value) -> bool:
+    """Tell whether a node reads a value, or its graph returns it."""
+    return value.is_graph_output() or bool(value.uses())
+
+
+def dependents(model: ir.Model, start: ir.Node) -> set[ir.Node]:
+    """Give a node, and all that need its results."""
+    owners = {body: node for node in all_nodes(model) for body in subgraphs_of(node)}
+    found, pending = {start}, [start]
+    while pending:
+        node = pending.pop()
+        for other in (*node.successors(), owners.get(graph_of(node))):
+            if other is not None and other not in found:
+                found.add(other)
+                pending.append(other)
+    return found

@@ -1,0 +1,64 @@
+"""ONNX defines many operators, such as Attention, by simpler ones. That definition can take a node's place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import onnx
+import onnx_ir as ir
+
+from workbench.edits.fixes.fix import Fix
+from workbench.edits.opsets import InlineFunctions
+from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.operators import opset_of, schema_of
+from workbench.graphs.shapes.declared import fill_in_shapes
+
+_DOMAIN = "workbench.spelt_out"
+
+
+def _suits(model: ir.Model, node: ir.Node) -> bool:
+    schema = None if node.domain else schema_of(node.op_type, "", opset_of(model))
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def _change(draft: Draft, nodes: Collection[ir.Node]) -> None:
+    model = draft.model
+    fill_in_shapes(model)
+    for index, node in enumerate(nodes):
+        function = _definition(model, node)
+        function.domain, function.name = _DOMAIN, f"{node.op_type}_{index}"
+        for inner in function:
+            inner.name = f"{node.name}/{inner.op_type}"
+            inner.metadata_props.update(node.metadata_props)
+        function.opset_imports[""] = opset_of(model)
+        model.functions[function.identifier()] = function
+        node.domain, node.op_type = function.domain, function.name
+    model.opset_imports[_DOMAIN] = 1
+    InlineFunctions()._change(draft)
+    del model.opset_imports[_DOMAIN]
+
+
+def _definition(model: ir.Model, node: ir.Node) -> ir.Function:
+    schema = schema_of(node.op_type, "", opset := opset_of(model))
+    assert schema is not None
+    for name, attribute in schema.attributes.items():
+        if name not in node.attributes and attribute.default_value.type:
+            node.attributes[name] = ir.serde.deserialize_attribute(attribute.default_value)
+    try:
+        if schema.has_context_dependent_function:  # type: ignore[attr-defined]
+            types = [
+                (ir.serde.serialize_value(v).type if v else onnx.TypeProto()).SerializeToString() for v in node.inputs
+            ]
+            call = ir.serde.serialize_node(node).SerializeToString()
+            body = schema.get_context_dependent_function_with_opset_version(opset, call, types)  # type: ignore[attr-defined]
+        else:
+            body = schema.get_function_with_opset_version(opset)  # type: ignore[attr-defined]
+    except (ValueError, IndexError, RuntimeError):
+        body = b""
+    if not (proto := onnx.FunctionProto.FromString(body)).node:
+        raise refusal(node, f"ONNX has no definition of {node.op_type} for these inputs.")
+    del proto.output[len(node.outputs) :]
+    return ir.serde.deserialize_function(proto)
+
+
+FIX = Fix("Spell operators out by their ONNX definition", _suits, _change)

@@ -1,0 +1,253 @@
+"""Edits of a model's inputs and outputs."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
+
+import numpy as np
+import onnx_ir as ir
+
+from workbench.edits.arguments.arrays import DTYPES, as_tensor
+from workbench.edits.arguments.types import ArrayLike, DType, Name, Shape, Size
+from workbench.edits.builder.wiring import add_node, is_used
+from workbench.edits.edit import Edit, edit
+from workbench.errors import EditError, listing, suggest
+from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.nodes import describe_value
+from workbench.graphs.operators import is_custom, stored_tensor
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
+from workbench.graphs.traversal import all_nodes
+from workbench.inputs.tensors import format_shape
+
+
+@edit
+class AddInput(Edit):
+    """Add an input. If a weight or a node's result has that name, it becomes the input, with its type and shape."""
+
+    name: Name
+    _: KW_ONLY
+    dtype: DType | None = None
+    shape: Shape | None = None
+
+    def __str__(self) -> str:
+        return f"Add the input {self.name}"
+
+    def _change(self, draft: Draft) -> None:
+        graph, old = draft.model.graph, draft.tensor_named(self.name)
+        new = ir.Value(
+            name=self.name if old else draft.claim("tensor", self.name), type=ir.TensorType(ir.DataType.FLOAT)
+        )
+        if old is not None:
+            old = on_top(draft, self.name, "an input")
+            if old.is_graph_output() or (old.is_graph_input() and not old.is_initializer()):
+                raise EditError(f"{self.name} is an input or an output already.")
+            new.type, new.shape = old.type, old.shape
+            old.replace_all_uses_with(new)
+            old.name = draft.tensor_names.like(f"{self.name}_unused")
+            if old.is_graph_input():
+                graph.inputs.remove(old)
+            draft.loose.append(old)
+        new.type = ir.TensorType(DTYPES[self.dtype]) if self.dtype else new.type
+        new.shape = new.shape if self.shape is None else _shape(self.shape)
+        if new.type is None or new.shape is None:
+            raise EditError(f"The input {self.name} needs a shape and a dtype, as in shape=['batch', 3].")
+        graph.inputs.append(new)
+
+
+@edit
+class RemoveInput(Edit):
+    """Remove an input. One that is read becomes a weight: ``values``, or else its default."""
+
+    name: Name
+    _: KW_ONLY
+    values: ArrayLike | None = None
+
+    def __str__(self) -> str:
+        return f"Remove the input {self.name}"
+
+    def _change(self, draft: Draft) -> None:
+        value = _input(draft, self.name)
+        if self.values is not None:
+            info, array = describe_value(value), self.values.array
+            if array.ndim == 0 and value.shape is not None:  # an axis that varies gets size 1, which broadcasts
+                array = np.full([size if isinstance(size, int) else 1 for size in info.shape or ()], array)
+            if not info.accepts(array.shape) or value.dtype is None:
+                raise EditError(f"Values of shape {format_shape(array.shape)} don't fit the input {info}.")
+            value.const_value, value.shape = as_tensor(array, value.dtype), ir.Shape(array.shape)
+        elif is_used(value) and not value.is_initializer():
+            readers = listing((node.name or "" for node in value.consumers()), 4) or "the outputs"
+            raise EditError(f"{self.name} is read by {readers}; give values= to fix it at, or rewire those first.")
+        draft.model.graph.inputs.remove(value)
+        if value.const_value is not None:
+            draft.model.graph.initializers.add(value)
+            draft.loose.append(value)
+
+
+@edit
+class AddOutput(Edit):
+    """Make a tensor an output, under its own name or another."""
+
+    tensor: Name
+    _: KW_ONLY
+    name: str | None = None
+
+    def __str__(self) -> str:
+        return f"Add the output {self.name or self.tensor}"
+
+    def _change(self, draft: Draft) -> None:
+        value = on_top(draft, self.tensor, "an output")
+        if self.name not in (None, self.tensor):
+            twin = ir.Value(name=draft.claim("tensor", self.name or ""), type=value.type, shape=value.shape)
+            add_node(draft, draft.model.graph, ir.node("Identity", [value], outputs=[twin]), value.producer())
+            value = twin
+        elif value.is_graph_output():
+            raise EditError(f"{self.tensor} is an output already.")
+        draft.model.graph.outputs.append(value)
+
+
+@edit
+class RemoveOutput(Edit):
+    """Remove an output. The nodes that only it needed stay until `RemoveDeadNodes`."""
+
+    name: Name
+
+    def __str__(self) -> str:
+        return f"Remove the output {self.name}"
+
+    def _change(self, draft: Draft) -> None:
+        outputs = draft.model.graph.outputs
+        if self.name not in (names := [value.name or "" for value in outputs]):
+            raise EditError(f"No output is named {self.name!r}. {suggest(self.name, names)}")
+        outputs[:] = [value for value in outputs if value.name != self.name]
+
+
+@edit
+class RenameTensor(Edit):
+    """Give an input, an output, a weight or a node's result another name."""
+
+    tensor: Name
+    name: str
+
+    def __str__(self) -> str:
+        return f"Rename {self.tensor} to {self.name}"
+
+    def _change(self, draft: Draft) -> None:
+        value = draft.tensor(self.tensor)
+        if self.name != self.tensor:
+            value.name = draft.claim("tensor", self.name)
+            if value.is_graph_input() or value.is_graph_output():
+                draft.former_names[self.name] = draft.former_names.pop(self.tensor, self.tensor)
+
+
+@edit
+class SetDimension(Edit):
+    """Fix an input's axis at a number, or free it under a name. Other axes with its old name follow.
+
+    Inner shapes are inferred afresh.
+    """
+
+    input: Name
+    axis: int
+    size: Size
+
+    def __str__(self) -> str:
+        return f"Set axis {self.axis} of {self.input} to {self.size}"
+
+    def _change(self, draft: Draft) -> None:
+        model, value = draft.model, _input(draft, self.input)
+        if value.shape is None or not -len(value.shape) <= self.axis < len(value.shape):
+            raise EditError(f"There is no axis {self.axis} in {describe_value(value)}.")
+        sizes = list(value.shape)
+        old, sizes[self.axis] = sizes[self.axis], _shape([self.size])[0]
+        value.shape = ir.Shape(sizes)
+        declared = [item for node in all_nodes(model) if is_custom(model, node) for item in node.outputs]
+        for other in (*model.graph.inputs, *model.graph.outputs, *declared):
+            if other.shape is not None:
+                other.shape = ir.Shape([self._after(size, old, other.is_graph_input()) for size in other.shape])
+        draft.sort()
+        (inference := SymbolicShapeInference.of(model, trust_names=True)).annotate(refine_outputs=True)
+        draft.shapes_are_fresh = True
+        for node in all_nodes(model) if isinstance(old, int) and isinstance(self.size, str) else ():
+            if node.op_type == "Reshape" and _is_baked(inference, node):
+                message = f"{node.name} reshapes to {inference[node.inputs[1]].numbers}, which fits only the old size."
+                draft.remark(message, node, f"Put a -1 into {node.inputs[1].name} with SetWeight.")  # type: ignore[union-attr]
+
+    def _after(
+        self, size: int | ir.SymbolicDim, old: int | ir.SymbolicDim, is_input: bool
+    ) -> Size | ir.SymbolicDim | None:
+        if isinstance(old, int):  # any size of a result may have followed from that number
+            return size if is_input or not isinstance(size, int) else None
+        return self.size if old.value and size == old else size
+
+
+@edit
+class SetInputType(Edit):
+    """Change an input's type. A Cast back to the old one keeps the rest of the graph as it is."""
+
+    input: Name
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"Make {self.input} {self.dtype}"
+
+    def _change(self, draft: Draft) -> None:
+        value, dtype = _input(draft, self.input), DTYPES[self.dtype]
+        if not isinstance(value.type, ir.TensorType) or value.is_graph_output():
+            raise EditError(f"{self.input} is no plain tensor, or is an output too.")
+        old, uses = value.type.dtype, list(value.uses())
+        if (default := stored_tensor(value)) is not None:
+            value.const_value = as_tensor(default.numpy(), dtype)
+        value.type = ir.TensorType(dtype)
+        if uses and old != dtype:
+            cast = add_node(
+                draft, draft.model.graph, ir.node("Cast", [value], {"to": int(old)}), uses[0].node, before=True
+            )
+            for node, index in uses:
+                node.replace_input_with(index, cast.outputs[0])
+
+
+@edit
+class DeclareTensor(Edit):
+    """State the type and shape of a custom node's result, which nothing can infer."""
+
+    tensor: Name
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"Declare {self.tensor} as {self.dtype} {format_shape(self.shape)}"
+
+    def _change(self, draft: Draft) -> None:
+        value = draft.tensor(self.tensor)
+        if (node := value.producer()) is None or not is_custom(draft.model, node):
+            raise refusal(node, f"{self.tensor} is no result of a custom node, so its type and shape are inferred.")
+        value.type, value.shape = ir.TensorType(DTYPES[self.dtype]), _shape(self.shape)
+
+
+def on_top(draft: Draft, name: str, role: str) -> ir.Value:
+    """Give a tensor of the main graph."""
+    value = draft.tensor(name)
+    if value.graph is not draft.model.graph:
+        message = f"{name} lies inside a body or a function, which may run many times or never, so it can't be {role}."
+        raise refusal(value.producer(), message, "Extract cuts a body out, and InlineFunctions opens functions.")
+    return value
+
+
+def _input(draft: Draft, name: str) -> ir.Value:
+    inputs = {value.name or "": value for value in draft.model.graph.inputs}
+    if name not in inputs:
+        raise EditError(f"No input is named {name!r}. {suggest(name, inputs)}")
+    return inputs[name]
+
+
+def _shape(sizes: Shape | list[int | str]) -> ir.Shape:
+    if any(size == "" or (isinstance(size, int) and not 0 <= size < 2**63) for size in sizes):
+        raise EditError(
+            f"{format_shape(sizes)} holds no valid size; a size is a number from 0 on, or a name if it varies."
+        )
+    return ir.Shape(sizes)
+
+
+def _is_baked(inference: SymbolicShapeInference, reshape: ir.Node) -> bool:
+    data, target = (inference[value] for value in (*reshape.inputs, None)[:2])
+    return data.shape is not None and data.static_shape is None and min(target.numbers or [0]) > 0

@@ -1,0 +1,1 @@
+"""The edit that converts a graph to half precision."""

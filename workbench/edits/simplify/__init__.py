@@ -1,0 +1,1 @@
+"""Edits that make a graph smaller without changing its results."""

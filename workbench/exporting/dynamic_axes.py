@@ -1,0 +1,141 @@
+"""Which axes are dynamic, and what the inputs' shapes are at other sizes."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from workbench.errors import InputError, listing
+from workbench.inputs.parsing import parse_list
+from workbench.inputs.tensors import TensorInfo
+from workbench.models.model import Model
+
+AxisNames = dict[int, str]
+GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]] | str | bool | None
+
+_TYPED_AXIS = re.compile(r"(?:(?P<tensor>[^\s:=]+)\s*:\s*)?(?P<axis>-?\d+)(?:\s*=\s*(?P<name>[\w+ ]+))?")
+
+
+@dataclass(frozen=True)
+class DynamicAxes:
+    """The dynamic axes of each input and output. A name such as ``past+length`` is the sum of two others."""
+
+    inputs: dict[str, AxisNames]
+    outputs: dict[str, AxisNames]
+    example_shapes: dict[str, tuple[int, ...]]
+
+    @classmethod
+    def of(cls, model: Model, given: GivenAxes, new_names: Mapping[str, str]) -> DynamicAxes:
+        """Check what the person asked for against the model. They may use the names that the export will have."""
+        if isinstance(given, str):
+            given = _parse(given)
+        if given is True:
+            given = _usual_axes(model)
+        given = given or {}
+        if not isinstance(given, Mapping):
+            raise InputError("dynamic must be True, or a dict such as {'image': {0: 'batch'}}.")
+        old_names = {new: old for old, new in new_names.items()}
+        given = {old_names.get(key, key): axes for key, axes in given.items()}
+        inputs, outputs = _resolve(given, model.inputs), _resolve(given, model.outputs)
+        for key in given:
+            if not any(_covers(key, name) for name in (*inputs, *outputs)):
+                raise InputError(
+                    f"dynamic names {key!r}, which is no input or output. The inputs are "
+                    f"{listing(new_names.get(item.name, item.name) for item in model.inputs)}, and the outputs are "
+                    f"{listing(new_names.get(item.name, item.name) for item in model.outputs)}."
+                )
+        if outputs and not inputs:
+            raise InputError("dynamic names only outputs, whose sizes follow from the inputs'; name an input too.")
+        axes = cls(inputs, outputs, {tensor.name: _sizes(tensor) for tensor in model.inputs})
+        axes._check_sizes()
+        return axes
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The example's size for each axis that can vary by itself."""
+        sizes = {
+            axis: self.example_shapes[name][position]
+            for name, axes in self.inputs.items()
+            for position, axis in axes.items()
+        }
+        return {axis: size for axis, size in sizes.items() if "+" not in axis or not sizes.keys() >= set(_terms(axis))}
+
+    def shapes(self, changes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+        """Give the inputs' shapes when some axes have other sizes."""
+        sizes = self.sizes | dict(changes)
+
+        def size(axis: str) -> int:
+            return sizes[axis] if axis in sizes else sum(sizes[term] for term in _terms(axis))
+
+        return {
+            name: tuple(size(axes[at]) if at in axes else own for at, own in enumerate(self.example_shapes[name]))
+            for name, axes in self.inputs.items()
+        }
+
+    def _check_sizes(self) -> None:
+        for name, shape in self.shapes({}).items():
+            for position, (size, own) in enumerate(zip(shape, self.example_shapes[name], strict=True)):
+                if size != own:
+                    axis = self.inputs[name][position]
+                    raise InputError(f"The axis {axis!r} is {own} in {name} but {size} elsewhere; give them two names.")
+
+
+def _terms(axis: str) -> list[str]:
+    return [term.strip() for term in axis.split("+")]
+
+
+def _sizes(tensor: TensorInfo) -> tuple[int, ...]:
+    return tuple(size for size in tensor.shape or () if isinstance(size, int))
+
+
+def _covers(key: str, name: str) -> bool:
+    return key == name or name.startswith(f"{key}.") or fnmatch.fnmatchcase(name, str(key))
+
+
+def _parse(text: str) -> dict[str, AxisNames] | bool:
+    """Read ``image:0=batch,2=height; mask:0=batch``, or ``auto``."""
+    if text.strip().lower() in ("auto", "true"):
+        return True
+    axes: dict[str, AxisNames] = {}
+    tensor = None
+    for entry in parse_list(text):
+        match = _TYPED_AXIS.fullmatch(entry)
+        if not match or not (tensor := match["tensor"] or tensor):
+            raise InputError(f"{entry!r} names no axis; write auto, or INPUT:AXIS=NAME as in image:0=batch,2=height.")
+        axes.setdefault(tensor, {})[int(match["axis"])] = match["name"] or f"{tensor}_{match['axis']}"
+    return axes
+
+
+def _usual_axes(model: Model) -> dict[str, Mapping[int, str]]:
+    """Free the axes that the model's library knows of, and else the first axis of inputs that agree on its size."""
+    batched = [(tensor.name, tensor.shape[0]) for tensor in model.inputs if tensor.shape]
+    usual: dict[str, Mapping[int, str]] = {name: {0: "batch"} for name, size in batched if size == batched[0][1]}
+    known = {key: axes for key, axes in model._free_axes.items() if any(_covers(key, name) for name, _ in batched)}
+    covers_all = all(any(_covers(key, name) for key in known) for name, _ in batched)
+    return known if covers_all else usual
+
+
+def _resolve(
+    given: Mapping[str, Mapping[int, str] | Sequence[int]], tensors: Sequence[TensorInfo]
+) -> dict[str, AxisNames]:
+    resolved: dict[str, AxisNames] = {}
+    for tensor in tensors:
+        for key, axes in given.items():
+            if _covers(key, tensor.name):
+                resolved.setdefault(tensor.name, {}).update(_named(tensor, axes))
+    return resolved
+
+
+def _named(tensor: TensorInfo, axes: Mapping[int, str] | Sequence[int]) -> AxisNames:
+    if not isinstance(axes, Mapping | list | tuple):
+        raise InputError(f"The dynamic axes of {tensor.name} must be a dict such as {{0: 'batch'}}.")
+    rank = len(tensor.shape or ())
+    names = axes if isinstance(axes, Mapping) else {position: f"{tensor.name}_{position}" for position in axes}
+    for position, name in names.items():
+        if not isinstance(position, int) or not -rank <= position < rank:
+            raise InputError(f"There is no axis {position!r} in {tensor}.")
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"Axis {position} of {tensor.name} needs a name such as 'batch', not {name!r}.")
+    return {position % rank: name for position, name in names.items()}

@@ -1,0 +1,1 @@
+"""Reading and writing ONNX protobufs, with large weights left on disk."""

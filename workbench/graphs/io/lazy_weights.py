@@ -1,0 +1,180 @@
+"""Large tensors, held by reference.
+
+To onnx_ir a `Weight` looks like external data, so a model that holds them serializes to a small skeleton. The
+checker, shape inference and Netron all work on that, and only saving reads the bytes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from workbench.errors import LoadError
+from workbench.graphs.traversal import all_graphs, all_nodes
+from workbench.inputs.tensors import Array
+
+SMALL_BYTES = 1024
+# Shape inference reads integer lists such as Split's sizes, so those stay in the skeleton for longer.
+_SMALL_LIST_BYTES = 65536
+_SAMPLE_BYTES = 512
+_PIECE_BYTES = 4 << 20
+
+_keys = itertools.count()
+
+
+class Weight(ir.ExternalTensor):
+    """A tensor whose values are fetched when they are asked for."""
+
+    def __init__(
+        self,
+        fetch: Callable[[], ir.TensorProtocol],
+        like: ir.TensorProtocol,
+        pieces: Callable[[], Iterator[Array]] | None = None,
+    ) -> None:
+        """``pieces`` gives the bytes a few at a time, which spares saving the memory for the whole tensor."""
+        # ONNX's checker takes a location that starts with "#" to be in memory, and looks for no file.
+        location, shape = f"#{next(_keys)}", ir.Shape(like.shape.numpy())
+        super().__init__(location, None, None, like.dtype, shape=shape, name=like.name or "")
+        self._fetch, self._pieces = fetch, pieces
+
+    def numpy(self) -> Array:
+        array = self._fetch().numpy().view()
+        array.flags.writeable = False
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def tobytes(self) -> bytes:
+        return self._fetch().tobytes()
+
+    def tofile(self, file: Any) -> None:
+        if self._pieces:
+            for piece in self._pieces():
+                file.write(piece.data)
+        elif self.dtype.bitwidth < 8:
+            file.write(self.tobytes())
+        else:
+            file.write(np.ascontiguousarray(self.numpy()).reshape(-1).view(np.uint8).data)
+
+
+class WeightsFile:
+    """A file that stays open, so that its bytes outlive a rename over it, and that notices a write into it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.stream = path.open("rb")
+        weakref.finalize(self, self.stream.close)
+        self._lock = threading.Lock()
+        self._stamp = self._read_stamp()
+        self.size = self._stamp[0]
+
+    def _read_stamp(self) -> tuple[int, int]:
+        status = os.fstat(self.stream.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def weight(self, offset: int, like: ir.TensorProtocol) -> Weight:
+        """Refer to the tensor that starts at ``offset``."""
+        # A copy that keeps a file's size and time, as rsync --inplace can, still changes these bytes.
+        with self._lock:
+            self.stream.seek(offset)
+            start = self.stream.read(min(like.nbytes, _SAMPLE_BYTES))
+        return Weight(lambda: self.read(offset, like, start), like, lambda: self._pieces(offset, like.nbytes, start))
+
+    def _pieces(self, offset: int, size: int, start: bytes) -> Iterator[Array]:
+        for done in range(0, size, _PIECE_BYTES):
+            yield self._bytes(offset + done, min(_PIECE_BYTES, size - done), b"" if done else start)
+
+    def _bytes(self, offset: int, size: int, start: bytes) -> Array:
+        data = np.empty(size, np.uint8)
+        with self._lock:
+            self.stream.seek(0, os.SEEK_END)  # drops buffered bytes, which would hide a write
+            self.stream.seek(offset)
+            self.stream.readinto(data.data)
+        if self._read_stamp() != self._stamp or data[: len(start)].tobytes() != start:
+            raise LoadError(f"{self.path} was changed after it was opened, so its weights are gone; load it again.")
+        return data
+
+    def read(self, offset: int, like: ir.TensorProtocol, start: bytes = b"") -> ir.TensorProtocol:
+        """Read the tensor at ``offset``, whose first bytes are known to be ``start``."""
+        data, shape = self._bytes(offset, like.nbytes, start), like.shape.numpy()
+        if like.dtype.bitwidth < 8:
+            packed = onnx.TensorProto(name=like.name, dims=shape, data_type=like.dtype, raw_data=data.tobytes())
+            return ir.serde.deserialize_tensor(packed)
+        return ir.Tensor(data.view(like.dtype.numpy()).reshape(shape), like.dtype, name=like.name)
+
+
+def is_large(tensor: ir.TensorProtocol) -> bool:
+    """Tell whether a tensor is held by reference."""
+    if tensor.dtype == ir.DataType.STRING:
+        return False
+    is_list = tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1
+    return tensor.nbytes > (_SMALL_LIST_BYTES if is_list else SMALL_BYTES)
+
+
+def converted(
+    tensor: ir.TensorProtocol,
+    dtype: ir.DataType,
+    prepare: Callable[[Array], Array] = np.asarray,
+    *,
+    name: str | None = None,
+) -> ir.TensorProtocol:
+    """Give a tensor in another type. A large one is converted only when it is read."""
+    name = name or tensor.name
+
+    def fetch() -> ir.TensorProtocol:
+        return ir.Tensor(np.asarray(prepare(tensor.numpy())).astype(dtype.numpy()), dtype, name=name)
+
+    like = ir.Tensor(np.broadcast_to(np.zeros((), dtype.numpy()), tensor.shape.numpy()), dtype, name=name)
+    return Weight(fetch, like) if is_large(like) else fetch()
+
+
+def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    """Put ``replace(tensor)`` in the place of every initializer and tensor attribute. Mutates the model."""
+    for graph in all_graphs(model):
+        for value in graph.initializers.values():
+            if value.const_value is not None and (tensor := replace(value.const_value)) is not value.const_value:
+                value.const_value = tensor
+    for node in all_nodes(model):
+        for name, attribute in list(node.attributes.items()):
+            is_tensor = attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+            if is_tensor and (tensor := replace(attribute.value)) is not attribute.value:
+                node.attributes[name] = ir.AttrTensor(name, tensor)
+
+
+def hold_by_reference(model: ir.Model) -> dict[str, Weight]:
+    """Make every large tensor a `Weight`, and return them by their location in the skeleton. Mutates the model."""
+    weights: dict[str, Weight] = {}
+
+    def hold(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, Weight) and not is_large(tensor):
+            return tensor
+        weight = tensor if isinstance(tensor, Weight) else Weight(lambda: tensor, tensor)
+        weights[str(weight.location)] = weight
+        return weight
+
+    replace_tensors(model, hold)
+    return weights
+
+
+def copy_weights(model: ir.Model) -> None:
+    """Give a model weights of its own, in place of a file's or of a live PyTorch module's. Mutates the model."""
+
+    def copied(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype == ir.DataType.STRING:
+            return tensor
+        copy = ir.Tensor(tensor.numpy().copy(), tensor.dtype, name=tensor.name)
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor.release()
+        return copy
+
+    replace_tensors(model, copied)

@@ -1,0 +1,1 @@
+"""Shape inference, and the shapes that a graph declares."""

@@ -1,0 +1,127 @@
+"""Reading an ONNX file."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from workbench.display import count
+from workbench.errors import LoadError, first_line, listing
+from workbench.findings import Finding
+from workbench.graphs.graph import Graph, GraphMetadata
+from workbench.graphs.io import protos, wire
+from workbench.graphs.io.lazy_weights import WeightsFile, is_large, replace_tensors
+from workbench.graphs.io.limits import check_limits, too_deep
+from workbench.graphs.io.sparse import SparseWeight, take_sparse
+from workbench.graphs.naming import name_nodes, tell_tensors_apart
+from workbench.graphs.shapes.declared import fill_in_shapes
+from workbench.graphs.traversal import all_graphs, all_nodes, sort_nodes
+
+# A smaller file is read whole, so that nothing which happens to it later matters.
+_READ_WHOLE_BYTES = 8_000_000
+
+
+@protos.collector_paused()
+def open_graph(path: Path) -> Graph:
+    """Open an ONNX file, or raise LoadError with the cause. Large weights stay in it until they are needed."""
+    file = WeightsFile(path)
+    proto = _parse(file)
+    findings = []
+    if proto.training_info:
+        findings.append(Finding("load", f"{path.name} holds training_info, which files saved from it will lack."))
+    annotated, sparse = bool(proto.graph.value_info), take_sparse(proto)
+    model = _deserialize(proto, path.name)
+    has_weights_file = _attach_weights(model, file, sparse)
+    if renamed := name_nodes(model):
+        changes = listing((f"{old} to {new}" for new, old in renamed.items()), limit=5)
+        findings.append(Finding("load", f"Renamed {count(len(renamed), 'node')} with a duplicate name: {changes}."))
+    _sort(model, path.name)
+    tell_tensors_apart(model)
+    fill_in_shapes(model)
+    return Graph(model, path.stem, findings, GraphMetadata(external_data=has_weights_file, annotated=annotated))
+
+
+def _parse(file: WeightsFile) -> onnx.ModelProto:
+    name = file.path.name
+    try:
+        whole = file.size < _READ_WHOLE_BYTES
+        data = file.stream.read() if whole else wire.read_without_weights(file.stream, file.size)
+        proto = onnx.load_model_from_string(data)
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise too_deep(name) from error
+        raise LoadError(f"{name} starts like an ONNX file but is cut short or damaged.") from error
+    if not proto.HasField("graph") or not proto.graph.output or not (proto.opset_import or proto.ir_version < 3):
+        raise LoadError(f"{name} is cut short or is no ONNX model: it lacks a graph, its outputs or its opset.")
+    check_limits(proto, name)
+    return proto
+
+
+def _deserialize(proto: onnx.ModelProto, file: str) -> ir.Model:
+    try:
+        model = protos.deserialize(proto)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise LoadError(f"{file} holds something that can't be read: {first_line(cause)}") from error
+    if "ai.onnx" in model.opset_imports:  # nodes have lost this spelling of the default domain
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    return model
+
+
+def _sort(model: ir.Model, file: str) -> None:
+    for node in all_nodes(model):
+        for value in node.inputs:
+            if value is not None and not _is_defined(value):
+                message = f"{file} is not a valid graph: {node.name} reads {value.name!r}, which nothing defines."
+                raise LoadError(Finding("load", message, node=node.name))
+    for value in (output for graph in all_graphs(model) for output in graph.outputs):
+        if not _is_defined(value):
+            raise LoadError(f"{file} is not a valid graph: nothing defines its output {value.name!r}.")
+    try:
+        sort_nodes(model)
+    except ValueError as error:
+        raise LoadError(f"{file} is not a valid graph: its nodes form a cycle.") from error
+
+
+def _is_defined(value: ir.Value) -> bool:
+    return value.producer() is not None or value.is_graph_input() or value.is_initializer()
+
+
+def _attach_weights(model: ir.Model, own_file: WeightsFile, sparse: Mapping[str, onnx.SparseTensorProto]) -> bool:
+    """Give each reference its bytes, and tell whether any are in another file."""
+    open_file = functools.cache(functools.partial(_open_weights_file, own_file.path))
+
+    def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return tensor
+        location, offset = str(tensor.location), tensor.offset or 0
+        if location in sparse:
+            return SparseWeight(sparse[location], tensor)
+        file = own_file if location == wire.OWN_FILE else open_file(location)
+        if offset < 0 or offset + tensor.nbytes > file.size or (tensor.length or tensor.nbytes) < tensor.nbytes:
+            raise LoadError(f"{file.path.name} is cut short: it lacks part of the weight {tensor.name}.")
+        lazy = is_large(tensor) and file.size >= _READ_WHOLE_BYTES
+        return file.weight(offset, tensor) if lazy else file.read(offset, tensor)
+
+    replace_tensors(model, attach)
+    return open_file.cache_info().currsize > 0
+
+
+def _open_weights_file(model_path: Path, location: str) -> WeightsFile:
+    path = (model_path.parent / location).resolve()
+    # A hub cache links the model and its weights alike into one folder of blobs, so that folder counts too.
+    if not path.is_relative_to(model_path.parent.resolve()) and path.parent != model_path.resolve().parent:
+        raise LoadError(
+            f"{model_path.name} keeps weights in {location!r}, outside its own folder, which would let it read any "
+            "file of yours; copy the weights beside the model."
+        )
+    if not path.is_file():
+        raise LoadError(f"{model_path.name} keeps its weights in {location}, which is missing from its folder.")
+    return WeightsFile(path)

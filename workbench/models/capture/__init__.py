@@ -1,0 +1,1 @@
+"""Preparing a model for torch.export and the TorchScript tracer."""

@@ -1,0 +1,65 @@
+"""The conditions under which torch captures a model, and what to say when that fails."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import io
+import re
+from collections.abc import Iterator
+
+from workbench.errors import finding_from
+from workbench.findings import Finding
+from workbench.models.capture.shared_caches import shared_caches_kept_real
+from workbench.models.console_output import collected_output
+from workbench.models.model import Model
+from workbench.models.state_guard import guarded_state
+from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
+from workbench.source_lines import is_model_code, source_line
+
+NEEDS_A_VALUE = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
+VALUE_ADVICE = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
+_DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent|aten\.equal\.default", re.IGNORECASE)
+_TRACER_WARNING = re.compile(
+    r"^(.+?):(\d+): TracerWarning: (Converting a tensor|Iterating over|Using len|torch\.\w+ results)", re.M
+)
+
+
+@contextlib.contextmanager
+def capturing(model: Model) -> Iterator[io.StringIO]:
+    """Protect the model from a capture, record whole stack traces, and collect torch's log."""
+    forget_recurrent_dispatch()
+    with (
+        guarded_state(model.module),
+        shared_caches_kept_real(model.module),
+        whole_stack_traces(),
+        collected_output() as log,
+    ):
+        yield log
+
+
+def capture_finding(model: Model, error: BaseException, stage: str, log: str) -> Finding:
+    """Shorten a failed capture to one finding at the person's line."""
+    finding = finding_from(error, stage, "PyTorch can't capture the model", log=log)
+    if model._has_script:
+        message = "torch.export can't capture TorchScript code."
+        fix = "The op log, the matrix products and the legacy ONNX exporter all work with it."
+    elif "unhashable" in str(error) and "SymInt" in str(error):
+        message = "PyTorch can't capture the model: this line uses a size that may vary as a dictionary key."
+        fix = "Skip the cache when torch.compiler.is_exporting(), or keep that axis fixed."
+    elif re.search(r"Constraints violated|Dim\.DYNAMIC", str(error)):
+        message = "PyTorch can't capture the model: its code fixes the size of an axis that is declared dynamic."
+        fix = "Look for len(), int() or a Python loop over that size; or keep the axis fixed."
+    elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
+        message = NEEDS_A_VALUE
+        fix = VALUE_ADVICE
+    else:
+        return finding
+    return dataclasses.replace(finding, message=message, fix=fix)
+
+
+def frozen_values(log: str) -> list[Finding]:
+    """List the lines at which TorchScript's tracer took a value for a constant."""
+    places = dict.fromkeys((file, int(line)) for file, line, _ in _TRACER_WARNING.findall(log) if is_model_code(file))
+    message = "A suspect: the tracer froze a value on this line at what it was for the example."
+    return [Finding("export", message, source=source_line(*place)) for place in places]

@@ -1,0 +1,64 @@
+"""Keeping fake tensors out of caches that live outside a model: in its classes, globals and ``lru_cache`` functions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from workbench.models.state_guard import Snapshot, is_helper_object, is_own_class, refill
+
+_LRU_CACHE: Any = type(functools.cache(len))
+_ABSENT = object()
+
+
+@contextlib.contextmanager
+def shared_caches_kept_real(module: torch.nn.Module) -> Iterator[None]:
+    """Afterwards, undo each change to the model's classes and their modules that left a fake tensor behind.
+
+    Other changes stay: a notebook's globals are the person's to change in the meantime.
+    """
+    owners = _owners(module)
+    before = [dict(vars(owner)) for owner in owners]
+    snapshot = Snapshot()
+    memoized = {}
+    for name, value in (item for names in before for item in names.items()):
+        function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+        if isinstance(function, _LRU_CACHE):
+            memoized[function] = function.cache_info().misses
+        elif not name.startswith("__"):
+            snapshot.add(value, depth=3)
+    try:
+        yield
+    finally:
+        for function, misses in memoized.items():
+            if function.cache_info().misses != misses:
+                function.cache_clear()
+        for container, held in snapshot.copies.values():
+            if _holds_fake(container):
+                refill(container, held)
+        for owner, names in zip(owners, before, strict=True):
+            for name, value in list(vars(owner).items()):
+                if value is not names.get(name, _ABSENT) and _holds_fake(value):
+                    setattr(owner, name, names[name]) if name in names else delattr(owner, name)
+
+
+def _owners(module: torch.nn.Module) -> list[Any]:
+    parts = list(module.modules())
+    helpers = [value for part in parts for value in vars(part).values() if is_helper_object(value)]
+    classes = {cls for kind in set(map(type, (*parts, *helpers))) for cls in kind.__mro__ if is_own_class(cls)}
+    return [*classes, *{sys.modules[cls.__module__] for cls in classes if cls.__module__ in sys.modules}]
+
+
+def _holds_fake(value: Any, depth: int = 2) -> bool:
+    if isinstance(value, torch.Tensor):
+        return type(value).__name__ in ("FakeTensor", "FunctionalTensor")
+    if depth and isinstance(value, dict | list | tuple | set):
+        return any(
+            _holds_fake(item, depth - 1) for item in list(dict.values(value) if isinstance(value, dict) else value)
+        )
+    return False

@@ -1,0 +1,1 @@
+"""Reading weights from checkpoints, and loading them into a model."""

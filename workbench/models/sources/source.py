@@ -1,0 +1,84 @@
+"""What every source hands over."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from workbench.errors import LoadError, WorkbenchError, finding_from
+from workbench.findings import Finding
+from workbench.inputs.images import Preparation
+from workbench.models.console_output import collected_output
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a module is meant to be called, as far as its config tells.
+
+    Attributes:
+        example: Example arguments by parameter name.
+        settings: Arguments that are added to the person's example too, unless that has them.
+        free_axes: The axes that ``dynamic=True`` frees.
+        prepare_image: How a picture becomes an input.
+        positional: The parameters that refuse to be given by keyword.
+    """
+
+    example: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    prepare_image: Preparation | None = None
+    positional: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A module as its source gave it.
+
+    Attributes:
+        usage: How to call it, if the source knows better than the module's own config.
+        method: The method to call, unless the person names one.
+        missing: The weights that the source lacked, and that are therefore random.
+    """
+
+    module: torch.nn.Module
+    name: str
+    usage: Usage | None = None
+    method: str = "forward"
+    missing: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+def optional_package(name: str) -> ModuleType:
+    """Import one of the packages of the extra ``models``."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise LoadError(f"This source needs the package {name}: `pip install {name}` ({error}).") from error
+
+
+@contextlib.contextmanager
+def load_errors(lead: str, fix: str | None = None) -> Iterator[None]:
+    """Keep a library quiet while it loads, and turn its failure into a LoadError at the person's line."""
+    with collected_output() as log:
+        try:
+            yield
+        except WorkbenchError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise LoadError(finding_from(error, "load", lead, fix=fix, log=log.getvalue())) from error
+
+
+def noise(*shape: int) -> torch.Tensor:
+    """Draw the same normal values each time, and leave the person's random state alone."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0))
+
+
+def indices(limit: int, *shape: int) -> torch.Tensor:
+    """Draw the same integers below ``limit`` each time."""
+    return torch.randint(limit, shape, generator=torch.Generator().manual_seed(0))

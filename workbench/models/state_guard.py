@@ -1,0 +1,134 @@
+"""Using the person's model, and handing it back as it was.
+
+Models keep caches in plain attributes. A run fills them, and a capture fills them with fake tensors that break the
+next real call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import threading
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from workbench.source_lines import is_model_code
+
+# How far from a module caches are looked for. A model may hold on to a trainer and its whole data set.
+_MAX_DEPTH = 5
+_MAX_ITEMS = 10_000
+
+# Capturing patches torch for the whole process, so only one thread at a time may use a model.
+_turn = threading.RLock()
+
+
+@contextlib.contextmanager
+def guarded_state(module: torch.nn.Module) -> Iterator[None]:
+    """Put a module in eval mode without gradients, and afterwards undo whatever the block did to it."""
+    with _turn, _evaluating(module), _attention_spelt_out(), torch.no_grad():
+        snapshot = Snapshot()
+        for part in module.modules():
+            if not isinstance(part, torch.nn.modules.lazy.LazyModuleMixin):  # its first run can't be undone
+                snapshot.add(vars(part))
+        buffers = [(buffer, buffer.clone()) for buffer in module.buffers() if not torch.nn.parameter.is_lazy(buffer)]
+        try:
+            yield
+        finally:
+            snapshot.restore()
+            for buffer, saved in buffers:
+                if (
+                    buffer.shape == saved.shape
+                    and not buffer.is_meta
+                    and not buffer.is_sparse
+                    and not buffer.equal(saved)
+                ):
+                    buffer.data.copy_(saved)
+
+
+@contextlib.contextmanager
+def _evaluating(module: torch.nn.Module) -> Iterator[None]:
+    flags = {part: getattr(part, "training", False) for part in module.modules()}
+    if not any(flags.values()):
+        yield
+        return
+    # eval() and train() may do more than set flags, such as merge LoRA weights, so both are called.
+    with contextlib.suppress(NotImplementedError):  # an exported program has no modes
+        module.eval()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(NotImplementedError):
+            module.train(flags[module])
+        for part, flag in flags.items():
+            if getattr(part, "training", False) != flag:
+                part.train(flag)
+
+
+@contextlib.contextmanager
+def _attention_spelt_out() -> Iterator[None]:
+    # The fused path hides attention's matrix products, and zeroes padded positions where no export does.
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+class Snapshot:
+    """Shallow copies of the containers that can be reached from some roots."""
+
+    def __init__(self) -> None:
+        self.copies: dict[int, tuple[Any, Any]] = {}
+
+    def add(self, value: Any, depth: int = 0) -> None:
+        """Record a container, or an object of the model's own classes, and what it holds."""
+        if depth > _MAX_DEPTH or id(value) in self.copies:
+            return
+        if isinstance(value, dict | list | set | tuple):
+            if len(value) > _MAX_ITEMS:
+                return
+            # Through dict itself: a subclass may compute what its items are.
+            held = dict(dict.items(value)) if isinstance(value, dict) else list(value)
+            if not isinstance(value, tuple):
+                self.copies[id(value)] = (value, held)
+            for item in held.values() if isinstance(held, dict) else held:
+                self.add(item, depth + 1)
+        elif is_helper_object(value):
+            self.add(vars(value), depth)
+
+    def restore(self) -> None:
+        """Put back the contents of every container that changed."""
+        for container, held in self.copies.values():
+            refill(container, held)
+
+
+def is_helper_object(value: Any) -> bool:
+    """Tell a plain object of the model's own code, such as a position cache."""
+    if isinstance(value, torch.Tensor | torch.nn.Module | type) or not hasattr(value, "__dict__"):
+        return False
+    return isinstance(value, types.SimpleNamespace) or (is_own_class(type(value)) and not inspect.ismodule(value))
+
+
+def is_own_class(cls: type) -> bool:
+    """Tell a class of the model's code from those of PyTorch and Python."""
+    home = sys.modules.get(cls.__module__)
+    file = getattr(home, "__file__", None)
+    return is_model_code(file) if file else cls.__module__ not in sys.builtin_module_names
+
+
+def refill(container: Any, held: Any) -> None:
+    """Give a container its earlier contents, unless it still has them."""
+    if isinstance(container, dict):
+        if len(container) != len(held) or any(dict.get(container, key, held) is not item for key, item in held.items()):
+            for key in container.keys() - held.keys():
+                del container[key]
+            for key, item in held.items():
+                container[key] = item
+    elif len(container) != len(held) or any(now is not then for now, then in zip(container, held, strict=True)):
+        container.clear()
+        (container.extend if isinstance(container, list) else container.update)(held)

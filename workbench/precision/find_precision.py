@@ -1,0 +1,129 @@
+"""`find_precision`: which nodes must stay in fp32?"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+
+from workbench import jobs
+from workbench.comparison.baseline import inputs_for
+from workbench.comparison.compare import baseline_for
+from workbench.comparison.verdicts import Trial
+from workbench.edits.precision.convert import ConvertPrecision
+from workbench.errors import InputError, RunError
+from workbench.files import StrPath
+from workbench.findings import Finding
+from workbench.graphs.graph import Graph
+from workbench.loading.graph_files import as_graph
+from workbench.precision.mixed_precision import PINNED, MixedPrecision, PrecisionAnalysis, chosen_nodes
+from workbench.precision.ranges import Ranges, measure_ranges, merged
+from workbench.precision.risks import at_risk, headroom_for
+from workbench.precision.search import lossy_nodes
+from workbench.precision.simulator import PrecisionSimulator
+from workbench.runners.selection import runner_for
+from workbench.sampling.batches import GivenInputs
+
+_ENOUGH_BATCHES = 8
+_MORE_INPUTS = f"Give {_ENOUGH_BATCHES} or more batches of real inputs, as varied as the model will meet."
+
+
+def find_precision(
+    graph: Graph | StrPath,
+    inputs: GivenInputs | None = None,
+    *,
+    tolerance: float = 1e-2,
+    dtype: str = "float16",
+    keep: Sequence[str] = (),
+) -> MixedPrecision:
+    """Convert a graph to half precision, and keep as little of it in fp32 as a simulation on the CPU allows.
+
+    Args:
+        graph: A graph or an ONNX file.
+        inputs: As for `compare`. The more batches and the more varied, the less has to be kept as a precaution.
+        tolerance: The relative L2 error that each output may have.
+        dtype: ``float16`` or ``bfloat16``.
+        keep: Nodes that stay in fp32 in any case: names, globs, ``op:TYPE`` or ``module:PATH``.
+    """
+    graph, wish = as_graph(graph, "find_precision"), ConvertPrecision(dtype, keep=keep)  # type: ignore[arg-type]
+    if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
+        raise InputError(f"tolerance takes a number from 0 up, such as 1e-2, not {tolerance!r}.")
+    simulator = PrecisionSimulator(graph, wish.dtype, _trials(graph, inputs))
+    if not simulator.free and not simulator.fixed:
+        raise InputError(f"{graph.name} has no fp32 nodes to convert.")
+    wished = dict.fromkeys(chosen_nodes(simulator, wish.keep), PINNED)
+    ranges = dict(zip(simulator.trials, _ranges_by_batch(simulator), strict=True))
+    evidence = 1 if inputs is None else len(simulator.trials)
+    findings = list(_doubts(inputs is None, evidence))
+
+    fitted = simulator.trials[: len(simulator.trials) - math.ceil(len(simulator.trials) / 4)]
+    held_back_error = None
+    if fitted:
+        first = _choose(simulator, {trial: ranges[trial] for trial in fitted}, evidence, tolerance, wished)
+        held_back_error = simulator.error(first, simulator.trials[len(fitted) :])
+        if held_back_error > tolerance:
+            message = (
+                f"A choice made on {_batches(len(fitted))} was off by {held_back_error:.2g} on the rest. This one is "
+                "made on all of them, but your inputs vary so much that others may surprise it too."
+            )
+            findings.append(Finding("precision", message, fix="Give more batches, above all unusual ones."))
+        wished = first if held_back_error <= tolerance else wished
+    reasons = _choose(simulator, ranges, evidence, tolerance, wished)
+    analysis = PrecisionAnalysis(
+        simulator, float(tolerance), merged(ranges.values()), headroom_for(evidence), tuple(findings)
+    )
+    return analysis.result(reasons, held_back_error)
+
+
+def _choose(
+    simulator: PrecisionSimulator,
+    ranges: Mapping[Trial, Ranges],
+    evidence: int,
+    tolerance: float,
+    given: Mapping[str, str],
+) -> dict[str, str]:
+    jobs.report(f"Simulating {simulator.short}")
+    seen = merged(ranges.values())
+    reasons = {**given, **at_risk(simulator, seen, headroom_for(evidence))}
+    # The error varies from batch to batch, so the worst of a few must stay clear of the tolerance.
+    aim = tolerance * min(0.8, 0.45 + 0.05 * evidence)
+    return reasons | lossy_nodes(simulator, reasons, list(ranges), aim, seen)
+
+
+def _trials(graph: Graph, inputs: GivenInputs | None) -> list[Trial]:
+    """Run the reference. A batch that is given twice is no more evidence, and counts once."""
+    baseline = baseline_for(runner := runner_for(graph), runner, inputs)
+    if not baseline.trials:
+        raise RunError("No inputs could be made up that this graph runs on; give your own.", *baseline.findings)
+    return list({_digest(trial): trial for trial in baseline.trials}.values())
+
+
+def _digest(trial: Trial) -> bytes:
+    digest = hashlib.sha256()
+    for name, array in sorted(trial.batch.arrays.items()):
+        digest.update(f"{name}{array.shape}".encode() + array.tobytes())
+    return digest.digest()
+
+
+def _ranges_by_batch(simulator: PrecisionSimulator) -> Iterator[Ranges]:
+    with runner_for(simulator.graph) as runner:
+        for index, trial in enumerate(simulator.trials):
+            with jobs.stage(f"Measuring ranges on {trial.batch.label}", index, len(simulator.trials)):
+                ranges = measure_ranges(runner, inputs_for(runner, trial.batch, {}))
+            yield ranges
+
+
+def _doubts(generated: bool, batches: int) -> Iterator[Finding]:
+    precaution = f"As a precaution, tensors get up to {headroom_for(batches):.3g}× headroom."
+    if generated:
+        message = f"The inputs are only an example or generated, and real ones can be far louder. {precaution}"
+        yield Finding("precision", message, fix=_MORE_INPUTS)
+    elif batches < _ENOUGH_BATCHES:
+        unchecked = ", and none could be held back to check the choice" * (batches == 1)
+        message = f"Only {_batches(batches)} of inputs: too few to show every range{unchecked}. {precaution}"
+        yield Finding("precision", message, fix=_MORE_INPUTS)
+
+
+def _batches(number: int) -> str:
+    return f"{number} batch{'es' * (number != 1)}"

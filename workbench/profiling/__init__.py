@@ -1,0 +1,1 @@
+"""Measuring how long a model takes, and where the time goes."""

@@ -1,0 +1,1 @@
+"""Recipes: lists of edits that can be saved and replayed."""

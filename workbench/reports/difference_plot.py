@@ -1,0 +1,146 @@
+"""`plot_differences`: choosing the picture that suits a tensor, and the part of it to show."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from workbench.comparison.comparison import Comparison
+from workbench.comparison.tensor_results import OutputComparison
+from workbench.errors import InputError, listing
+from workbench.inputs.tensors import Array, format_shape, is_float
+from workbench.reports import difference_views
+from workbench.reports.style import NotebookFigure, literal
+
+_SHORTEST_SIGNAL = 1000
+_KINDS = {
+    "image": difference_views.image,
+    "top-k": difference_views.top_k,
+    "lines": difference_views.lines,
+    "histogram": difference_views.histogram,
+    "scatter": difference_views.scatter,
+}
+
+
+@dataclass(frozen=True)
+class View:
+    """What a figure shows, and what else it could. A channel of None stands for all three colours, or for no choice."""
+
+    kind: str = "lines"
+    kinds: tuple[str, ...] = ()
+    batch: int = 0
+    batches: int = 1
+    channel: int | None = None
+    channels: int = 1
+
+
+class DifferenceFigure(NotebookFigure):
+    """A figure that tells pickers what it shows."""
+
+    view = View()
+
+
+def plot_differences(
+    result: Comparison,
+    *,
+    output: str | None = None,
+    kind: str | None = None,
+    batch: int | None = None,
+    channel: int | None = None,
+) -> Figure:
+    """Draw one tensor of both sides, and their difference.
+
+    Args:
+        result: What `compare` returned.
+        output: The name of an output or a layer. By default, the output that differs most.
+        kind: ``image``, ``top-k``, ``lines``, ``histogram`` or ``scatter``. By default, what suits the tensor.
+        batch: The item of the batch to show. By default, the one with the largest error.
+        channel: The same for an image's or a sound's channel, or for a position in a sequence of scores.
+    """
+    if output is None and not result.outputs:
+        raise InputError(f"There is nothing to plot. {result.reason}")
+    if kind is not None and kind not in _KINDS:
+        raise InputError(f"There is no kind {kind!r}; the kinds are {listing(_KINDS)}.")
+    item = max(result.outputs, key=_badness) if output is None else result.values(output)
+    figure, title = DifferenceFigure(10, 4.8), f"{item.verdict}: {item.name} {item.reason}"
+    figure.suptitle(f"{literal(title, 120)}\non {literal(item.trial, 90)}", fontsize=11)
+    if not (kinds := _kinds_for(item)) or item.candidate is None:
+        text = f"These values can't be drawn against each other.\n{result.candidate}\nagainst {result.reference}"
+        figure.text(0.5, 0.5, literal(text, 300), ha="center")
+        return figure
+    if (kind := kind or kinds[0]) not in kinds:
+        shape = format_shape(item.reference.shape)
+        raise InputError(f"{item.name} of shape {shape} can be drawn as {listing(kinds)}, not as {kind}.")
+    reference, candidate = (_by_batch_and_channel(side, kind) for side in (item.reference, item.candidate))
+    view = figure.view = _view(reference, candidate, View(kind, kinds), batch, channel)
+    part = (view.batch, slice(None) if view.channel is None else view.channel)
+    where = [f"batch {view.batch}"] * (view.batches > 1)
+    where += [f"{'position' if kind == 'top-k' else 'channel'} {view.channel}"] * (
+        view.channels > 1 and view.channel is not None
+    )
+    figure.suptitle(", ".join([figure.get_suptitle(), *where]), fontsize=11)
+    labels = literal(result.reference, 60), literal(result.candidate, 60)
+    with np.errstate(all="ignore"):
+        _KINDS[kind](
+            figure, difference_views.Sides(reference[part].astype(float), candidate[part].astype(float), *labels)
+        )
+    return figure
+
+
+def _badness(item: OutputComparison) -> tuple[bool, float]:
+    return item.verdict == "mismatch", item.relative_l2 or 0
+
+
+def _kinds_for(item: OutputComparison) -> tuple[str, ...]:
+    """List the kinds that can show a tensor, the best first."""
+    reference, candidate, shape = item.reference, item.candidate, item.reference.shape
+    if candidate is None or candidate.shape != shape or not reference.size:
+        return ()
+    if not all(is_float(side) or side.dtype.kind in "iub" for side in (reference, candidate)):
+        return ()
+    is_flat = len(shape) < 2 or min(shape[-2:] if not _has_colours_last(shape) else shape[1:3]) < 2
+    can_rank = is_float(reference) and bool(shape) and shape[-1] > 1
+    kinds = ["lines", *["image"] * (not is_flat), *["top-k"] * can_rank, "histogram", "scatter"]
+    if item._is_scores and shape[-1] <= 300_000 and (len(shape) != 2 or shape[-1] <= 22_000 or "logit" in item.name):
+        best = "top-k"
+    else:
+        best = "image" if not is_flat and (len(shape) > 3 or min(shape[-2:]) >= 8) else "lines"
+    return tuple(dict.fromkeys([best, *kinds]))
+
+
+def _has_colours_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and shape[3] <= 4 < min(shape[1:3])
+
+
+def _by_batch_and_channel(array: Array, kind: str) -> Array:
+    """Give a tensor the axes batch and channel, followed by those that the picture draws."""
+    is_signal = kind == "lines" and array.ndim > 0 and array.shape[-1] >= _SHORTEST_SIGNAL
+    if kind not in ("image", "top-k") and not is_signal:
+        return array.reshape(1, 1, -1)
+    if kind == "image" and _has_colours_last(array.shape):
+        array = array.transpose(0, 3, 1, 2)
+    drawn = 2 if kind == "image" else 1
+    outer = array.shape[:-drawn]
+    return array.reshape(math.prod(outer[:1]), math.prod(outer[1:]), *array.shape[-drawn:])
+
+
+def _view(reference: Array, candidate: Array, view: View, batch: int | None, channel: int | None) -> View:
+    batches, channels = reference.shape[:2]
+    for name, index, size in (("batch", batch, batches), ("channel", channel, channels)):
+        if index is not None and not (isinstance(index, numbers.Integral) and 0 <= index < size):
+            raise InputError(f"As {view.kind}, this tensor has the {name} numbers 0 to {size - 1}, not {index!r}.")
+    if batch is None:
+        batch = int(np.argmax([_errors(*pair).max() for pair in zip(reference, candidate, strict=True)]))
+    if channel is None and not (view.kind == "image" and channels == 3):
+        channel = int(_errors(reference[batch], candidate[batch]).argmax())
+    return View(view.kind, view.kinds, batch, batches, channel, channels)
+
+
+def _errors(reference: Array, candidate: Array) -> Array:
+    """Give each channel's largest error."""
+    sizes = np.abs(difference_views.difference(reference.astype(float), candidate.astype(float)))
+    return np.asarray(np.nan_to_num(sizes, nan=np.inf).reshape(len(sizes), -1).max(axis=1))

@@ -1,0 +1,98 @@
+"""Starting ONNX Runtime, and reading what it says."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from workbench.errors import RunError, listing
+from workbench.findings import Finding
+from workbench.graphs.graph import Graph
+from workbench.graphs.provenance import finding_at
+from workbench.inputs.tensors import Array
+from workbench.runners.runner import ProviderError, UnsupportedError
+
+CPU, _SUFFIX = "CPUExecutionProvider", "ExecutionProvider"
+_SILENT = 4
+_LACKING = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version|under development")
+_NODE = re.compile(r"Name:'(.*?)'|[Nn]ode \((.*?)\)|node with name '(.*?)'")
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code .*?Status Message: "
+    r"|\S+\.(?:cc|h):\d+ .*?\)(?: const)? (?:\[with .*?\] )?(?:.*? was false\. )?"
+)
+
+
+def short_name(provider: str) -> str:
+    """Name a provider as people do."""
+    return provider.removesuffix(_SUFFIX)
+
+
+def installed_provider(name: str) -> str:
+    """Give a provider's full name, or raise RunError if this ONNX Runtime lacks it."""
+    installed = {short_name(provider).lower(): str(provider) for provider in ort.get_available_providers()}
+    if (found := installed.get(str(name).strip().lower().removesuffix(_SUFFIX.lower()))) is None:
+        raise ProviderError(
+            f"This ONNX Runtime has no provider {name!r}; it has {listing(map(short_name, installed.values()))}."
+        )
+    return found
+
+
+def start(
+    model: Path | bytes, graph: Graph, provider: str, *, optimize: bool = False, profile: Path | None = None
+) -> Any:
+    """Make a session for a graph or a part of it. A provider that doesn't start is an error."""
+    options = ort.SessionOptions()
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = _SILENT
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(provider != CPU)))
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+    # TF32's rounding would be blamed on the graph.
+    settings = {"use_tf32": "0"} if short_name(provider) == "CUDA" and not optimize else {}
+    try:
+        session = ort.InferenceSession(model, options, providers=[(provider, settings)], enable_fallback=0)
+    except Exception as error:  # ONNX Runtime's exceptions share no base class
+        kind = UnsupportedError if _LACKING.search(str(error)) else RunError
+        raise kind(explain(error, graph, "ONNX Runtime refuses the graph")) from error
+    if provider not in session.get_providers():
+        raise ProviderError(f"The provider {short_name(provider)} didn't start; check its libraries and driver.")
+    return session
+
+
+def run(session: Any, feed: dict[str, Any], graph: Graph) -> dict[str, Any]:
+    """Run a session, and name its results."""
+    try:
+        results = session.run(None, feed)
+    except Exception as error:
+        raise RunError(explain(error, graph, "ONNX Runtime fails")) from error
+    return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def flattened(name: str, result: Any) -> Iterator[tuple[str, Array]]:
+    """Turn a result into arrays: a sequence's items are ``NAME.0`` and so on, and a map has its keys and values."""
+    if isinstance(result, list) and result:
+        for index, item in enumerate(result):
+            yield from flattened(f"{name}.{index}", item)
+    elif isinstance(result, dict):
+        keys = sorted(result)
+        yield f"{name}.keys", np.array(keys, object if keys and isinstance(keys[0], str) else None)
+        yield f"{name}.values", np.array([result[key] for key in keys])
+    elif result is not None:
+        yield name, np.asarray(result)
+
+
+def explain(error: Exception, graph: Graph, lead: str) -> Finding:
+    """Shorten an error to a finding at its node."""
+    text, nodes = str(error), graph._nodes_by_name
+    node = next((nodes[name] for match in _NODE.findall(text) for name in match if name in nodes), None)
+    finding = finding_at(node, "run", f"{lead}: {' '.join(_NOISE.sub('', text).split())[:400]}")
+    return dataclasses.replace(finding, details=text)

@@ -1,0 +1,45 @@
+"""The runner for a thing. Each runtime is imported only when it is needed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from workbench.engines.engine import SUFFIXES, Engine
+from workbench.errors import InputError
+from workbench.graphs.graph import Graph
+from workbench.graphs.traversal import float_types
+from workbench.loading.load import load
+from workbench.runners.runner import Runner
+
+
+def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
+    """Give the usual runner for a model, a graph, an engine, an exported file, or the path of one of those."""
+    if isinstance(subject, str | os.PathLike):
+        if Path(subject).suffix.lower() == ".npz":
+            from workbench.runners.saved import Saved
+
+            return Saved(subject)
+        subject = Engine.open(subject) if Path(subject).suffix.lower() in SUFFIXES else load(subject)
+    if isinstance(subject := getattr(subject, "_runner", subject), Runner):
+        return subject
+    if isinstance(subject, Graph):
+        from workbench.runners.ort.onnx_runtime import OnnxRuntime
+        from workbench.runners.ort.simulated import Simulated
+
+        if for_speed:
+            return OnnxRuntime(subject, optimize=True)
+        return (Simulated if float_types(subject._ir) & {"float16", "bfloat16"} else OnnxRuntime)(subject)
+    if isinstance(subject, Engine):
+        from workbench.runners.tensorrt import TensorRT
+
+        return TensorRT(subject)
+    if "torch" in sys.modules:
+        from workbench.models.model import Model
+        from workbench.runners.torch.eager import PyTorch
+
+        if isinstance(subject, Model):
+            return PyTorch(subject)
+    raise InputError(f"A {type(subject).__name__} can't be run; pass what wb.load or wb.export returns.")

@@ -1,0 +1,104 @@
+"""Eager PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Iterator
+
+import torch
+
+from workbench.errors import InputError, RunError, finding_from, first_line
+from workbench.inputs.batches import Batch
+from workbench.inputs.parsing import dtype_named
+from workbench.inputs.tensors import Array, Arrays, TensorInfo
+from workbench.models.arrays import dtype_name, to_array, to_tensor
+from workbench.models.model import Model, require_model
+from workbench.models.signature import Tensors
+from workbench.models.state_guard import guarded_state
+from workbench.runners.layers import Layers
+from workbench.runners.runner import ProviderError, Runner, precision_label
+from workbench.runners.torch.module_layers import ModuleLayers
+from workbench.sampling.variations import fresh
+
+
+class PyTorch(Runner):
+    """Runs a model, eager or TorchScript, in eval mode.
+
+    Args:
+        device: Run a copy of it there, such as on ``"cuda"``. By default it runs where it is.
+        autocast: ``"float16"`` or ``"bfloat16"``.
+    """
+
+    def __init__(self, model: Model, *, device: str | None = None, autocast: str | None = None) -> None:
+        self._model = _on_device(require_model(model, "runners.PyTorch"), device)
+        self._autocast = None if autocast is None else dtype_named(str(autocast))
+        if autocast is not None and self._autocast not in ("float16", "bfloat16"):
+            raise InputError(f"autocast must be 'float16' or 'bfloat16', not {autocast!r}.")
+
+    @property
+    def label(self) -> str:
+        precision = (
+            f"autocast to {precision_label({self._autocast})}" if self._autocast else precision_label(self._dtypes())
+        )
+        script = "TorchScript in " * isinstance(self._model.module, torch.jit.ScriptModule)
+        return f"{script}PyTorch {torch.__version__.partition('+')[0]}, {self._model._device.type.upper()}, {precision}"
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(TensorInfo(tensor.name, tensor.dtype, None) for tensor in self._model.inputs)
+
+    def run(self, inputs: Arrays) -> dict[str, Array]:
+        device = self._model._device
+        tensors = {tensor.name: to_tensor(inputs[tensor.name]).to(device) for tensor in self.inputs}
+        try:
+            with _true_fp32(device):
+                return {name: to_array(tensor) for name, tensor in self._call(tensors).items()}
+        except Exception as error:
+            raise RunError(finding_from(error, "run", "PyTorch fails")) from error
+
+    def _call(self, tensors: Tensors) -> Tensors:
+        dtype = getattr(torch, self._autocast) if self._autocast else None
+        with (
+            guarded_state(self._model.module),
+            torch.autocast(self._model._device.type, dtype, enabled=dtype is not None),
+        ):
+            return self._model._call(tensors)
+
+    def _layers(self, inputs: Arrays) -> Layers | None:
+        return ModuleLayers(self._model.module, lambda: self.run(inputs))
+
+    def _dtypes(self) -> set[str]:
+        tensors = [*self._model.module.parameters(), *self._model._arguments.tensors.values()]
+        return {dtype_name(tensor.dtype) for tensor in tensors} | {self._autocast or ""}
+
+    def _make_up_inputs(self) -> list[Batch]:
+        example = self._model.example
+        return [
+            Batch("the example", example),
+            *(Batch(f"fresh inputs {seed}", fresh(example, seed)) for seed in (1, 2)),
+        ]
+
+
+def _on_device(model: Model, device: str | None) -> Model:
+    if device is None:
+        return model
+    try:
+        target = torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        raise ProviderError(f"PyTorch can't use the device {device!r}: {first_line(error)}") from error
+    return (
+        model if target == model._device else dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
+    )
+
+
+@contextlib.contextmanager
+def _true_fp32(device: torch.device) -> Iterator[None]:
+    """Keep a GPU from rounding fp32 products to TF32, whose error would be blamed on the candidate."""
+    backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv] if device.type == "cuda" else []  # type: ignore[attr-defined]
+    with contextlib.ExitStack() as undo:
+        for backend in backends:
+            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        yield

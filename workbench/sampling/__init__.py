@@ -1,0 +1,1 @@
+"""Making and choosing the inputs that models are run on."""
