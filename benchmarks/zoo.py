@@ -15,6 +15,8 @@ from pathlib import Path
 
 from build import bare
 
+from workbench.models.model import caller_of
+
 SOURCES = [
     *(f"demo:{name}" for name in ("classifier", "inpaint", "multiview", "vae", "overflow")),
     "timm:resnet18.a1_in1k",
@@ -36,7 +38,7 @@ def plain(source: str, method: str, folder: str) -> None:
     import workbench as wb
 
     model, path = wb.load(source, method=method), str(Path(folder, "plain.onnx"))
-    arguments = model._arguments
+    arguments = caller_of(model).arguments
     model.module.forward = getattr(model.module, method)
     stage = "export fails"
     try:

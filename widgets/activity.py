@@ -103,7 +103,9 @@ class Activity(ui.VBox):
             self._outcome.value = render("findings", error.findings, "error")
         else:
             details = "".join(traceback.format_exception(error))
-            finding = wb.Finding("widget", f"Unexpected {type(error).__name__}: {error}"[:500], details=details)
+            finding = wb.Finding(
+                "widget", f"Unexpected {type(error).__name__}: {error}"[:500], details=details, code="unexpected-error"
+            )
             self._outcome.value = render("findings", [finding], "error")
 
     def _advance(self, activity: str, done: float | None) -> None:

@@ -139,7 +139,7 @@ def _kinds_of(step: str | None) -> list[Any]:
     kinds = [kind for kind in _LATER_STEPS if step is None or kind.step == wanted]
     if not kinds and wanted != LoadPanel.step:
         names = ", ".join(kind.step for kind in (LoadPanel, *_LATER_STEPS))
-        raise wb.InputError(f"There is no step {step!r}; the steps are {names}.")
+        raise wb.InputError(f"There is no step {step!r}; the steps are {names}.", code="unknown-name")
     return kinds
 
 

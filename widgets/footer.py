@@ -53,7 +53,7 @@ class Footer(ui.VBox):
 
     def _save(self) -> None:
         if not (folder := self._folder.value.strip()) or self._session is None:
-            raise wb.InputError("Name a folder to save the work in.")
+            raise wb.InputError("Name a folder to save the work in.", code="missing-argument")
         told = render("hint", f"Saved. To go on later, load {folder} as the model.")
         self.activity.run(
             "Saving", partial(self._session.save, folder), lambda _: setattr(self._outcome, "value", told)

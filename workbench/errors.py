@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
+from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.source_lines import own_line, source_line
 
@@ -16,9 +17,12 @@ class WorkbenchError(Exception):
 
     _stage: ClassVar[str] = "workbench"
 
-    def __init__(self, *findings: Finding | str) -> None:
-        super().__init__(*findings)
-        self.findings = tuple(Finding(self._stage, item) if isinstance(item, str) else item for item in findings)
+    def __init__(self, *findings: Finding | str, code: Code = "other") -> None:
+        """Each message that is given as text becomes a finding with ``code``."""
+        self.findings = tuple(
+            Finding(self._stage, item, code=code) if isinstance(item, str) else item for item in findings
+        )
+        super().__init__(*map(str, self.findings))
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.findings))
@@ -47,8 +51,8 @@ class ExportError(WorkbenchError):
 
     _stage = "export"
 
-    def __init__(self, *findings: Finding | str, graph: Any = None) -> None:
-        super().__init__(*findings)
+    def __init__(self, *findings: Finding | str, graph: Any = None, code: Code = "other") -> None:
+        super().__init__(*findings, code=code)
         self.graph = graph
 
 
@@ -63,8 +67,10 @@ class BuildError(WorkbenchError):
 
     _stage = "build"
 
-    def __init__(self, *findings: Finding | str, log: str = "", raw: Iterable[dict[str, Any]] = ()) -> None:
-        super().__init__(*findings)
+    def __init__(
+        self, *findings: Finding | str, log: str = "", raw: Iterable[dict[str, Any]] = (), code: Code = "other"
+    ) -> None:
+        super().__init__(*findings, code=code)
         self.log, self.raw = log, tuple(raw)
 
 
@@ -92,9 +98,11 @@ def first_line(error: BaseException) -> str:
     return " ".join(lines[: 2 if lines[0].endswith(":") else 1])[:400]
 
 
-def finding_from(error: BaseException, stage: str, lead: str, *, fix: str | None = None, log: str = "") -> Finding:
+def finding_from(
+    error: BaseException, stage: str, lead: str, *, code: Code, fix: str | None = None, log: str = ""
+) -> Finding:
     """Turn an exception that passed through a model's code into one short finding at that line."""
     frames = traceback.extract_tb(error.__traceback__)
     source = own_line([source_line(frame.filename, frame.lineno or 0, frame.name) for frame in frames])
     details = "".join(traceback.format_exception(error)) + log
-    return Finding(stage, f"{lead}: {first_line(error)}", source=source, fix=fix, details=details)
+    return Finding(stage, f"{lead}: {first_line(error)}", source=source, fix=fix, details=details, code=code)

@@ -40,7 +40,7 @@ def kind_of(path: Path) -> FileKind:
     """Tell what a file is, or raise LoadError with one sentence on why it is no model."""
     head = _first_bytes(path)
     if not head:
-        raise LoadError(f"{path.name} is empty.")
+        raise LoadError(f"{path.name} is empty.", code="damaged-file")
     if head.startswith(b"PK"):
         return _kind_of_zip(path)
     if head[:1] == b"\x80" and _OLD_TORCH in head[:24]:
@@ -52,25 +52,26 @@ def kind_of(path: Path) -> FileKind:
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     for sign, description in _OTHER_SIGNS.items():
         if head.startswith(sign) or text.startswith(sign):
-            raise LoadError(f"{path.name} is {description}.")
+            raise LoadError(f"{path.name} is {description}.", code="wrong-file-kind")
     if path.suffix.lower() == ".py":
         raise LoadError(
-            f"{path.name} is Python code; name the function or class that makes the model, as in {path.name}:Net."
+            f"{path.name} is Python code; name the function or class that makes the model, as in {path.name}:Net.",
+            code="wrong-file-kind",
         )
     what = (
         "a text file"
         if b"\0" not in head and head.decode(errors="replace").count("\ufffd") < 2
         else "of an unknown kind"
     )
-    raise LoadError(f"{path.name} is {what}, not an ONNX or PyTorch model.")
+    raise LoadError(f"{path.name} is {what}, not an ONNX or PyTorch model.", code="wrong-file-kind")
 
 
 def _first_bytes(path: Path) -> bytes:
     try:
         if path.is_dir():
-            raise LoadError(f"{path} is a folder, not a file.")
+            raise LoadError(f"{path} is a folder, not a file.", code="wrong-file-kind")
         if path.exists() and not path.is_file():
-            raise LoadError(f"{path} is not an ordinary file.")
+            raise LoadError(f"{path} is not an ordinary file.", code="unreadable-file")
         with path.open("rb") as file:
             return file.read(256)
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -79,9 +80,11 @@ def _first_bytes(path: Path) -> bytes:
         near = f"; d{hint[1:]}" if hint.startswith("Did") else "."
         if len(parts := path.parts) > 2 and not path.parent.exists() and not path.suffix[1:].isalpha():
             near = f"; for a model on the hub, write hf:{parts[-2]}/{parts[-1]}."
-        raise LoadError(f"There is no file {path}{near}") from error
+        raise LoadError(f"There is no file {path}{near}", code="missing-file") from error
     except (OSError, ValueError) as error:
-        raise LoadError(f"Can't read {path.name[:80]}: {getattr(error, 'strerror', error)}.") from error
+        raise LoadError(
+            f"Can't read {path.name[:80]}: {getattr(error, 'strerror', error)}.", code="unreadable-file"
+        ) from error
 
 
 def _kind_of_zip(path: Path) -> FileKind:
@@ -89,11 +92,13 @@ def _kind_of_zip(path: Path) -> FileKind:
         with zipfile.ZipFile(path) as archive:
             names = {name.partition("/")[2] for name in archive.namelist()}
     except zipfile.BadZipFile as error:
-        raise LoadError(f"{path.name} starts like a PyTorch file but is cut short or damaged.") from error
+        raise LoadError(
+            f"{path.name} starts like a PyTorch file but is cut short or damaged.", code="damaged-file"
+        ) from error
     if "archive_format" in names:
         return FileKind.PT2
     if "constants.pkl" in names:
         return FileKind.TORCHSCRIPT
     if "data.pkl" in names:
         return FileKind.CHECKPOINT
-    raise LoadError(f"{path.name} is a zip archive, but not one that PyTorch wrote.")
+    raise LoadError(f"{path.name} is a zip archive, but not one that PyTorch wrote.", code="wrong-file-kind")

@@ -21,9 +21,9 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = path.parent / f".{uuid.uuid4().hex[:12]}.partial"
     try:
         if path == Path():
-            raise InputError("Give the name of a file.")
+            raise InputError("Give the name of a file.", code="bad-output-path")
         if path.is_dir():
-            raise InputError(f"{path} is a folder; give the name of a file.")
+            raise InputError(f"{path} is a folder; give the name of a file.", code="bad-output-path")
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
         yield scratch
@@ -32,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     except OSError as error:
         reason = f"{path.parent} is a file" if path.parent.is_file() else error.strerror
-        raise InputError(f"Can't write {path}: {reason}.") from error
+        raise InputError(f"Can't write {path}: {reason}.", code="write-failed") from error
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()

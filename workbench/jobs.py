@@ -76,7 +76,7 @@ def in_job() -> bool:
 def stop_if_cancelled() -> None:
     """Raise CancelledError if the surrounding job was cancelled."""
     if (job := _current.get()) and job._cancelled.is_set():
-        raise CancelledError("Cancelled.")
+        raise CancelledError("Cancelled.", code="cancelled")
 
 
 def report(activity: str, done: float | None = None) -> None:

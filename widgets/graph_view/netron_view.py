@@ -52,7 +52,7 @@ class NetronView(anywidget.AnyWidget):
     def _receive(self, _: object, message: dict[str, Any], __: object) -> None:
         try:
             if "failure" in message:
-                raise wb.WorkbenchError(f"Netron can't draw this graph: {message['failure']}")
+                raise wb.WorkbenchError(f"Netron can't draw this graph: {message['failure']}", code="viewer-failed")
             revision, data = self._revision, self._fetch(message)
             self.send({"id": message["id"], "revision": revision}, [data] if data else [])
         except Exception as error:

@@ -73,7 +73,9 @@ class EditPanel(GraphPanel):
     def _recipe_with_steps(self) -> wb.Recipe:
         """The box names the file to replay too, so a slip of the mouse must not empty that."""
         if not (recipe := self._session.recipe).steps:
-            raise wb.InputError("There are no edits to save yet. To use a saved recipe, press Replay.")
+            raise wb.InputError(
+                "There are no edits to save yet. To use a saved recipe, press Replay.", code="nothing-to-do"
+            )
         return recipe
 
     def _save_script(self) -> None:

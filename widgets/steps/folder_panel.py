@@ -38,7 +38,7 @@ class FolderPanel(ui.VBox):
     def _start(self) -> None:
         folder, output, config = (field.value.strip() for field in (self._folder, self._output, self._config))
         if not folder or not output:
-            raise wb.InputError("Name the folder of models, and one for the engines.")
+            raise wb.InputError("Name the folder of models, and one for the engines.", code="missing-argument")
         options = {name: value for name, value in (("config", config), ("trust", self._trust.value)) if value}
         arguments = ", ".join([repr(folder), repr(output), *(f"{name}={value!r}" for name, value in options.items())])
         self._code.value, self.result = render("code", f"result = wb.build_folder({arguments})"), None

@@ -104,7 +104,9 @@ class LoadPanel(Panel):
         history = self.session.history if self.session else ()
         if len(history) > 1 and self._warned_about is not history[-1].graph:
             self._warned_about = history[-1].graph
-            raise wb.InputError("Loading drops the edits to the current model. Press Load again to go ahead.")
+            raise wb.InputError(
+                "Loading drops the edits to the current model. Press Load again to go ahead.", code="edits-at-risk"
+            )
         self.load(self._source.value, **self._options.given, **{"trust": True} if self._trust.value else {})
 
     def _obstacle(self) -> None:

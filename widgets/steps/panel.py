@@ -80,7 +80,7 @@ class Panel(ui.VBox):
     @property
     def _session(self) -> wb.Session:
         if self.session is None:
-            raise wb.InputError("Load a model first.")
+            raise wb.InputError("Load a model first.", code="nothing-to-do")
         return self.session
 
     def _obstacle(self) -> str | None:

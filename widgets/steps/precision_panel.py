@@ -81,7 +81,9 @@ class PrecisionPanel(GraphPanel):
         try:
             options: dict[str, Any] = {"tolerance": float(self._tolerance.value), "dtype": self._dtype.value}
         except ValueError:
-            raise wb.InputError(f"Tolerance takes a number such as 1e-2, not {self._tolerance.value!r}.") from None
+            raise wb.InputError(
+                f"Tolerance takes a number such as 1e-2, not {self._tolerance.value!r}.", code="bad-option"
+            ) from None
         arguments = ["graph", *[repr(inputs)] * bool(inputs), *(f"{key}={value!r}" for key, value in options.items())]
 
         def keep(mixed: wb.MixedPrecision) -> None:

@@ -107,7 +107,7 @@ class EditBox(ui.VBox):
         form, given = self._forms[self._kind.value], self._given()
         for field in (slot.field for slot in self._slots):
             if field and not field.optional and field.argument not in given:
-                raise wb.InputError(f"Fill in the field '{field.label}'.")
+                raise wb.InputError(f"Fill in the field '{field.label}'.", code="missing-argument")
         edit = form.edit(**form.fixed, **given)
         if self._collect.value:
             self._set_waiting([*self._waiting, edit])

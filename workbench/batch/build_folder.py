@@ -50,10 +50,13 @@ def build_folder(
     rules = Config.open(Path(config).expanduser().absolute(), trust=trust) if config else Config()
     overrides, files = read_rule(defaults, "Options"), _onnx_files(folder)
     if executor is None and (reason := why_no_tensorrt()):
-        raise BuildError(reason)
+        raise BuildError(reason, code="no-tensorrt")
     is_named = output.suffix.lower() in SUFFIXES and not output.is_dir()
     if is_named and folder.is_dir():
-        raise InputError(f"{output.name} is a name for one engine, and {folder.name} is a folder; give a folder.")
+        raise InputError(
+            f"{output.name} is a name for one engine, and {folder.name} is a folder; give a folder.",
+            code="bad-output-path",
+        )
     tasks = []
     for file in files:
         rule, own = rules.rule_for(file, overrides)
@@ -78,7 +81,9 @@ def build_folder(
         _handed_out(wanted, executor, update)
     matched = {entry for row in rows.values() for entry, fits in row._names.items() if fits}
     idle = dict.fromkeys(entry for row in rows.values() for entry in row._names if entry not in matched)
-    findings += tuple(Finding("build", f"{key} names {name!r}, which is in no model.") for key, name in idle)
+    findings += tuple(
+        Finding("build", f"{key} names {name!r}, which is in no model.", code="setting-ignored") for key, name in idle
+    )
     update(rows[files[0]])
     return FolderBuild(tuple(rows.values()), findings)
 
@@ -87,12 +92,14 @@ def _onnx_files(folder: Path) -> list[Path]:
     if folder.is_file():
         return [folder]
     if not folder.is_dir():
-        raise InputError(f"There is no folder or file {folder}.")
+        raise InputError(f"There is no folder or file {folder}.", code="missing-file")
     files = sorted(
         item for item in folder.iterdir() if item.suffix.lower() == ".onnx" and not item.name.startswith(".")
     )
     if not files:
-        raise InputError(f"The folder {folder} has no .onnx files. Its subfolders aren't searched.")
+        raise InputError(
+            f"The folder {folder} has no .onnx files. Its subfolders aren't searched.", code="empty-folder"
+        )
     return files
 
 

@@ -23,7 +23,7 @@ def conversion_key(rule: Rule) -> dict[str, Any]:
     if rule.precision == "fp32":
         return {}
     if rule.inputs and not rule.inputs.exists():
-        raise InputError(f"There is no file or folder {rule.inputs} of inputs.")
+        raise InputError(f"There is no file or folder {rule.inputs} of inputs.", code="missing-file")
     inputs = [hash_file(file) for file in input_files(rule.inputs)] if rule.inputs else []
     return {
         "precision": rule.precision,
@@ -40,7 +40,11 @@ def convert(graph: Graph, rule: Rule) -> tuple[Graph, Verdict, list[Finding]]:
     )
     if rule.inputs:
         mixed = find_precision(graph, rule.inputs, tolerance=rule.tolerance, dtype=edit.dtype, keep=edit.keep)
-        return mixed.graph, mixed.verdict, [Finding("precision", mixed.reason), *mixed.findings]
+        return (
+            mixed.graph,
+            mixed.verdict,
+            [Finding("precision", mixed.reason, code="precision-summary"), *mixed.findings],
+        )
     half, findings = graph.apply(edit), []
     result = compare(graph, half, tolerance=elementwise_tolerance(rule.tolerance, edit.dtype))
     verdict, reason = result.verdict, result.reason
@@ -51,7 +55,11 @@ def convert(graph: Graph, rule: Rule) -> tuple[Graph, Verdict, list[Finding]]:
         )
     if verdict != "match":
         fix = "Give this model real inputs, so that the nodes which need fp32 are found."
-        findings.append(Finding("precision", f"In simulated {rule.precision}, {verdict}: {reason}", fix=fix))
+        findings.append(
+            Finding(
+                "precision", f"In simulated {rule.precision}, {verdict}: {reason}", fix=fix, code="precision-mismatch"
+            )
+        )
     return half, verdict, [*findings, *half.findings]
 
 

@@ -13,8 +13,7 @@ from workbench.engines.build import BuildRequest
 from workbench.engines.engine import Engine
 from workbench.errors import CancelledError, InputError, WorkbenchError, finding_from
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
-from workbench.graphs.traversal import float_types
+from workbench.graphs.graph import Graph, ir_of
 from workbench.loading.graph_files import as_graph
 
 _SIGN = "made-by-workbench.txt"
@@ -55,7 +54,7 @@ def run_task(task: Task) -> ModelBuild:
         for (key, name), fits in names.items()
         if key in task.own and not fits
     ]
-    findings = (*(Finding("build", remark) for remark in remarks), *engine.findings)
+    findings = (*(Finding("build", remark, code="setting-ignored") for remark in remarks), *engine.findings)
     shared = {entry: fits for entry, fits in names.items() if entry[0] not in task.own}
     status: Status = "up to date" if engine.reused else "built"
     return ModelBuild(task.source, status, engine, engine._record.verdict, findings, time.monotonic() - start, shared)
@@ -64,10 +63,14 @@ def run_task(task: Task) -> ModelBuild:
 def failure(task: Task, error: BaseException, seconds: float = 0.0) -> ModelBuild:
     """Make the row of a model that failed."""
     lead = f"Unexpected {type(error).__name__}"
-    findings = error.findings if isinstance(error, WorkbenchError) else (finding_from(error, "build", lead),)
+    findings = (
+        error.findings
+        if isinstance(error, WorkbenchError)
+        else (finding_from(error, "build", lead, code="unexpected-error"),)
+    )
     names = [task.output / f"{task.source.stem}_{precision}.engine" for precision in ("fp32", "fp16", "bf16")]
     old = [path.name for path in ([task.output] if task.is_named else names) if path.is_file()]
-    findings += tuple(Finding("build", f"{name} is left from an earlier build.") for name in old)
+    findings += tuple(Finding("build", f"{name} is left from an earlier build.", code="stale-engine") for name in old)
     return ModelBuild(task.source, "failed", findings=findings, seconds=seconds)
 
 
@@ -75,7 +78,7 @@ def _fitted(task: Task, graph: Graph) -> tuple[Rule, dict[tuple[str, str], bool]
     """Drop from a rule what this graph lacks. Tells for each key and name whether the graph has it."""
     rule, inputs = task.rule, {tensor.name for tensor in graph.inputs}
     names = {("shapes", name): name in inputs for profile in rule.shapes for name in profile}
-    if "float32" not in float_types(graph._ir):
+    if "float32" not in ir_of(graph).float_types:
         rule = rule.model_copy(update={"precision": "fp32"})  # there is nothing to convert
     if rule.precision != "fp32":
         names |= {("keep_fp32", text): query_for(graph, text) is not None for text in rule.keep_fp32}
@@ -97,7 +100,8 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
         return request.build(graph)
     if file.exists() and not file.with_name(_SIGN).exists():
         raise InputError(
-            f"The converted graph would replace {file}, which is yours; choose another folder for engines."
+            f"The converted graph would replace {file}, which is yours; choose another folder for engines.",
+            code="would-overwrite",
         )
     half, verdict, findings = convert(graph, rule)
     engine = request.build(half, findings, verdict)
@@ -109,5 +113,5 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
 
 
 def _own_precision(graph: Graph) -> str:
-    types = float_types(graph._ir)
+    types = ir_of(graph).float_types
     return "fp16" if "float16" in types else "bf16" if "bfloat16" in types else "fp32"

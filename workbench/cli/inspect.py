@@ -13,6 +13,7 @@ from workbench.cli import flags
 from workbench.cli.output import GOOD, Outcome
 from workbench.display import count, file_size
 from workbench.errors import InputError, listing
+from workbench.graphs.graph import ir_of
 
 if TYPE_CHECKING:
     from workbench.graphs.graph import Graph
@@ -42,7 +43,7 @@ def inspect(
         if isinstance(loaded, Graph):
             _graph(loaded, find, outcome)
         elif find or against:
-            raise InputError("--find and --against are for ONNX files.")
+            raise InputError("--find and --against are for ONNX files.", code="inapplicable-option")
         else:
             _model(loaded, outcome)
         if against and isinstance(loaded, Graph):
@@ -63,7 +64,7 @@ def inspect(
 
 
 def _graph(graph: Graph, query: str | None, outcome: Outcome) -> None:
-    model, nodes = graph._ir, graph.nodes
+    model, nodes = ir_of(graph).model, graph.nodes
     producer = f"{model.producer_name or ''} {model.producer_version or ''}".strip() or "an unnamed tool"
     opsets = {domain or "ai.onnx": version for domain, version in model.opset_imports.items()}
     versions = ", ".join(f"{domain} {version}" for domain, version in opsets.items())

@@ -31,10 +31,12 @@ class PrecisionFlags:
     ) -> PrecisionFlags | None:
         """Read the flags, before any slow work."""
         if fp16 and bf16:
-            raise InputError("Choose one of --fp16 and --bf16.")
+            raise InputError("Choose one of --fp16 and --bf16.", code="bad-option")
         if not (fp16 or bf16):
             if inputs or keep or tolerance is not None:
-                raise InputError("--inputs, --tolerance and --keep go with --fp16 or --bf16.")
+                raise InputError(
+                    "--inputs, --tolerance and --keep go with --fp16 or --bf16.", code="inapplicable-option"
+                )
             return None
         return cls(
             "float16" if fp16 else "bfloat16", inputs or None, 1e-2 if tolerance is None else tolerance, keep or ()

@@ -96,7 +96,10 @@ def inputs_for(candidate: Runner, batch: Batch, names: Mapping[str, str]) -> Arr
     """Give the reference's inputs the candidate's names and types."""
     inputs = dict(batch.renamed(names).arrays)
     if missing := [tensor.name for tensor in candidate.inputs if tensor.name not in inputs]:
-        raise RunError(f"the candidate needs {listing(missing)}, and the reference's inputs are {listing(inputs)}.")
+        raise RunError(
+            f"the candidate needs {listing(missing)}, and the reference's inputs are {listing(inputs)}.",
+            code="bad-inputs",
+        )
     for tensor in candidate.inputs:
         if tensor.dtype != (array := inputs[tensor.name]).dtype.name and is_number_type(tensor.dtype):
             with np.errstate(all="ignore"):

@@ -56,7 +56,11 @@ def _lost_axes(reference: Runner, candidate: Runner) -> Iterator[Finding]:
     for tensor in candidate.inputs:
         for axis, size in zip(shapes.get(tensor.name, ()), tensor.shape or (), strict=False):
             if isinstance(size, int) and isinstance(axis, str):
-                yield Finding("compare", f"The axis {axis} of {tensor.name} is fixed at {size} in the candidate.")
+                yield Finding(
+                    "compare",
+                    f"The axis {axis} of {tensor.name} is fixed at {size} in the candidate.",
+                    code="axis-fixed",
+                )
 
 
 def _layer_by_layer(first: Runner, second: Runner, inputs: GivenInputs | None, tolerances: Tolerances) -> Comparison:

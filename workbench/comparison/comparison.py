@@ -51,7 +51,7 @@ class Comparison:
         """Give the figures for the output of that name."""
         by_name = {output.name: output for output in self.outputs}
         if name not in by_name:
-            raise InputError(f"No output is named {name!r}. {suggest(name, by_name)}")
+            raise InputError(f"No output is named {name!r}. {suggest(name, by_name)}", code="unknown-name")
         return by_name[name]
 
     def layer(self, name: str) -> LayerComparison:
@@ -62,7 +62,7 @@ class Comparison:
             by_name |= {found: layer for layer in self.layers if (found := getattr(layer, key))}
         by_name = {node: layer for layer in reversed(self.layers) for node in layer.nodes} | by_name
         if name not in by_name:
-            raise InputError(f"No layer is named {name!r}. {suggest(name, by_name)}")
+            raise InputError(f"No layer is named {name!r}. {suggest(name, by_name)}", code="unknown-name")
         return by_name[name]
 
     def values(self, name: str) -> OutputComparison:
@@ -85,7 +85,9 @@ class Comparison:
 
         scan = self._need_layers()
         if (chosen := self.first_divergence if layer is None else self.layer(layer)) is None:
-            raise InputError("No layer diverges, so there is nothing to cut out. Name one with layer=.")
+            raise InputError(
+                "No layer diverges, so there is nothing to cut out. Name one with layer=.", code="nothing-to-do"
+            )
         return save_reproducer(scan, chosen, Path(folder).expanduser())
 
     def save_csv(self, path: StrPath, *, layers: bool = False) -> Path:
@@ -107,7 +109,9 @@ class Comparison:
 
     def _need_layers(self) -> LayerScan:
         if self._scan is None:
-            raise InputError("This comparison has no layers; wb.compare(..., layers=True) finds them.")
+            raise InputError(
+                "This comparison has no layers; wb.compare(..., layers=True) finds them.", code="no-layers"
+            )
         return self._scan
 
     @property

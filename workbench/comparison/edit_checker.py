@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 from workbench.comparison.baseline import Baseline, inputs_for
 from workbench.comparison.compare import baseline_for
 from workbench.comparison.comparison import Comparison
+from workbench.comparison.exported_graph import export_baseline
 from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, metadata_of
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import TensorInfo
 from workbench.runners.runner import Runner, UnsupportedError
@@ -56,7 +57,11 @@ class EditChecker:
                 break
             else:
                 findings.append(
-                    Finding("compare", f"Other sizes of {axis} run, but the reference takes none to compare.")
+                    Finding(
+                        "compare",
+                        f"Other sizes of {axis} run, but the reference takes none to compare.",
+                        code="not-compared",
+                    )
                 )
         result = baseline.with_trials(trials, findings).judge(candidate, failures=[failure] if failure else [])
         if in_pytorch:
@@ -74,7 +79,7 @@ class EditChecker:
 
     def _baseline(self, base: Graph, reference: Runner, candidate: Runner) -> Baseline:
         if base not in self._baselines:
-            self._baselines[base] = getattr(base, "_baseline", None) or baseline_for(reference, runner_for(base))
+            self._baselines[base] = export_baseline(base) or baseline_for(reference, runner_for(base))
         baseline = self._baselines[base]
         names = baseline.names_for(candidate)
         fits = any(trial.batch.renamed(names).fits(candidate.inputs) for trial in baseline.trials)
@@ -82,7 +87,7 @@ class EditChecker:
 
 
 def _first_names(graph: Graph, tensors: Sequence[TensorInfo]) -> dict[str, TensorInfo]:
-    return {graph._metadata.former_names.get(item.name, item.name): item for item in tensors}
+    return {metadata_of(graph).former_names.get(item.name, item.name): item for item in tensors}
 
 
 def _is_comparable(base: Graph, graph: Graph) -> bool:
@@ -97,7 +102,9 @@ def _without_removed_outputs(baseline: Baseline, base: Graph, graph: Graph) -> t
         Trial(trial.batch, {k: v for k, v in trial.expected.items() if k not in gone}) for trial in baseline.trials
     ]
     new = [item.name for first, item in after.items() if first not in before]
-    return trials, [Finding("compare", f"The reference has no {listing(new)} to compare.")] if new else []
+    return trials, [
+        Finding("compare", f"The reference has no {listing(new)} to compare.", code="not-compared")
+    ] if new else []
 
 
 def _at_fixed_sizes(baseline: Baseline, reference: Runner, candidate: Runner) -> Baseline:
@@ -109,7 +116,7 @@ def _at_fixed_sizes(baseline: Baseline, reference: Runner, candidate: Runner) ->
             return baseline.with_trials([Trial(batch, reference.run(batch.arrays)) for batch in batches])
     except RunError:
         return baseline.with_trials(
-            [], [Finding("compare", "The reference doesn't take the sizes that this graph does.")]
+            [], [Finding("compare", "The reference doesn't take the sizes that this graph does.", code="not-compared")]
         )
 
 

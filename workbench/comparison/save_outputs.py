@@ -8,6 +8,7 @@ from typing import Any
 from workbench.comparison.compare import baseline_for
 from workbench.errors import InputError, RunError
 from workbench.files import StrPath, replacing
+from workbench.findings import mention
 from workbench.inputs.tensors import Arrays
 from workbench.runners.outputs_file import FORMAT, VERSION, Entry, Index, RunWriter, StoredRun
 from workbench.runners.runner import Runner
@@ -26,10 +27,14 @@ def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = No
     """
     path, runner = Path(path).expanduser(), runner_for(subject)
     if path.suffix.lower() != ".npz":
-        raise InputError(f"Saved outputs are known by the ending .npz, which {path.name} lacks.")
+        raise InputError(
+            f"Saved outputs are known by the ending .npz, which {path.name} lacks.", code="bad-output-path"
+        )
     baseline = baseline_for(runner, runner, inputs)
     if not baseline.trials:
-        raise RunError(*baseline.findings or ["There are no inputs to run on; pass inputs=."])
+        raise RunError(
+            *baseline.findings or [f"There are no inputs to run on; pass {mention('inputs')}."], code="no-inputs"
+        )
     index = Index(
         format=FORMAT,
         version=VERSION,
@@ -50,6 +55,8 @@ def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = No
 
 def _write_layers(writer: RunWriter, runner: Runner, inputs: Arrays) -> dict[str, Entry]:
     if (layers := runner._layers(inputs)) is None:
-        raise InputError(f"{runner.label} shows nothing but its outputs, so it has no layers to save.")
+        raise InputError(
+            f"{runner.label} shows nothing but its outputs, so it has no layers to save.", code="no-layers"
+        )
     with layers:
         return {name: writer.add(array, layers.roles.get(name, ())) for name, array in layers.stream()}

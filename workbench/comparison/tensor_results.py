@@ -70,7 +70,7 @@ class OutputComparison(ErrorMetrics):
     def top_k_agreement(self, k: int = 1) -> float | None:
         """Give the share of the reference's k best scores along the last axis that are among the candidate's k best."""
         if not isinstance(k, numbers.Integral) or k < 1:
-            raise InputError(f"k must be a whole number from 1 up, not {k!r}.")
+            raise InputError(f"k must be a whole number from 1 up, not {k!r}.", code="bad-option")
         if self.max_error is None or self.candidate is None or not self.reference.ndim:
             return None
         k = min(k, classes := self.reference.shape[-1])

@@ -44,14 +44,17 @@ class Tolerances:
         for argument, bound in (("tolerance", self.tolerance), ("atol", self.atol)):
             for number in bound.values() if isinstance(bound, Mapping) else [] if bound is None else [bound]:
                 if not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf:
-                    raise InputError(f"{argument} takes a number from 0 up, or such numbers by output, not {number!r}.")
+                    raise InputError(
+                        f"{argument} takes a number from 0 up, or such numbers by output, not {number!r}.",
+                        code="bad-option",
+                    )
 
     def check_names(self, outputs: Collection[str]) -> None:
         """Refuse a name that is no output's."""
         for bound in (self.tolerance, self.atol):
             for name in bound if isinstance(bound, Mapping) else ():
                 if name not in outputs:
-                    raise InputError(f"No output is named {name!r}. {suggest(str(name), outputs)}")
+                    raise InputError(f"No output is named {name!r}. {suggest(str(name), outputs)}", code="unknown-name")
 
     def of(self, name: str, default: float, *arrays: Array | None, slack: float = 0.0) -> tuple[float, float]:
         """Give one tensor's relative and absolute bound. ``slack`` is known rounding, which only the default allows."""
@@ -71,9 +74,12 @@ def _parsed(argument: str, bound: Bound) -> _Parsed:
     try:
         by_name = {name.strip(): float(number) for name, _, number in parts}
     except ValueError:
-        raise InputError(f"{argument} takes a number such as 1e-3, or OUTPUT=NUMBER, not {bound!r}.") from None
+        raise InputError(
+            f"{argument} takes a number such as 1e-3, or OUTPUT=NUMBER, not {bound!r}.", code="bad-option"
+        ) from None
     if len(by_name) < len(parts) or ("" in by_name and len(parts) > 1):
         raise InputError(
-            f"{argument} takes one number for all outputs, or one for each OUTPUT=; decimals take a point."
+            f"{argument} takes one number for all outputs, or one for each OUTPUT=; decimals take a point.",
+            code="bad-option",
         )
     return by_name.get("", by_name or None)

@@ -42,10 +42,12 @@ def split_options(subject: object, options: Mapping[str, Any]) -> tuple[dict[str
     """Tell the options of `export` from those of `build`."""
     known = [*_EXPORT_OPTIONS, *BuildOptions.model_fields]
     for name in options.keys() - known:
-        raise InputError(f"There is no option {name!r}. {suggest(name, known)}")
+        raise InputError(f"There is no option {name!r}. {suggest(name, known)}", code="unknown-name")
     exporting = {name: value for name, value in options.items() if name in _EXPORT_OPTIONS and value is not None}
     if exporting and isinstance(subject, Graph):
-        raise InputError(f"This is an ONNX graph already, so it takes no {listing(exporting)}.")
+        raise InputError(
+            f"This is an ONNX graph already, so it takes no {listing(exporting)}.", code="inapplicable-option"
+        )
     return exporting, BuildOptions.read(
         **{name: value for name, value in options.items() if name not in _EXPORT_OPTIONS}
     )

@@ -9,19 +9,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.comparison.exported_graph import ExportedGraph
 from workbench.doctor.blockers import Blocker
 from workbench.errors import ExportError, listing
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import LACKS
 from workbench.exporting.names import renames
-from workbench.exporting.onnx_export import ExportedGraph, export
+from workbench.exporting.onnx_export import export
 from workbench.exporting.workarounds import TITLES
 from workbench.exporting.workarounds.frozen_values import FROZEN_SIZE, FROZEN_VALUE, record
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
 from workbench.findings import Finding
 from workbench.inputs.parsing import parse_list
 from workbench.models.capture.context import NEEDS_A_VALUE, VALUE_ADVICE
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of
 from workbench.tracing.op_log import OpLog
 
 _DEEPEST = 5
@@ -82,7 +83,10 @@ class ExportSearch:
         # The legacy exporter freezes such values unasked.
         lines = [item.source for item in graph.findings if item.message == FROZEN_VALUE]
         if lines and "freeze_values" not in (options.get("workarounds") or ()):
-            return [Finding("export", NEEDS_A_VALUE, source=line, fix=VALUE_ADVICE) for line in lines]
+            return [
+                Finding("export", NEEDS_A_VALUE, source=line, fix=VALUE_ADVICE, code="data-dependent-value")
+                for line in lines
+            ]
         return graph
 
     def _search(self, options: Mapping[str, Any], steps: tuple[Option, ...], outcome: Any) -> Route:
@@ -136,7 +140,7 @@ class ExportSearch:
             yield from _adding(options, "eager_attention")
         if uses_cache(model):
             yield from _adding(options, "no_cache", narrows=len(without_cache(model).outputs) < len(model.outputs))
-        if not model._has_script and (options.get("opset") or 18) >= 18:
+        if not caller_of(model).has_script and (options.get("opset") or 18) >= 18:
             other = "default" if str(options.get("exporter")).lower() == "legacy" else "legacy"
             yield Option(f"Use the {other} exporter", {"exporter": other})
 
@@ -151,7 +155,7 @@ class ExportSearch:
     def _takes_value_from_data(self, blocker: Blocker) -> bool:
         """Tell whether a line turns the inputs' contents into a Python value."""
         with contextlib.suppress(Exception):  # the export tells of a model that doesn't run
-            values = record(self._model, list(self._model._fresh_tensors().values()))
+            values = record(self._model, list(caller_of(self._model).fresh_tensors().values()))
             return any(value.is_data and str(line) == str(blocker.source) for (line, _), value in values.items())
         return False
 
@@ -185,7 +189,9 @@ def _frozen_lines(outcome: Any, steps: Sequence[Option]) -> list[Blocker]:
     lines = [
         item.source for item in findings if item.message in (FROZEN_SIZE, FROZEN_VALUE) and item.source not in told
     ]
-    return [Blocker("export", NEEDS_A_VALUE, source=line, fix=VALUE_ADVICE) for line in lines]
+    return [
+        Blocker("export", NEEDS_A_VALUE, source=line, fix=VALUE_ADVICE, code="data-dependent-value") for line in lines
+    ]
 
 
 def _answered(blocker: Blocker, option: Option) -> Blocker:

@@ -11,7 +11,7 @@ from workbench.edits import ApplyFix, Edit, InlineFunctions, SetDimension
 from workbench.edits.fixes import FIXES
 from workbench.edits.fixes.fix import NeedsFixedSizesError
 from workbench.errors import EditError, listing
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.shapes.typical import dynamic_axes, usual_shapes
 from workbench.graphs.traversal import nodes_in
 from workbench.inputs.tensors import Arrays
@@ -30,14 +30,14 @@ class Proposal:
 
 def proposals(graph: Graph, blocker: Blocker, sample: Arrays | None) -> Iterator[Proposal]:
     """Yield those that narrow nothing, and then those that fix sizes."""
-    nodes = [node for name in blocker.nodes if (node := graph._nodes_by_name.get(name))]
-    if nodes and not set(nodes_in(graph._ir.graph)).issuperset(nodes):
+    nodes = [node for name in blocker.nodes if (node := ir_of(graph).nodes.get(name))]
+    if nodes and not set(nodes_in(ir_of(graph).model.graph)).issuperset(nodes):
         with contextlib.suppress(EditError):
             yield Proposal("Inline functions", (InlineFunctions(),), graph.apply(InlineFunctions()))
         return
     waiting = []
     for name, fix in FIXES.items():
-        suited = tuple(node.name or "" for node in nodes if fix.suits(graph._ir, node))
+        suited = tuple(node.name or "" for node in nodes if fix.suits(ir_of(graph).model, node))
         if name == blocker._fix_name or (suited and not blocker._fix_name and not blocker._only_sizes):
             edit = ApplyFix(name, nodes=() if blocker._fix_name else suited)
             try:

@@ -31,7 +31,7 @@ class ApplyFix(Edit):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.name not in FIXES:
-            raise EditError(f"There is no fix {self.name!r}. {suggest(self.name, FIXES)}")
+            raise EditError(f"There is no fix {self.name!r}. {suggest(self.name, FIXES)}", code="unknown-name")
 
     def __str__(self) -> str:
         return FIXES[self.name].title
@@ -43,14 +43,14 @@ class ApplyFix(Edit):
 
     def _change(self, draft: Draft) -> None:
         model, fix = draft.model, FIXES[self.name]
-        InlineFunctions()._change(draft)
+        draft.apply(InlineFunctions())
         draft.sort()
         nodes = dict.fromkeys(node for query in self.nodes for node in draft.nodes(query))
         if self.name not in _WHOLE_GRAPH:
             for node in (node for node in nodes if not fix.suits(model, node)):
-                raise refusal(node, f"The fix {self.name} doesn't suit {node.name}.")
+                raise refusal(node, f"The fix {self.name} doesn't suit {node.name}.", code="fix-not-applicable")
             if not (nodes := nodes or dict.fromkeys(node for node in all_nodes(model) if fix.suits(model, node))):
-                raise EditError(f"The fix {self.name} suits no node of this graph.")
+                raise EditError(f"The fix {self.name} suits no node of this graph.", code="fix-not-applicable")
         fix.change(draft, nodes)
         draft.sort()
         remove_dead(draft)

@@ -50,13 +50,16 @@ class Rewrite(Edit):
                 rules = RewriteRule(rules, self.replacement.target, self.condition and self.condition.target)
             rules = list(rules) if isinstance(rules, list | tuple | RewriteRuleSet) else [rules]
             if not all(isinstance(rule, RewriteRule) for rule in rules):
-                raise EditError(f"{self.pattern.name} is no rewrite rule; a pattern function needs replacement= too.")
+                raise EditError(
+                    f"{self.pattern.name} is no rewrite rule; a pattern function needs replacement= too.",
+                    code="bad-edit-argument",
+                )
             matches = RewriteRuleSet(rules).apply_to_model(draft.model)
         if not matches:
-            raise EditError(f"{self.pattern.name} matches nowhere in this graph.")
+            raise EditError(f"{self.pattern.name} matches nowhere in this graph.", code="no-match")
         for node in all_nodes(draft.model):
             node.metadata_props.pop(RULE_NAME_TAG, None)
-        draft.remark(f"{self.pattern.name} matched in {count(matches, 'place')}.")
+        draft.remark(f"{self.pattern.name} matched in {count(matches, 'place')}.", code="matches-found")
 
 
 @edit
@@ -78,7 +81,10 @@ class Transform(Edit):
             result = function(draft.model)
         result = getattr(result, "model", result)  # a pass returns more than the model
         if isinstance(result, ir.Model) and result is not draft.model:
-            raise EditError(f"{self.function.name} returned another model; it must change the one that it is given.")
+            raise EditError(
+                f"{self.function.name} returned another model; it must change the one that it is given.",
+                code="bad-edit-argument",
+            )
 
 
 @contextlib.contextmanager
@@ -97,12 +103,14 @@ def _foreign_change(draft: Draft, name: str) -> Iterator[None]:
     except WorkbenchError:
         raise
     except (Exception, SystemExit) as error:
-        raise EditError(finding_from(error, "edit", f"{name} fails")) from error
+        raise EditError(finding_from(error, "edit", f"{name} fails", code="user-code-failed")) from error
     defined = set(all_values(model))
     read = [value for node in all_nodes(model) for value in node.inputs if value is not None and value.name]
     for value in (*read, *(value for graph in all_graphs(model) for value in graph.outputs)):
         if value.name and value not in defined:
-            raise EditError(f"{name} left {value.name} in use, although nothing defines it any more.")
+            raise EditError(
+                f"{name} left {value.name} in use, although nothing defines it any more.", code="invalid-graph"
+            )
     draft.sort()
     new_nodes = [node for node in all_nodes(model) if node not in old_nodes]
     for node in reversed(new_nodes):

@@ -38,26 +38,33 @@ class Extract(Edit):
 
     def _change(self, draft: Draft) -> None:
         if not (self.inputs or self.outputs):
-            raise EditError("Name the tensors at which to start, or those at which to end.")
+            raise EditError("Name the tensors at which to start, or those at which to end.", code="missing-argument")
         model, main = draft.model, draft.model.graph
         starts = [draft.tensor(name) for name in dict.fromkeys(self.inputs)]
         ends = [draft.tensor(name) for name in dict.fromkeys(self.outputs)] or list(main.outputs)
         home = graph_of(ends[0])
         scopes = scopes_of(model, home)
         if scopes[-1] is not main:
-            raise refusal(ends[0].producer(), f"{ends[0].name} lies inside a function; use InlineFunctions first.")
+            raise refusal(
+                ends[0].producer(),
+                f"{ends[0].name} lies inside a function; use InlineFunctions first.",
+                code="out-of-scope",
+            )
         if any(value.graph is not home for value in ends):
-            raise EditError("The outputs lie in different bodies.")
+            raise EditError("The outputs lie in different bodies.", code="out-of-scope")
         draft.sort()
         nodes, edge = _needed(home, scopes, set(starts), ends)
         if idle := [value.name or "" for value in starts if value not in edge]:
-            raise EditError(f"The outputs don't depend on {listing(idle)}, unless by way of another of the inputs.")
+            raise EditError(
+                f"The outputs don't depend on {listing(idle)}, unless by way of another of the inputs.",
+                code="edit-not-applicable",
+            )
         order = [value for value in (*starts, *main.inputs, *edge) if value in edge]
         complete_shapes(model, [value for value in (*starts, *ends) if value.producer()])
         twins = {value: _twin(model, value, is_start=value in starts) for value in order}
         inputs = [twin for value, twin in twins.items() if twin.const_value is None or value.is_graph_input()]
         if starts and (others := [value.name or "" for value in inputs[len(starts) :] if value.const_value is None]):
-            draft.remark(f"The part also needs {listing(others)}, so that is among its inputs.")
+            draft.remark(f"The part also needs {listing(others)}, so that is among its inputs.", code="inputs-added")
         home.outputs.clear()
         home.remove(nodes)
         model.graph = ir.Graph(
@@ -100,7 +107,9 @@ def _needed(
 def _twin(model: ir.Model, value: ir.Value, *, is_start: bool) -> ir.Value:
     tensor = None if is_start else value.const_value if value.is_initializer() else constant_of(model, value)
     if tensor is None and value.type is None:
-        raise refusal(value.producer(), f"The type of {value.name} is unknown, so it can't be an input.")
+        raise refusal(
+            value.producer(), f"The type of {value.name} is unknown, so it can't be an input.", code="unknown-shape"
+        )
     return ir.Value(
         name=value.name, type=value.type, shape=value.shape, const_value=tensor, doc_string=value.doc_string
     )

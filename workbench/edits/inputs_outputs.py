@@ -40,7 +40,7 @@ class AddInput(Edit):
         if old is not None:
             old = on_top(draft, self.name, "an input")
             if old.is_graph_output() or (old.is_graph_input() and not old.is_initializer()):
-                raise EditError(f"{self.name} is an input or an output already.")
+                raise EditError(f"{self.name} is an input or an output already.", code="name-taken")
             new.type, new.shape = old.type, old.shape
             old.replace_all_uses_with(new)
             old.name = draft.tensor_names.like(f"{self.name}_unused")
@@ -50,7 +50,9 @@ class AddInput(Edit):
         new.type = ir.TensorType(DTYPES[self.dtype]) if self.dtype else new.type
         new.shape = new.shape if self.shape is None else _shape(self.shape)
         if new.type is None or new.shape is None:
-            raise EditError(f"The input {self.name} needs a shape and a dtype, as in shape=['batch', 3].")
+            raise EditError(
+                f"The input {self.name} needs a shape and a dtype, as in shape=['batch', 3].", code="bad-edit-argument"
+            )
         graph.inputs.append(new)
 
 
@@ -72,11 +74,16 @@ class RemoveInput(Edit):
             if array.ndim == 0 and value.shape is not None:  # an axis that varies gets size 1, which broadcasts
                 array = np.full([size if isinstance(size, int) else 1 for size in info.shape or ()], array)
             if not info.accepts(array.shape) or value.dtype is None:
-                raise EditError(f"Values of shape {format_shape(array.shape)} don't fit the input {info}.")
+                raise EditError(
+                    f"Values of shape {format_shape(array.shape)} don't fit the input {info}.", code="bad-edit-argument"
+                )
             value.const_value, value.shape = as_tensor(array, value.dtype), ir.Shape(array.shape)
         elif is_used(value) and not value.is_initializer():
             readers = listing((node.name or "" for node in value.consumers()), 4) or "the outputs"
-            raise EditError(f"{self.name} is read by {readers}; give values= to fix it at, or rewire those first.")
+            raise EditError(
+                f"{self.name} is read by {readers}; give values= to fix it at, or rewire those first.",
+                code="edit-not-applicable",
+            )
         draft.model.graph.inputs.remove(value)
         if value.const_value is not None:
             draft.model.graph.initializers.add(value)
@@ -101,7 +108,7 @@ class AddOutput(Edit):
             add_node(draft, draft.model.graph, ir.node("Identity", [value], outputs=[twin]), value.producer())
             value = twin
         elif value.is_graph_output():
-            raise EditError(f"{self.tensor} is an output already.")
+            raise EditError(f"{self.tensor} is an output already.", code="name-taken")
         draft.model.graph.outputs.append(value)
 
 
@@ -117,7 +124,7 @@ class RemoveOutput(Edit):
     def _change(self, draft: Draft) -> None:
         outputs = draft.model.graph.outputs
         if self.name not in (names := [value.name or "" for value in outputs]):
-            raise EditError(f"No output is named {self.name!r}. {suggest(self.name, names)}")
+            raise EditError(f"No output is named {self.name!r}. {suggest(self.name, names)}", code="unknown-name")
         outputs[:] = [value for value in outputs if value.name != self.name]
 
 
@@ -156,7 +163,7 @@ class SetDimension(Edit):
     def _change(self, draft: Draft) -> None:
         model, value = draft.model, _input(draft, self.input)
         if value.shape is None or not -len(value.shape) <= self.axis < len(value.shape):
-            raise EditError(f"There is no axis {self.axis} in {describe_value(value)}.")
+            raise EditError(f"There is no axis {self.axis} in {describe_value(value)}.", code="bad-edit-argument")
         sizes = list(value.shape)
         old, sizes[self.axis] = sizes[self.axis], _shape([self.size])[0]
         value.shape = ir.Shape(sizes)
@@ -170,7 +177,7 @@ class SetDimension(Edit):
         for node in all_nodes(model) if isinstance(old, int) and isinstance(self.size, str) else ():
             if node.op_type == "Reshape" and _is_baked(inference, node):
                 message = f"{node.name} reshapes to {inference[node.inputs[1]].numbers}, which fits only the old size."
-                draft.remark(message, node, f"Put a -1 into {node.inputs[1].name} with SetWeight.")  # type: ignore[union-attr]
+                draft.remark(message, node, f"Put a -1 into {node.inputs[1].name} with SetWeight.", code="baked-size")  # type: ignore[union-attr]
 
     def _after(
         self, size: int | ir.SymbolicDim, old: int | ir.SymbolicDim, is_input: bool
@@ -193,7 +200,7 @@ class SetInputType(Edit):
     def _change(self, draft: Draft) -> None:
         value, dtype = _input(draft, self.input), DTYPES[self.dtype]
         if not isinstance(value.type, ir.TensorType) or value.is_graph_output():
-            raise EditError(f"{self.input} is no plain tensor, or is an output too.")
+            raise EditError(f"{self.input} is no plain tensor, or is an output too.", code="edit-not-applicable")
         old, uses = value.type.dtype, list(value.uses())
         if (default := stored_tensor(value)) is not None:
             value.const_value = as_tensor(default.numpy(), dtype)
@@ -220,7 +227,11 @@ class DeclareTensor(Edit):
     def _change(self, draft: Draft) -> None:
         value = draft.tensor(self.tensor)
         if (node := value.producer()) is None or not is_custom(draft.model, node):
-            raise refusal(node, f"{self.tensor} is no result of a custom node, so its type and shape are inferred.")
+            raise refusal(
+                node,
+                f"{self.tensor} is no result of a custom node, so its type and shape are inferred.",
+                code="edit-not-applicable",
+            )
         value.type, value.shape = ir.TensorType(DTYPES[self.dtype]), _shape(self.shape)
 
 
@@ -229,21 +240,27 @@ def on_top(draft: Draft, name: str, role: str) -> ir.Value:
     value = draft.tensor(name)
     if value.graph is not draft.model.graph:
         message = f"{name} lies inside a body or a function, which may run many times or never, so it can't be {role}."
-        raise refusal(value.producer(), message, "Extract cuts a body out, and InlineFunctions opens functions.")
+        raise refusal(
+            value.producer(),
+            message,
+            "Extract cuts a body out, and InlineFunctions opens functions.",
+            code="out-of-scope",
+        )
     return value
 
 
 def _input(draft: Draft, name: str) -> ir.Value:
     inputs = {value.name or "": value for value in draft.model.graph.inputs}
     if name not in inputs:
-        raise EditError(f"No input is named {name!r}. {suggest(name, inputs)}")
+        raise EditError(f"No input is named {name!r}. {suggest(name, inputs)}", code="unknown-name")
     return inputs[name]
 
 
 def _shape(sizes: Shape | list[int | str]) -> ir.Shape:
     if any(size == "" or (isinstance(size, int) and not 0 <= size < 2**63) for size in sizes):
         raise EditError(
-            f"{format_shape(sizes)} holds no valid size; a size is a number from 0 on, or a name if it varies."
+            f"{format_shape(sizes)} holds no valid size; a size is a number from 0 on, or a name if it varies.",
+            code="bad-edit-argument",
         )
     return ir.Shape(sizes)
 

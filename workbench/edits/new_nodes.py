@@ -17,7 +17,7 @@ from workbench.edits.builder.wiring import add_node, delete, graph_of, is_used, 
 from workbench.edits.edit import Edit, edit
 from workbench.errors import EditError
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.traversal import values_read_by
 
 
@@ -45,7 +45,7 @@ class InsertNode(Edit):
     @staticmethod
     def choices(graph: Graph, tensor: str) -> tuple[str, ...]:
         """List the operators that take the tensor as their first input."""
-        value = graph._values_by_name[graph.tensor(tensor).name]
+        value = ir_of(graph).values[graph.tensor(tensor).name]
         return tuple(fitting_operators(graph.opset, [value], 1, more_inputs=True))
 
     def _change(self, draft: Draft) -> None:
@@ -86,7 +86,11 @@ class ReplaceNode(Edit):
         old = draft.nodes(self.node)
         group, graph = set(old), graph_of(old[0])
         if any(node.graph is not graph for node in old):
-            raise refusal(old[0], f"The nodes of {self.node} lie in different bodies, so one node can't replace them.")
+            raise refusal(
+                old[0],
+                f"The nodes of {self.node} lie in different bodies, so one node can't replace them.",
+                code="out-of-scope",
+            )
         results = [v for node in old for v in node.outputs if v.is_graph_output() or not group >= set(v.consumers())]
         inputs: list[ir.Value | None] = list(old[0].inputs)
         if len(old) == 1:
@@ -98,7 +102,9 @@ class ReplaceNode(Edit):
             inputs = [value for value in read if value.producer() not in group and value.graph in scopes]
         node = _make(draft, self, graph, inputs if self.inputs is None else self.inputs, [None] * len(results), old[-1])
         if any(value is not None and value.producer() in group for value in node.inputs):
-            raise refusal(old[0], "The new node can't read a result of those that it replaces.")
+            raise refusal(
+                old[0], "The new node can't read a result of those that it replaces.", code="edit-not-applicable"
+            )
         for before, after in zip(results, node.outputs, strict=True):
             before.replace_all_uses_with(after, replace_graph_outputs=True)
             after.name, after.type, after.shape = before.name, before.type, before.shape
@@ -127,7 +133,9 @@ class AddNode(Edit):
 
     def _change(self, draft: Draft) -> None:
         if not self.outputs or len(set(self.outputs)) < len(self.outputs):
-            raise EditError("A node needs a name of its own for each result, and at least one.")
+            raise EditError(
+                "A node needs a name of its own for each result, and at least one.", code="bad-edit-argument"
+            )
         values = [draft.tensor(name) for name in self.inputs if isinstance(name, str)]
         homes = [graph_of(value) for value in values] or [draft.model.graph]
         graph = max(dict.fromkeys(homes), key=lambda home: len(scopes_of(draft.model, home)))
@@ -143,7 +151,9 @@ def uses_by(draft: Draft, value: ir.Value, reader: str | None) -> Sequence[tuple
     nodes = draft.nodes(reader)
     if not (uses := [use for use in value.uses() if use[0] in nodes]):
         readers = ", ".join(node.name or "" for node in value.consumers()[:5]) or "nothing"
-        raise refusal(nodes[0], f"{reader} doesn't read {value.name}, which is read by {readers}.")
+        raise refusal(
+            nodes[0], f"{reader} doesn't read {value.name}, which is read by {readers}.", code="edit-not-applicable"
+        )
     return uses
 
 

@@ -13,7 +13,7 @@ from workbench.edits.builder.wiring import delete, dependents, graph_of, is_used
 from workbench.edits.edit import Edit, edit
 from workbench.errors import listing, suggest
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.operators import opset_of, schema_of, stored_tensor
 from workbench.graphs.traversal import own_values
@@ -42,7 +42,7 @@ class RemoveNode(Edit):
             used = list(filter(is_used, node.outputs))
             if len(used) > 1:
                 message = f"{len(used)} results of {node.name} are in use, and one input can't stand in for them all."
-                raise refusal(node, message, "Rewire the nodes that read them first.")
+                raise refusal(node, message, "Rewire the nodes that read them first.", code="edit-not-applicable")
             if used:
                 redirect(draft, used[0], self._stand_in(node))
             delete(draft, node)
@@ -53,7 +53,7 @@ class RemoveNode(Edit):
         inputs = node.inputs if self.keep_input is None else [node.inputs[self.keep_input]]
         if not (candidates := [value for value in inputs if value is not None]):
             message = f"{node.name} has no input that could take the place of its result."
-            raise refusal(node, message, "Rewire the nodes that read it first.")
+            raise refusal(node, message, "Rewire the nodes that read it first.", code="edit-not-applicable")
         return min(candidates, key=lambda value: stored_tensor(value) is not None)
 
 
@@ -76,12 +76,12 @@ class RewireInput(Edit):
     @staticmethod
     def choices(graph: Graph, node: str, index: int) -> tuple[TensorInfo, ...]:
         """List the tensors of the input's type and rank that make no cycle, those of the same shape first."""
-        target = graph._node(node)
+        target = ir_of(graph).node(node)
         _check_index(target, index, len(target.inputs) + 1)
-        if index >= _room(graph._ir, target):
+        if index >= _room(ir_of(graph).model, target):
             return ()
-        current, later = (*target.inputs, None)[index], dependents(graph._ir, target)
-        scopes = reversed(scopes_of(graph._ir, graph_of(target)))
+        current, later = (*target.inputs, None)[index], dependents(ir_of(graph).model, target)
+        scopes = reversed(scopes_of(ir_of(graph).model, graph_of(target)))
         values = [
             value
             for value in dict.fromkeys(value for scope in scopes for value in own_values(scope))
@@ -117,7 +117,7 @@ class ChangeOp(Edit):
     @staticmethod
     def choices(graph: Graph, node: str) -> tuple[str, ...]:
         """List the operators that take the node's inputs, and need no attribute that it lacks."""
-        own = graph._node(node)
+        own = ir_of(graph).node(node)
         return tuple(
             name
             for name in fitting_operators(graph.opset, own.inputs, len(own.outputs), more_inputs=False)
@@ -130,7 +130,11 @@ class ChangeOp(Edit):
         for node in draft.nodes(self.node):
             node.op_type, node.domain, node.overload = self.op_type, self.domain, ""
             if foreign := [name for name in node.attributes if schema and name not in schema.attributes]:
-                draft.remark(f"{node.name} lost {listing(foreign)}, which {self.op_type} doesn't have.", node)
+                draft.remark(
+                    f"{node.name} lost {listing(foreign)}, which {self.op_type} doesn't have.",
+                    node,
+                    code="attributes-dropped",
+                )
                 for name in foreign:
                     del node.attributes[name]
 
@@ -151,8 +155,8 @@ class SetAttribute(Edit):
     @staticmethod
     def choices(graph: Graph, node: str) -> tuple[str, ...]:
         """List the attributes that the node has or may have."""
-        own = graph._node(node)
-        schema = schema_of(own.op_type, own.domain, opset_of(graph._ir, own.domain))
+        own = ir_of(graph).node(node)
+        schema = schema_of(own.op_type, own.domain, opset_of(ir_of(graph).model, own.domain))
         kinds = {name: item.type for name, item in own.attributes.items()}
         kinds |= {name: kind_of_attribute(schema, name) for name in schema.attributes} if schema else {}
         return tuple(name for name, kind in kinds.items() if not kind.name.startswith(("GRAPH", "SPARSE", "TYPE")))
@@ -166,7 +170,9 @@ class SetAttribute(Edit):
                 )
             elif node.attributes.pop(self.name, None) is None:
                 raise refusal(
-                    node, f"{node.name} has no attribute {self.name!r}. {suggest(self.name, node.attributes)}"
+                    node,
+                    f"{node.name} has no attribute {self.name!r}. {suggest(self.name, node.attributes)}",
+                    code="unknown-name",
                 )
 
     def _like(self, old: ir.Attr | None) -> object:
@@ -205,7 +211,7 @@ def _room(model: ir.Model, node: ir.Node) -> int:
 def _check_index(node: ir.Node, index: int, count: int) -> None:
     if not 0 <= index < count:
         have = f"its inputs are numbered 0 to {count - 1}" if count else "it has no inputs"
-        raise refusal(node, f"{node.name} has no input {index}; {have}.")
+        raise refusal(node, f"{node.name} has no input {index}; {have}.", code="bad-edit-argument")
 
 
 def _fits(value: ir.Value, current: ir.Value) -> bool:

@@ -36,7 +36,7 @@ class InlineFunctions(Edit):
         try:
             InlinePass()(draft.model)
         except (ValueError, ir.passes.PassError) as error:
-            raise EditError(f"The functions can't be inlined: {first_line(error)}") from error
+            raise EditError(f"The functions can't be inlined: {first_line(error)}", code="conversion-failed") from error
         _name_all(draft)
 
 
@@ -52,12 +52,14 @@ class ConvertOpset(Edit):
     def _change(self, draft: Draft) -> None:
         model, newest = draft.model, onnx.defs.onnx_opset_version()
         if not OLDEST_OPSET <= self.opset <= newest:
-            raise EditError(f"The opset must be a number from {OLDEST_OPSET} to {newest}.")
+            raise EditError(f"The opset must be a number from {OLDEST_OPSET} to {newest}.", code="bad-edit-argument")
         if (old := opset_of(model)) == self.opset:
             return
         if model.functions:
-            draft.remark("The local functions were inlined, since the converter would drop them.")
-            InlineFunctions()._change(draft)
+            draft.remark(
+                "The local functions were inlined, since the converter would drop them.", code="functions-inlined"
+            )
+            draft.apply(InlineFunctions())
         draft.sort()
         name_nodes(model)
         before = {value.name: node for node in all_nodes(model) for value in node.outputs}
@@ -89,7 +91,9 @@ def _converted(model: ir.Model, opset: int) -> ir.Graph:
         converted = protos.deserialize(onnx.version_converter.convert_version(protos.serialize(model), opset))
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         cause = _CONVERTER_NOISE.sub("", first_line(error))
-        raise EditError(f"ONNX can't convert this model from opset {opset_of(model)} to {opset}: {cause}") from error
+        raise EditError(
+            f"ONNX can't convert this model from opset {opset_of(model)} to {opset}: {cause}", code="conversion-failed"
+        ) from error
     replace_tensors(
         converted, lambda item: weights[str(item.location)] if isinstance(item, ir.ExternalTensor) else item
     )
@@ -106,7 +110,11 @@ def _keep_meaning(node: ir.Node, earlier: ir.Node, old: int, new: int) -> None:
     if crosses:
         shape, axis = earlier.inputs[0].shape, earlier.attributes.get_int("axis", 1 if old < 13 else -1)  # type: ignore[union-attr]
         if axis != -1 and (shape is None or axis != len(shape) - 1):
-            raise refusal(earlier, f"{node.op_type} reads its axis otherwise before opset 13, unless that is the last.")
+            raise refusal(
+                earlier,
+                f"{node.op_type} reads its axis otherwise before opset 13, unless that is the last.",
+                code="conversion-failed",
+            )
         node.attributes["axis"] = ir.AttrInt64("axis", axis if shape is None else len(shape) - 1)
 
 
@@ -117,5 +125,10 @@ def _old_rounding(resize: ir.Node) -> str:
     stored = stored_tensor(resize.inputs[1]) if resize.inputs[1] else None
     if stored is None or (scales := stored.numpy()).min() < 1 < scales.max():
         message = f"{resize.name} rounds up where it shrinks and down where it grows, which later opsets can't say."
-        raise refusal(resize, message, "If its scales are computed, fix the input's sizes and use FoldConstants first.")
+        raise refusal(
+            resize,
+            message,
+            "If its scales are computed, fix the input's sizes and use FoldConstants first.",
+            code="conversion-failed",
+        )
     return "ceil" if scales.min() < 1 else "floor"

@@ -122,7 +122,7 @@ class ScaleWeight(Edit):
 
     def _change(self, draft: Draft) -> None:
         if not math.isfinite(self.factor):
-            raise EditError(f"A weight can't be scaled by {self.factor}.")
+            raise EditError(f"A weight can't be scaled by {self.factor}.", code="bad-edit-argument")
         _rewrite(draft, self.weight, self.reader, self._scaled)
 
     def _scaled(self, old: Array) -> Array:
@@ -142,13 +142,15 @@ def _described(verb: str, weight: str, reader: str | None) -> str:
 def _rewrite(draft: Draft, name: str, reader: str | None, change: Callable[[Array], Array]) -> None:
     if draft.tensor_named(name) is None and draft.node_named(name) is None:
         weights = (value.name or "" for value in all_values(draft.model) if stored_tensor(value) is not None)
-        raise EditError(f"No weight is named {name!r}. {suggest(name, weights)}")
+        raise EditError(f"No weight is named {name!r}. {suggest(name, weights)}", code="unknown-name")
     value = draft.tensor(name)
     old, producer = _weight_behind(value), value.producer()
     try:
         new = as_tensor(change(old.numpy()), old.dtype)
     except (ValueError, TypeError) as error:
-        raise EditError(f"That doesn't fit {name} {format_shape(old.shape.numpy())}: {first_line(error)}.") from error
+        raise EditError(
+            f"That doesn't fit {name} {format_shape(old.shape.numpy())}: {first_line(error)}.", code="bad-edit-argument"
+        ) from error
     uses, readers = uses_by(draft, value, reader), value.consumers()
     if reader and (len(uses) < len(value.uses()) or value.is_graph_output()):
         copy = add_weight(draft, graph_of(value), draft.tensor_names.like(name), new, uses[0][0])
@@ -158,7 +160,9 @@ def _rewrite(draft: Draft, name: str, reader: str | None, change: Callable[[Arra
     if len(readers) > 1 and not reader:
         names = listing((node.name or "" for node in readers), 4)
         draft.remark(
-            f"{name} is shared, and changed for {count(len(readers), 'node')}: {names}.", fix="reader= picks one."
+            f"{name} is shared, and changed for {count(len(readers), 'node')}: {names}.",
+            fix="reader= picks one.",
+            code="shared-weight",
         )
     if producer is None:
         value.const_value, value.shape = new, ir.Shape(new.shape.numpy())
@@ -180,5 +184,9 @@ def _weight_behind(value: ir.Value) -> ir.TensorProtocol:
     while source is not None and (node := source.producer()) and node.op_type == "Identity":
         source = node.inputs[0] if node.inputs[0] is not value else None
     if source is None or (tensor := stored_tensor(source)) is None:
-        raise refusal(value.producer(), f"{value.name} is not a weight: it is an input, or is computed.")
+        raise refusal(
+            value.producer(),
+            f"{value.name} is not a weight: it is an input, or is computed.",
+            code="edit-not-applicable",
+        )
     return tensor

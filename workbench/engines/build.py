@@ -22,8 +22,7 @@ from workbench.engines.worker_process import Transcript, WorkerProcess
 from workbench.errors import BuildError, InputError, LoadError
 from workbench.files import StrPath, replacing
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
-from workbench.graphs.traversal import float_types
+from workbench.graphs.graph import Graph, ir_of, typical_shapes_of
 from workbench.loading.graph_files import as_graph
 from workbench.options.build import BuildOptions
 from workbench.options.shape_ranges import GivenShapes, Profile
@@ -102,12 +101,15 @@ class BuildRequest:
 
     def __post_init__(self) -> None:
         if reason := why_no_tensorrt():
-            raise BuildError(reason)
+            raise BuildError(reason, code="no-tensorrt")
         if self.path.suffix.lower() in (".onnx", ".data"):
-            raise InputError(f"{self.path.name} is a name for an ONNX file; call the engine {self.path.stem}.engine.")
+            raise InputError(
+                f"{self.path.name} is a name for an ONNX file; call the engine {self.path.stem}.engine.",
+                code="bad-output-path",
+            )
         for plugin in self.settings.plugins:
             if not plugin.is_file():
-                raise InputError(f"There is no plugin library {plugin}.")
+                raise InputError(f"There is no plugin library {plugin}.", code="missing-file")
 
     def up_to_date(self) -> Engine | None:
         """Give the engine that is there, if this very order would make it again."""
@@ -134,7 +136,7 @@ class BuildRequest:
     ) -> Engine:
         """Build the source, or what the conversion made of it."""
         graph = with_ranks(graph, self.settings.shapes)
-        settings, profiles = self.settings, Profiles(self.settings.shapes, graph.inputs, graph._usual_shapes())
+        settings, profiles = self.settings, Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph))
         with replacing(self.path) as scratch:
             hashing = jobs.Job(lambda: self._model_hash)  # while TensorRT works
             transcript = self._from_own_file(graph, scratch, profiles) or run_build(graph, scratch, settings, profiles)
@@ -144,7 +146,9 @@ class BuildRequest:
             )
             findings = [*findings, *profiles.findings, *silent_changes.ignored_settings(settings, builder)]
             findings += silent_changes.silent_changes(graph, inputs, outputs)
-            findings += (Finding("build", event["text"]) for event in transcript.of_kind("notice"))
+            findings += (
+                Finding("build", event["text"], code="setting-ignored") for event in transcript.of_kind("notice")
+            )
             record = Record(
                 format=FORMAT,
                 version=VERSION,
@@ -156,7 +160,7 @@ class BuildRequest:
                 inputs=inputs,
                 outputs=outputs,
                 shapes=tuple(profiles.complete),
-                dtypes=tuple(sorted(float_types(graph._ir))),
+                dtypes=tuple(sorted(ir_of(graph).float_types)),
                 verdict=verdict,
                 command=self._command(builder, profiles.complete),
                 findings=tuple(findings),
@@ -168,7 +172,7 @@ class BuildRequest:
 
     def _from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
         """Spare a large model the copy. Its file may lack the node names by which an error is led to its place."""
-        if graph is self.source and self.onnx_file and graph._weight_bytes > _LARGE_BYTES:
+        if graph is self.source and self.onnx_file and ir_of(graph).weight_bytes > _LARGE_BYTES:
             try:
                 return run_build(graph, engine, self.settings, profiles, Path(self.onnx_file).expanduser().absolute())
             except BuildError as error:

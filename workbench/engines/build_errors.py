@@ -13,8 +13,9 @@ from workbench.engines.worker.build_engine import BROKEN_PROFILE
 from workbench.engines.worker.common import Event
 from workbench.engines.worker_process import Transcript
 from workbench.errors import BuildError
+from workbench.finding_codes import Code
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 
 BAD_PROFILE = "The profile's"
@@ -44,6 +45,11 @@ def broken_bound(transcript: Transcript) -> tuple[str, str] | None:
     return None
 
 
+def crash_code(transcript: Transcript) -> Code:
+    """Tell a worker that a signal ended from one that exited with an error."""
+    return "tensorrt-crashed" if transcript.exit_status < 0 else "tensorrt-exited"
+
+
 def crash_message(transcript: Transcript) -> str:
     """Tell of a child that ended badly."""
     if (status := transcript.exit_status) < 0:
@@ -62,60 +68,84 @@ def first_error(transcript: Transcript) -> str:
 
 def _failure(transcript: Transcript, graph: Graph) -> Finding:
     if refused := transcript.of_kind("refused"):
-        return Finding("build", refused[0]["text"])
+        return Finding("build", refused[0]["text"], code="setting-refused")
     if broken := broken_bound(transcript):
         bound, text = broken
         message = f"{BAD_PROFILE} {_BOUNDS[bound]} shapes ({bound}) don't fit the graph: {tidy(text)}"
         advice = "Give shapes that the graph takes. If it should take these, a size was baked in when it was exported."
-        return finding_at(_node_in(text, graph), "build", message, advice)
+        return finding_at(_node_in(text, graph), "build", message, advice, code="profile-mismatch")
     if transcript.exit_status:
-        custom = next((node for node in graph._nodes_by_name.values() if node.domain), None)
+        custom = next((node for node in ir_of(graph).nodes.values() if node.domain), None)
         is_rtx = any(event["module"] == "tensorrt_rtx" for event in transcript.of_kind("started"))
         if custom and is_rtx and not transcript.of_kind("parsed"):
-            return finding_at(custom, "build", crash_message(transcript), "Plugin nodes need classic TensorRT.")
-        return Finding("build", crash_message(transcript))
+            return finding_at(
+                custom,
+                "build",
+                crash_message(transcript),
+                "Plugin nodes need classic TensorRT.",
+                code=crash_code(transcript),
+            )
+        return Finding("build", crash_message(transcript), code=crash_code(transcript))
     text = first_error(transcript)
     node, (plain, fix) = _node_in(text, graph), meaning(text)
     if node is None and "Attention operation" in text:
         node = _first_of("Attention", graph)
     plain = plain.replace(f"{node.name}: ", "") if node else plain
-    return finding_at(node, "build", f"TensorRT can't build this {node.op_type if node else 'graph'}: {plain}", fix)
+    return finding_at(
+        node,
+        "build",
+        f"TensorRT can't build this {node.op_type if node else 'graph'}: {plain}",
+        fix,
+        code="build-failed",
+    )
 
 
 def _refusal(fields: Event, graph: Graph) -> Finding:
     text, function = fields["desc"], fields["func"]
-    if function == "importInput" and (value := graph._values_by_name.get(fields["file"])) is not None:
+    if function == "importInput" and (value := ir_of(graph).values.get(fields["file"])) is not None:
         return _bad_input(value)
     # Some errors name no node, only the function that imports its operator.
-    node = graph._nodes_by_name.get(fields["node_name"]) or _first_of(re.sub("^(import|check)", "", function), graph)
+    node = ir_of(graph).nodes.get(fields["node_name"]) or _first_of(re.sub("^(import|check)", "", function), graph)
     plain, fix = meaning(text)
     if node is None:
-        return Finding("build", f"TensorRT can't read this graph: {plain}", fix=fix)
+        return Finding("build", f"TensorRT can't read this graph: {plain}", fix=fix, code="parse-failed")
     if not is_unsupported(text):
         return finding_at(
-            node, "build", f"TensorRT refuses this {node.op_type}: {plain.replace(f'{node.name}: ', '')}", fix
+            node,
+            "build",
+            f"TensorRT refuses this {node.op_type}: {plain.replace(f'{node.name}: ', '')}",
+            fix,
+            code="node-refused",
         )
     if node.domain in ("", "ai.onnx.ml"):
         return finding_at(
-            node, "build", f"TensorRT doesn't support the operator {node.op_type}.", _INSTEAD.get(node.op_type)
+            node,
+            "build",
+            f"TensorRT doesn't support the operator {node.op_type}.",
+            _INSTEAD.get(node.op_type),
+            code="unsupported-operator",
         )
     message = f"TensorRT has no plugin for the custom operator {node.domain}::{node.op_type}."
-    return finding_at(node, "build", message, "Name its library in plugins, or replace the node.")
+    return finding_at(
+        node, "build", message, "Name its library in plugins, or replace the node.", code="missing-plugin"
+    )
 
 
 def _bad_input(value: ir.Value) -> Finding:
     reader = next(iter(value.consumers()), None)
     if value.shape is not None and len(value.shape) > _MOST_AXES:
         message = f"The input {value.name} has {len(value.shape)} axes, and TensorRT takes at most {_MOST_AXES}."
-        return finding_at(reader, "build", message)
+        return finding_at(reader, "build", message, code="unsupported-input")
     kind = value.dtype.name.lower() if isinstance(value.type, ir.TensorType) and value.dtype else "not a tensor"
     message = f"The input {value.name} is {kind}, which TensorRT doesn't take."
-    return finding_at(reader, "build", message, "Use float32, float16, int32, int64, uint8 or bool.")
+    return finding_at(
+        reader, "build", message, "Use float32, float16, int32, int64, uint8 or bool.", code="unsupported-input"
+    )
 
 
 def _first_of(op_type: str, graph: Graph) -> ir.Node | None:
     """Prefer a node with attributes, since those are what the parser objects to."""
-    nodes = [node for node in graph._nodes_by_name.values() if node.op_type == op_type]
+    nodes = [node for node in ir_of(graph).nodes.values() if node.op_type == op_type]
     return max(nodes, key=lambda node: len(node.attributes), default=None)
 
 
@@ -123,7 +153,7 @@ def _node_in(text: str, graph: Graph) -> ir.Node | None:
     """Find the node that a message names. TensorRT's layers have their node's name, some with an ending."""
     places = (
         (found.start(1), -len(name), name)
-        for name in graph._nodes_by_name
+        for name in ir_of(graph).nodes
         if name in text and (found := re.search(f"{_BEFORE_NAME}({re.escape(name)}){_AFTER_NAME}", text))
     )
-    return graph._nodes_by_name[first[2]] if (first := min(places, default=None)) else None
+    return ir_of(graph).nodes[first[2]] if (first := min(places, default=None)) else None

@@ -53,9 +53,11 @@ class Engine:
     def open(cls, path: StrPath) -> Engine:
         """Read the record of an engine that `build` wrote. The engine itself isn't loaded."""
         if not (path := Path(path).expanduser()).is_file():
-            raise LoadError(f"There is no file {path}.")
+            raise LoadError(f"There is no file {path}.", code="missing-file")
         if (record := Record.read(path)).engine_hash != hash_file(path):
-            raise LoadError(f"{path.name} is not the file that its record describes; build it again.")
+            raise LoadError(
+                f"{path.name} is not the file that its record describes; build it again.", code="changed-file"
+            )
         return cls._of(path, record, reused=False)
 
     @classmethod

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.inputs.tensors import TensorInfo, format_shape, is_number_type
 from workbench.options.shape_ranges import Profile, Shape, ShapeRange
 
@@ -25,7 +25,9 @@ class Profiles:
         self._narrowed: set[str] = set()
         for name, shapes in (item for profile in self._given for item in profile.items()):
             if name not in self._inputs:
-                raise InputError(f"shapes names {name!r}, which is no input. {suggest(name, self._inputs)}")
+                raise InputError(
+                    f"shapes names {name!r}, which is no input. {suggest(name, self._inputs)}", code="unknown-name"
+                )
             _check(self._inputs[name], shapes)
         self.complete = self._completed()
 
@@ -67,8 +69,11 @@ def with_ranks(graph: Graph, given: Sequence[Profile]) -> Graph:
     if not (unranked := [item.name for item in graph.inputs if item.shape is None and is_number_type(item.dtype)]):
         return graph
     for name in (name for name in unranked if name not in ranks):
-        raise InputError(f"The graph doesn't say how many axes its input {name} has, so TensorRT needs its shapes.")
-    model = graph._copy_ir()
+        raise InputError(
+            f"The graph doesn't say how many axes its input {name} has, so TensorRT needs its shapes.",
+            code="unknown-shape",
+        )
+    model = ir_of(graph).editable_copy()
     for value in (value for value in model.graph.inputs if value.name in unranked):
         value.shape = ir.Shape([None] * ranks[value.name or ""])
     return Graph(model, graph.name)
@@ -88,11 +93,13 @@ def _may_be_values(tensor: TensorInfo, shapes: ShapeRange) -> bool:
 def _check(tensor: TensorInfo, shapes: ShapeRange) -> None:
     for shape in () if _may_be_values(tensor, shapes) else shapes:
         if not tensor.accepts(shape) or not all(0 <= size <= _LARGEST_SIZE for size in shape):
-            raise InputError(f"The shape {format_shape(shape)} doesn't fit the input {tensor}.")
+            raise InputError(f"The shape {format_shape(shape)} doesn't fit the input {tensor}.", code="bad-shapes")
     if len(set(map(len, shapes))) > 1 or not all(
         low <= usual <= high for low, usual, high in zip(*shapes, strict=True)
     ):
-        raise InputError(f"shapes[{tensor.name!r}] must go from the smallest to the largest on every axis.")
+        raise InputError(
+            f"shapes[{tensor.name!r}] must go from the smallest to the largest on every axis.", code="bad-shapes"
+        )
 
 
 def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> dict[str, tuple[int, ...]]:
@@ -102,7 +109,8 @@ def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> 
             if isinstance(axis, str) and known.setdefault(axis, sizes) != sizes:
                 raise InputError(
                     f"The axis {axis} has the sizes {known[axis]} in one place and {sizes} in {name}. "
-                    "TensorRT takes axes with one name for one size, so give them one range."
+                    "TensorRT takes axes with one name for one size, so give them one range.",
+                    code="bad-shapes",
                 )
     return known
 
@@ -134,4 +142,4 @@ def _announce(name: str, shapes: ShapeRange, narrowed: bool) -> Finding:
         f"{bound}={name}:{'x'.join(map(str, shape))}"
         for bound, shape in zip(("min", "opt", "max"), shapes, strict=True)
     )
-    return Finding("build", message, fix=f"Choose your own shapes, as in {typed}")
+    return Finding("build", message, fix=f"Choose your own shapes, as in {typed}", code="proposed-profile")

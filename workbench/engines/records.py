@@ -15,7 +15,7 @@ from workbench.engines.installation import PRODUCTS
 from workbench.errors import LoadError
 from workbench.files import replacing
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.io.writer import take_weight
 from workbench.graphs.traversal import proto_parts, proto_tensors
 from workbench.inputs.tensors import TensorInfo
@@ -77,14 +77,18 @@ class Record(pydantic.BaseModel, frozen=True):
         try:
             data = json.loads(path.read_bytes())
             if data["format"] == FORMAT and data["version"] > VERSION:
-                raise LoadError(f"{path.name} is at version {data['version']}, and needs a newer onnx-workbench.")
+                raise LoadError(
+                    f"{path.name} is at version {data['version']}, and needs a newer onnx-workbench.",
+                    code="newer-version",
+                )
             return cls.model_validate(data)
         except OSError as error:
             raise LoadError(
-                f"Can't read {path}, the record that belongs beside the engine: {error.strerror}."
+                f"Can't read {path}, the record that belongs beside the engine: {error.strerror}.",
+                code="unreadable-file",
             ) from error
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise LoadError(f"{path.name} is damaged, or is no record of an engine.") from error
+            raise LoadError(f"{path.name} is damaged, or is no record of an engine.", code="damaged-file") from error
 
     def write(self, engine: Path) -> None:
         """Write it beside an engine. Source lines lose their folders."""
@@ -114,9 +118,9 @@ def hash_file(path: Path) -> str:
 
 def hash_graph(graph: Graph) -> str:
     """Hash what a graph computes and its names, wherever its weights lie. Comments and source lines don't count."""
-    digest, skeleton = xxhash.xxh3_128(), graph._skeleton()
+    digest, skeleton = xxhash.xxh3_128(), ir_of(graph).skeleton()
     for tensor in proto_tensors(skeleton):
-        if weight := take_weight(tensor, graph._weights):
+        if weight := take_weight(tensor, ir_of(graph).weights):
             weight.tofile(types.SimpleNamespace(write=digest.update))
     for part in proto_parts(skeleton):
         part.ClearField("value_info")

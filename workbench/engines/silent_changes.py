@@ -11,7 +11,7 @@ from workbench.engines.records import Builder
 from workbench.engines.worker.common import Event
 from workbench.errors import listing
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import TensorInfo
@@ -40,7 +40,7 @@ def ignored_settings(settings: BuildOptions, builder: Builder) -> Iterator[Findi
         ignored = {"timing_cache": "it times no kernels while it builds"} if settings.timing_cache else {}
         ignored |= {"compatibility": "targets says which GPUs are meant"} if settings.compatibility != "auto" else {}
     for name, reason in ignored.items():
-        yield Finding("build", f"{builder} ignores the setting {name}: {reason}.")
+        yield Finding("build", f"{builder} ignores the setting {name}: {reason}.", code="setting-ignored")
 
 
 def silent_changes(graph: Graph, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> Iterator[Finding]:
@@ -49,26 +49,37 @@ def silent_changes(graph: Graph, inputs: Sequence[TensorInfo], outputs: Sequence
         by_name = {tensor.name: tensor for tensor in built}
         for tensor in declared:
             if tensor.name not in by_name and f"__{tensor.name}" in by_name:
-                yield Finding("build", f"TensorRT renamed the {side} {tensor.name} to __{tensor.name}.")
+                yield Finding(
+                    "build", f"TensorRT renamed the {side} {tensor.name} to __{tensor.name}.", code="interface-changed"
+                )
             elif (theirs := by_name.get(tensor.name)) is None:
-                yield Finding("build", f"TensorRT dropped the {side} {tensor.name}.")
+                yield Finding("build", f"TensorRT dropped the {side} {tensor.name}.", code="interface-changed")
             elif theirs.dtype != tensor.dtype and "float" in tensor.dtype + theirs.dtype:
                 yield Finding(
                     "build",
                     f"TensorRT made the {side} {tensor.name} {theirs.dtype}; it is {tensor.dtype} in the graph.",
+                    code="interface-changed",
                 )
             elif theirs.dtype != tensor.dtype:
-                yield Finding("build", f"TensorRT takes the {side} {tensor} as {theirs}.")
-    values, taken = graph._ir.graph.inputs, {tensor.name for tensor in inputs}
-    if graph._ir.ir_version >= 4 and (
+                yield Finding("build", f"TensorRT takes the {side} {tensor} as {theirs}.", code="interface-changed")
+    values, taken = ir_of(graph).model.graph.inputs, {tensor.name for tensor in inputs}
+    if ir_of(graph).model.ir_version >= 4 and (
         frozen := [v.name or "" for v in values if v.is_initializer() and v.name not in taken]
     ):
-        yield Finding("build", f"TensorRT dropped the optional input {listing(frozen, 5)}, and built in its default.")
+        yield Finding(
+            "build",
+            f"TensorRT dropped the optional input {listing(frozen, 5)}, and built in its default.",
+            code="interface-changed",
+        )
     if unused := [v.name or "" for v in values if v.name in taken and not v.uses() and not v.is_graph_output()]:
-        yield Finding("build", f"Nothing reads the input {listing(unused, 5)}, but the engine still asks for it.")
-    if doubles := [node for node in all_nodes(graph._ir) if _is_double(node)]:
+        yield Finding(
+            "build",
+            f"Nothing reads the input {listing(unused, 5)}, but the engine still asks for it.",
+            code="unused-input",
+        )
+    if doubles := [node for node in all_nodes(ir_of(graph).model) if _is_double(node)]:
         message = f"TensorRT has no float64, and computes {count(len(doubles), 'node')} in float32 instead."
-        yield finding_at(doubles[0], "build", message)
+        yield finding_at(doubles[0], "build", message, code="float64")
 
 
 def _is_double(node: ir.Node) -> bool:

@@ -68,7 +68,7 @@ class WorkerProcess:
         while True:
             jobs.stop_if_cancelled()
             if time.monotonic() > self._deadline:
-                raise BuildError(f"TensorRT was stopped at the time limit of {self._timeout:g} s.")
+                raise BuildError(f"TensorRT was stopped at the time limit of {self._timeout:g} s.", code="timeout")
             with contextlib.suppress(queue.Empty):
                 if (line := self._lines.get(timeout=_POLL_SECONDS)) is None:
                     self._lines.put(None)

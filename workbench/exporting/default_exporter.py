@@ -13,7 +13,7 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.capture_limits import CaptureLimits, limits_of_program
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.graphs.io.lazy_weights import copy_weights
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
 from workbench.graphs.traversal import all_graphs, all_nodes, own_values
@@ -84,10 +84,10 @@ def _explain(model: Model, error: BaseException, log: str) -> Finding:
         causes.append(causes[-1].__cause__)
     if type(error).__name__ == "TorchExportError":
         return capture_finding(model, causes[1], "export", log)
-    finding = finding_from(causes[-1], "export", "The exporter fails", log=f"\n{error}\n{log}")
+    finding = finding_from(causes[-1], "export", "The exporter fails", log=f"\n{error}\n{log}", code="exporter-failed")
     # The exporter works on a captured graph, so the person's line is in its message and not in the traceback.
     text = "\n".join(map(str, causes))
     source = own_line(parse_stack(text)) or finding.source
     if missing := _MISSING_OP.search(text):
         return missing_op_finding(model, missing[1], "default", source, finding.details)
-    return dataclasses.replace(finding, source=source, fix="exporter='legacy' may take this model.")
+    return dataclasses.replace(finding, source=source, fix=f"{mention('exporter', 'legacy')} may take this model.")

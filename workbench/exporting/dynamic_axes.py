@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from workbench.errors import InputError, listing
 from workbench.inputs.parsing import parse_list
 from workbench.inputs.tensors import TensorInfo
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of
 
 AxisNames = dict[int, str]
 GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]] | str | bool | None
@@ -35,7 +35,7 @@ class DynamicAxes:
             given = _usual_axes(model)
         given = given or {}
         if not isinstance(given, Mapping):
-            raise InputError("dynamic must be True, or a dict such as {'image': {0: 'batch'}}.")
+            raise InputError("dynamic must be True, or a dict such as {'image': {0: 'batch'}}.", code="bad-option")
         old_names = {new: old for old, new in new_names.items()}
         given = {old_names.get(key, key): axes for key, axes in given.items()}
         inputs, outputs = _resolve(given, model.inputs), _resolve(given, model.outputs)
@@ -44,10 +44,13 @@ class DynamicAxes:
                 raise InputError(
                     f"dynamic names {key!r}, which is no input or output. The inputs are "
                     f"{listing(new_names.get(item.name, item.name) for item in model.inputs)}, and the outputs are "
-                    f"{listing(new_names.get(item.name, item.name) for item in model.outputs)}."
+                    f"{listing(new_names.get(item.name, item.name) for item in model.outputs)}.",
+                    code="unknown-name",
                 )
         if outputs and not inputs:
-            raise InputError("dynamic names only outputs, whose sizes follow from the inputs'; name an input too.")
+            raise InputError(
+                "dynamic names only outputs, whose sizes follow from the inputs'; name an input too.", code="bad-option"
+            )
         axes = cls(inputs, outputs, {tensor.name: _sizes(tensor) for tensor in model.inputs})
         axes._check_sizes()
         return axes
@@ -79,7 +82,10 @@ class DynamicAxes:
             for position, (size, own) in enumerate(zip(shape, self.example_shapes[name], strict=True)):
                 if size != own:
                     axis = self.inputs[name][position]
-                    raise InputError(f"The axis {axis!r} is {own} in {name} but {size} elsewhere; give them two names.")
+                    raise InputError(
+                        f"The axis {axis!r} is {own} in {name} but {size} elsewhere; give them two names.",
+                        code="bad-option",
+                    )
 
 
 def _terms(axis: str) -> list[str]:
@@ -103,7 +109,10 @@ def _parse(text: str) -> dict[str, AxisNames] | bool:
     for entry in parse_list(text):
         match = _TYPED_AXIS.fullmatch(entry)
         if not match or not (tensor := match["tensor"] or tensor):
-            raise InputError(f"{entry!r} names no axis; write auto, or INPUT:AXIS=NAME as in image:0=batch,2=height.")
+            raise InputError(
+                f"{entry!r} names no axis; write auto, or INPUT:AXIS=NAME as in image:0=batch,2=height.",
+                code="bad-option",
+            )
         axes.setdefault(tensor, {})[int(match["axis"])] = match["name"] or f"{tensor}_{match['axis']}"
     return axes
 
@@ -112,7 +121,9 @@ def _usual_axes(model: Model) -> dict[str, Mapping[int, str]]:
     """Free the axes that the model's library knows of, and else the first axis of inputs that agree on its size."""
     batched = [(tensor.name, tensor.shape[0]) for tensor in model.inputs if tensor.shape]
     usual: dict[str, Mapping[int, str]] = {name: {0: "batch"} for name, size in batched if size == batched[0][1]}
-    known = {key: axes for key, axes in model._free_axes.items() if any(_covers(key, name) for name, _ in batched)}
+    known = {
+        key: axes for key, axes in caller_of(model).free_axes.items() if any(_covers(key, name) for name, _ in batched)
+    }
     covers_all = all(any(_covers(key, name) for key in known) for name, _ in batched)
     return known if covers_all else usual
 
@@ -130,12 +141,14 @@ def _resolve(
 
 def _named(tensor: TensorInfo, axes: Mapping[int, str] | Sequence[int]) -> AxisNames:
     if not isinstance(axes, Mapping | list | tuple):
-        raise InputError(f"The dynamic axes of {tensor.name} must be a dict such as {{0: 'batch'}}.")
+        raise InputError(f"The dynamic axes of {tensor.name} must be a dict such as {{0: 'batch'}}.", code="bad-option")
     rank = len(tensor.shape or ())
     names = axes if isinstance(axes, Mapping) else {position: f"{tensor.name}_{position}" for position in axes}
     for position, name in names.items():
         if not isinstance(position, int) or not -rank <= position < rank:
-            raise InputError(f"There is no axis {position!r} in {tensor}.")
+            raise InputError(f"There is no axis {position!r} in {tensor}.", code="bad-option")
         if not isinstance(name, str) or not name.strip():
-            raise InputError(f"Axis {position} of {tensor.name} needs a name such as 'batch', not {name!r}.")
+            raise InputError(
+                f"Axis {position} of {tensor.name} needs a name such as 'batch', not {name!r}.", code="bad-option"
+            )
     return {position % rank: name for position, name in names.items()}

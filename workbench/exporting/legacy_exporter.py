@@ -19,7 +19,7 @@ from workbench.graphs.provenance import set_origin
 from workbench.graphs.traversal import all_nodes
 from workbench.models.capture.context import capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of
 from workbench.models.torch_private import legacy_graph_dumps_dropped
 from workbench.source_lines import best_line, parse_traced_stack, source_line
 
@@ -38,7 +38,7 @@ def export_legacy(
             with capturing(model) as log, legacy_graph_dumps_dropped():
                 torch.onnx.export(
                     # The exporter's own tracer can't enter TorchScript code.
-                    torch.jit.trace(flat, tuple(inputs), check_trace=False) if model._has_script else flat,
+                    torch.jit.trace(flat, tuple(inputs), check_trace=False) if caller_of(model).has_script else flat,
                     tuple(inputs),
                     str(path),
                     input_names=input_names,
@@ -49,7 +49,9 @@ def export_legacy(
                     verbose=True,  # keeps each node's stack
                 )
         except Exception as error:
-            finding = finding_from(error, "export", "The legacy exporter fails", log=log.getvalue())
+            finding = finding_from(
+                error, "export", "The legacy exporter fails", log=log.getvalue(), code="exporter-failed"
+            )
             if missing := _MISSING_OP.search(str(error)):
                 finding = missing_op_finding(model, missing[1], "legacy", None, finding.details)
             raise ExportError(finding) from error

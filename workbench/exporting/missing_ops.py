@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.models.model import Model
 from workbench.source_lines import SourceLine
 from workbench.tracing.op_log import OpLog
@@ -17,7 +17,9 @@ def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine 
     other = "legacy" if exporter == "default" else "default"
     is_own = not op.startswith(("aten", "prim", "torchvision", "quantized"))
     advice = (
-        "leave it out, and insert a plugin node by an edit" if is_own else f"try exporter={other!r} or a later opset"
+        "leave it out, and insert a plugin node by an edit"
+        if is_own
+        else f"try {mention('exporter', other)} or a later opset"
     )
     return Finding(
         "export",
@@ -26,4 +28,5 @@ def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine 
         source=source or (call.source if call else None),
         fix=f"Write that line with other operations, or {advice}.",
         details=details,
+        code="missing-translation",
     )

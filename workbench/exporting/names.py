@@ -21,7 +21,9 @@ def renames(model: Model, input_names: GivenNames, output_names: GivenNames) -> 
     uses = Counter([*(tensor.name for tensor in (*model.inputs, *model.outputs)), *changes.values()])
     for new in changes.values():
         if not isinstance(new, str) or not new or uses[new] > 1:
-            raise InputError(f"{new!r} can't be a name: it is empty, or another input or output has it.")
+            raise InputError(
+                f"{new!r} can't be a name: it is empty, or another input or output has it.", code="bad-option"
+            )
     return changes
 
 
@@ -34,8 +36,10 @@ def _paired(tensors: Sequence[TensorInfo], given: GivenNames, role: str) -> dict
         return {}
     if isinstance(given, Mapping):
         for old in given.keys() - set(own):
-            raise InputError(f"The model has no {role} named {old!r}. {suggest(str(old), own)}")
+            raise InputError(f"The model has no {role} named {old!r}. {suggest(str(old), own)}", code="unknown-name")
         return dict(given)
     if len(given) != len(own):
-        raise InputError(f"{role}_names has {len(given)} names, and the model's {role}s are {listing(own)}.")
+        raise InputError(
+            f"{role}_names has {len(given)} names, and the model's {role}s are {listing(own)}.", code="bad-option"
+        )
     return dict(zip(own, given, strict=True))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,8 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench import jobs
-from workbench.comparison.baseline import Baseline
-from workbench.comparison.comparison import Comparison
+from workbench.comparison.exported_graph import ExportedGraph
 from workbench.errors import ExportError, InputError, listing
 from workbench.exporting.default_exporter import export_default
 from workbench.exporting.dynamic_axes import DynamicAxes, GivenAxes
@@ -23,32 +21,18 @@ from workbench.exporting.output_shapes import describe_outputs_truly
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.workarounds import Workarounds
 from workbench.exporting.workarounds.frozen_values import frozen_by_tracer
-from workbench.findings import Finding
-from workbench.graphs.graph import Graph, GraphMetadata
+from workbench.findings import Finding, mention
+from workbench.graphs.graph import Graph, GraphMetadata, ir_of
 from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
 from workbench.graphs.provenance import finding_at, spread_origins
 from workbench.graphs.shapes.declared import fill_in_shapes
 from workbench.graphs.traversal import all_nodes, own_values
 from workbench.models.capture.flat_module import unwrapped
 from workbench.models.console_output import collected_output
-from workbench.models.model import KEEPS_STATE, Model, require_model
+from workbench.models.model import Model, caller_of, require_model
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
 
 _OLDEST_OPSET, _OLDEST_DEFAULT_OPSET = 7, 18
-
-
-class ExportedGraph(Graph):
-    """A graph straight from `export`.
-
-    Attributes:
-        comparison: How it compares with the PyTorch model.
-    """
-
-    comparison: Comparison
-    _baseline: Baseline
-
-    def _repr_html_(self) -> str:
-        return super()._repr_html_() + self.comparison._repr_html_()
 
 
 def export(
@@ -82,7 +66,9 @@ def export(
     aids = Workarounds(require_model(model, "export"), workarounds)
     model = aids.model
     if opset is not None and (type(opset) is not int or not _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version()):
-        raise InputError(f"opset must be a number from {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}.")
+        raise InputError(
+            f"opset must be a number from {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}.", code="bad-option"
+        )
     legacy = _is_legacy(exporter, model, opset)
     new_names = renames(model, input_names, output_names)
     axes = DynamicAxes.of(model, dynamic, new_names)
@@ -97,19 +83,19 @@ def export(
         raise
     frozen = [*(aids.frozen.findings if aids.frozen else ()), *frozen_by_tracer(model, inputs, limits.suspects)]
     if opset and (actual := exported.opset_imports[""]) != opset:
-        raise ExportError(f"The exporter can't bring this model from opset {actual} to {opset}; try exporter='legacy'.")
+        raise ExportError(
+            f"The exporter can't bring this model from opset {actual} to {opset}; try {mention('exporter', 'legacy')}.",
+            code="exporter-failed",
+        )
     verifier.consider(limits)
     if aids.frozen:
         verifier.keep_trials(aids.frozen.holds_for)
     wrong = []
     for version in [exported] if legacy else _versions(exported):
         describe_outputs_truly(version, verifier.baseline.trials, axes)
-        graph = _finish(version, model, axes, new_names)
-        graph.findings += tuple(frozen)
-        graph.comparison = verifier.judge(functools.partial(OnnxRuntime, graph))
-        graph._baseline = verifier.baseline
-        batches = tuple(trial.batch for trial in verifier.baseline.trials)
-        graph._metadata = dataclasses.replace(graph._metadata, batches=batches)
+        unchecked = _finish(version, model, axes, new_names, frozen)
+        comparison = verifier.judge(functools.partial(OnnxRuntime, unchecked))
+        graph = ExportedGraph(unchecked, comparison, verifier.baseline)
         if graph.comparison.verdict != "mismatch":
             warn_if_inconclusive(graph.comparison)
             return graph
@@ -124,15 +110,19 @@ def _ties(graph: ExportedGraph) -> list[Finding]:
     if not wrong or any(output.reference.dtype.kind != "i" for output in wrong):
         return []
     message = "A suspect: PyTorch and ONNX order equal values differently, so the indices of ties differ."
-    fix = "Sort with stable=True, or leave the indices out with outputs=."
-    return [finding_at(node, "export", message, fix) for node in all_nodes(graph._ir) if node.op_type == "TopK"]
+    fix = f"Sort with stable=True, or leave the indices out with {mention('outputs')}."
+    return [
+        finding_at(node, "export", message, fix, code="suspect-ties")
+        for node in all_nodes(ir_of(graph).model)
+        if node.op_type == "TopK"
+    ]
 
 
 def _is_legacy(exporter: str | None, model: Model, opset: int | None) -> bool:
     if exporter is None:
-        return model._has_script or (opset is not None and opset < _OLDEST_DEFAULT_OPSET)
+        return caller_of(model).has_script or (opset is not None and opset < _OLDEST_DEFAULT_OPSET)
     if (choice := str(exporter).strip().lower()) not in ("default", "legacy"):
-        raise InputError(f"exporter must be 'default' or 'legacy', not {exporter!r}.")
+        raise InputError(f"exporter must be 'default' or 'legacy', not {exporter!r}.", code="bad-option")
     return choice == "legacy"
 
 
@@ -151,7 +141,9 @@ def _versions(exported: ir.Model) -> Iterator[ir.Model]:
     yield exported
 
 
-def _finish(exported: ir.Model, model: Model, axes: DynamicAxes, new_names: Mapping[str, str]) -> ExportedGraph:
+def _finish(
+    exported: ir.Model, model: Model, axes: DynamicAxes, new_names: Mapping[str, str], frozen: Sequence[Finding]
+) -> Graph:
     interface = {*exported.graph.inputs, *exported.graph.outputs}
     for value in interface:
         axis_names = axes.inputs.get(value.name or "") or axes.outputs.get(value.name or "")
@@ -162,16 +154,19 @@ def _finish(exported: ir.Model, model: Model, axes: DynamicAxes, new_names: Mapp
     for value in weights:
         if (name := unwrapped(value.name or "")) != value.name or name in new_names.values():
             value.name = names.like(name)
-    findings = [finding for finding in model.findings if finding.message == KEEPS_STATE]
+    findings = [finding for finding in model.findings if finding.code == "keeps-state"]
     read = {value.name for value in exported.graph.inputs if value.uses() or value.is_graph_output()}
     if unread := [tensor.name for tensor in model.inputs if tensor.name not in read]:
-        findings.append(Finding("export", f"The graph doesn't read {listing(unread)}."))
+        findings.append(Finding("export", f"The graph doesn't read {listing(unread)}.", code="unused-input"))
     for value in interface:
         value.name = new_names.get(value.name or "", value.name)
     spread_origins(exported)
     name_by_origin(exported)
     fill_in_shapes(exported)
     tell_tensors_apart(exported)
-    return ExportedGraph(
-        exported, model.name, findings, GraphMetadata(former_names={new: old for old, new in new_names.items()})
+    return Graph(
+        exported,
+        model.name,
+        [*findings, *frozen],
+        GraphMetadata(former_names={new: old for old, new in new_names.items()}),
     )

@@ -98,7 +98,9 @@ def _write_torchscript(
             with path.open("wb") as file:
                 torch.jit.save(torch.jit.trace(flat_module(model), inputs, check_trace=False), file)
         except Exception as error:
-            raise ExportError(finding_from(error, "export", "TorchScript can't trace the model")) from error
+            raise ExportError(
+                finding_from(error, "export", "TorchScript can't trace the model", code="capture-failed")
+            ) from error
     if not keep_paths:
         _blank_folders(path)
     with collected_output(), path.open("rb") as saved:

@@ -100,7 +100,9 @@ class TrialPlan:
                 stuck = [axis for axis in stuck if axis not in group]
         for axis in stuck:
             message = f"The axis {axis!r} was checked at {sizes[axis]} only: the model refused every other size tried."
-            self.findings.append(Finding("export", message, fix="If its size is fixed, leave it out of dynamic."))
+            self.findings.append(
+                Finding("export", message, fix="If its size is fixed, leave it out of dynamic.", code="axis-not-varied")
+            )
 
     def _try_sizes(self, sizes: Mapping[str, int]) -> bool:
         least = min(sizes.values())

@@ -22,7 +22,7 @@ from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays, is_float
 from workbench.models.arrays import to_array, to_tensor
 from workbench.models.capture.flat_module import flat_module
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.runners.runner import Runner
 from workbench.runners.torch.eager import PyTorch
@@ -49,7 +49,9 @@ class Verifier:
         except RunError as error:
             raise ExportError(*error.findings) from error
         self.baseline = Baseline(self._reference, plan.trials, plan.findings)
-        self.capture_inputs = tuple(to_tensor(array).to(model._device) for array in plan.capture_inputs().values())
+        self.capture_inputs = tuple(
+            to_tensor(array).to(caller_of(model).device) for array in plan.capture_inputs().values()
+        )
 
     @contextlib.contextmanager
     def explaining_failures(self) -> Iterator[None]:
@@ -69,7 +71,7 @@ class Verifier:
         kept = [trial for trial in self.baseline.trials if is_meant(trial.batch.arrays)]
         if dropped := [trial.batch.label for trial in self.baseline.trials if trial not in kept]:
             message = f"The frozen values are others on {listing(dropped)}, so the graph is wrong there."
-            self.baseline = self.baseline.with_trials(kept, [Finding("export", message)])
+            self.baseline = self.baseline.with_trials(kept, [Finding("export", message, code="wrong-on-other-inputs")])
 
     def judge(self, runner: Callable[[], Runner]) -> Comparison:
         """Give the verdict on an export."""
@@ -91,7 +93,9 @@ class Verifier:
                 return tensor
             return tensor * (1 + _JITTER * torch.randn(tensor.shape, generator=generator).to(tensor.device))
 
-        inputs = tuple(nudged(to_tensor(array).to(self._model._device)) for array in trial.batch.arrays.values())
+        inputs = tuple(
+            nudged(to_tensor(array).to(caller_of(self._model).device)) for array in trial.batch.arrays.values()
+        )
         try:
             with guarded_state(self._model.module):
                 weights = {name: nudged(weight) for name, weight in flat.named_parameters()}
@@ -112,7 +116,7 @@ class Verifier:
 def wrong_export_findings(result: Comparison, suspects: Sequence[Finding]) -> list[Finding]:
     """Explain a mismatch, followed by the lines that may have caused it."""
     failure = next((finding for finding in result.findings if finding.message == result.reason), None)
-    finding = failure or Finding("export", result.reason)
+    finding = failure or Finding("export", result.reason, code="wrong-export")
     refused = "refuses the graph" in finding.message
     lead = "The export can't be run." if refused else "The export doesn't compute what the model does."
     fix = "Export it in fp32, after model.module.float()." if refused and "bfloat16" in finding.message else finding.fix

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.display import card, count
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.matching import Pairs, pair_by_name, pair_by_structure
 from workbench.graphs.nodes import Node, describe_node, describe_value, dtype_name
 from workbench.graphs.operators import stored_tensor
@@ -94,11 +94,13 @@ class GraphDiff:
 
 def diff_graphs(first: Graph, second: Graph) -> GraphDiff:
     """Pair the nodes by name and by structure, and report the pairing that leaves fewer differences."""
-    differ = _Differ(first._ir, second._ir)
-    by_name = differ.run(pair_by_name(first._ir, second._ir))
+    differ = _Differ(ir_of(first).model, ir_of(second).model)
+    by_name = differ.run(pair_by_name(ir_of(first).model, ir_of(second).model))
     if by_name._size <= 2:
         return by_name
-    return min(by_name, differ.run(pair_by_structure(first._ir, second._ir)), key=lambda result: result._size)
+    return min(
+        by_name, differ.run(pair_by_structure(ir_of(first).model, ir_of(second).model)), key=lambda result: result._size
+    )
 
 
 class _Differ:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import abc
 from functools import cached_property
 
 import onnx_ir as ir
 
 from workbench.errors import EditError, listing, suggest
+from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.graphs.naming import FreshNames
 from workbench.graphs.operators import constant_of
@@ -15,6 +17,14 @@ from workbench.graphs.queries import KINDS, select
 from workbench.graphs.traversal import all_nodes, all_values, sort_nodes
 
 Target = tuple[str, str]  # "node" or "tensor", and its name
+
+
+class Change(abc.ABC):
+    """Something that `Graph.apply` can do: one of the public edits, or a step of the library's own."""
+
+    @abc.abstractmethod
+    def _change(self, draft: Draft) -> None:
+        """Change the draft, or raise EditError. The caller checks that the result is valid."""
 
 
 class Draft:
@@ -52,6 +62,10 @@ class Draft:
         """The source of unused tensor names."""
         return FreshNames(value.name for value in all_values(self.model))
 
+    def apply(self, change: Change) -> None:
+        """Make a change to this draft. One edit uses another in this way."""
+        change._change(self)
+
     def start_over(self) -> None:
         """Forget all that is known about names, after foreign code has changed the model."""
         self._nodes, self._values = {}, {}
@@ -80,16 +94,19 @@ class Draft:
         if found := select(self.model, query, ("name",)):
             return found
         if kind := next((kind for kind in KINDS if select(self.model, query, (kind,))), None):
-            raise EditError(f"No node is named {query!r}. Did you mean '{kind}:{query}'?")
+            raise EditError(f"No node is named {query!r}. Did you mean '{kind}:{query}'?", code="unknown-name")
         if query.partition(":")[0].strip().lower() in KINDS:
-            raise EditError(f"No node fits {query!r}.")
-        raise EditError(f"No node is named {query!r}. {suggest(query, filter(None, self._nodes))}")
+            raise EditError(f"No node fits {query!r}.", code="unknown-name")
+        raise EditError(f"No node is named {query!r}. {suggest(query, filter(None, self._nodes))}", code="unknown-name")
 
     def node(self, query: str) -> ir.Node:
         """Give the one node that a query means."""
         first, *others = found = self.nodes(query)
         if others:
-            raise EditError(f"{query!r} means {len(found)} nodes; name one of {listing(map(_name, found), 5)}.")
+            raise EditError(
+                f"{query!r} means {len(found)} nodes; name one of {listing(map(_name, found), 5)}.",
+                code="ambiguous-choice",
+            )
         return first
 
     def tensor(self, name: str) -> ir.Value:
@@ -98,22 +115,27 @@ class Draft:
             self.targets.append(("tensor", name))
             return value
         if (node := self.node_named(name)) and node.outputs:
-            raise EditError(f"{name!r} is a node, not a tensor. Did you mean its result, {node.outputs[0].name!r}?")
-        raise EditError(f"No tensor is named {name!r}. {suggest(name, filter(None, self._values))}")
+            raise EditError(
+                f"{name!r} is a node, not a tensor. Did you mean its result, {node.outputs[0].name!r}?",
+                code="unknown-name",
+            )
+        raise EditError(
+            f"No tensor is named {name!r}. {suggest(name, filter(None, self._values))}", code="unknown-name"
+        )
 
     def claim(self, kind: str, name: str) -> str:
         """Take a name that the person chose for a ``node`` or a ``tensor``."""
         is_node = kind == "node"
         if not name.strip():
-            raise EditError(f"A {kind} needs a name.")
+            raise EditError(f"A {kind} needs a name.", code="bad-edit-argument")
         if (self.node_named if is_node else self.tensor_named)(name) is not None:
-            raise EditError(f"There is a {kind} named {name!r} already.")
+            raise EditError(f"There is a {kind} named {name!r} already.", code="name-taken")
         (self.node_names if is_node else self.tensor_names).reserve(name)
         return name
 
-    def remark(self, message: str, node: ir.Node | None = None, fix: str | None = None) -> None:
+    def remark(self, message: str, node: ir.Node | None = None, fix: str | None = None, *, code: Code) -> None:
         """Tell the person something."""
-        self.findings.append(finding_at(node, "edit", message, fix))
+        self.findings.append(finding_at(node, "edit", message, fix, code=code))
 
     def drop_loose_weights(self) -> None:
         """Remove the weights that the edits left unused."""
@@ -136,12 +158,14 @@ class Draft:
         try:
             sort_nodes(self.model)
         except ValueError as error:
-            raise EditError("That would make a cycle: a node would depend on its own result.") from error
+            raise EditError(
+                "That would make a cycle: a node would depend on its own result.", code="graph-cycle"
+            ) from error
 
 
-def refusal(node: ir.Node | None, message: str, fix: str | None = None) -> EditError:
+def refusal(node: ir.Node | None, message: str, fix: str | None = None, *, code: Code) -> EditError:
     """Make the error for an edit that can't be made at a node."""
-    return EditError(finding_at(node, "edit", message, fix))
+    return EditError(finding_at(node, "edit", message, fix, code=code))
 
 
 def _name(node: ir.Node) -> str:

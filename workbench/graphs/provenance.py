@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
+from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.graphs.traversal import all_nodes, proto_parts
 from workbench.source_lines import SourceLine, best_line, format_stack, parse_stack, parse_traced_stack, without_folders
@@ -35,11 +36,11 @@ def source_of(node: ir.Node) -> SourceLine | None:
     return best_line(stack) or (stack[-1] if stack else None)
 
 
-def finding_at(node: ir.Node | None, stage: str, message: str, fix: str | None = None) -> Finding:
+def finding_at(node: ir.Node | None, stage: str, message: str, fix: str | None = None, *, code: Code) -> Finding:
     """Make a finding that leads to a node's line."""
     if node is None:
-        return Finding(stage, message, fix=fix)
-    return Finding(stage, message, node.name, module_of(node), source_of(node), fix, op_type=node.op_type)
+        return Finding(stage, message, fix=fix, code=code)
+    return Finding(stage, message, node.name, module_of(node), source_of(node), fix, op_type=node.op_type, code=code)
 
 
 def set_origin(node: ir.Node, module: str | None, source: SourceLine | None) -> None:

@@ -112,9 +112,3 @@ def proto_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             yield from part.initializer
         for node in part.node:
             yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-
-
-def float_types(model: ir.Model) -> set[str]:
-    """Name the floating-point types that occur in a model."""
-    dtypes = {value.dtype for value in all_values(model)}
-    return {dtype.numpy().name for dtype in dtypes if dtype and dtype.is_floating_point()}

@@ -30,7 +30,7 @@ def validate_draft(draft: Draft, original: ir.Model) -> None:
     """Sort an edited model and bring its shapes up to date, or raise EditError."""
     edited = draft.model
     if not edited.graph.outputs:
-        raise EditError("That would leave the graph without an output.")
+        raise EditError("That would leave the graph without an output.", code="no-output-left")
     draft.drop_loose_weights()
     name_nodes(edited)
     draft.sort()
@@ -107,6 +107,8 @@ def _set_aside_unknown_operators(skeleton: onnx.ModelProto, opset: int) -> Compl
 def _finding(model: ir.Model, name: str | None, complaint: str) -> Finding:
     node = next((node for node in all_nodes(model) if node.name == name), None)
     if node is None:
-        return Finding("edit", f"That would leave an invalid graph: {complaint}")
+        return Finding("edit", f"That would leave an invalid graph: {complaint}", code="invalid-graph")
     fix = "Change the type, or see whether a later opset takes it (ConvertOpset)." * ("unsupported type" in complaint)
-    return finding_at(node, "edit", f"That would break {node.name} ({node.op_type}): {complaint}", fix or None)
+    return finding_at(
+        node, "edit", f"That would break {node.name} ({node.op_type}): {complaint}", fix or None, code="invalid-graph"
+    )

@@ -20,7 +20,9 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror or error}.") from error
+        raise InputError(f"Can't read {path}: {error.strerror or error}.", code="unreadable-file") from error
     except (ValueError, EOFError, zipfile.BadZipFile, MemoryError) as error:
         cause = "holds Python objects, which could run code" if "Object arrays" in str(error) else None
-        raise InputError(f"{path.name} {cause or 'is empty, cut short or no NumPy file'}.") from error
+        raise InputError(
+            f"{path.name} {cause or 'is empty, cut short or no NumPy file'}.", code="damaged-file"
+        ) from error

@@ -24,7 +24,7 @@ def read_images(path: Path, prepare: Preparation) -> Array:
     for file, frame in zip(files, frames, strict=True):
         if frame.shape != frames[0].shape:
             sizes = f"{files[0].name} is {list(frames[0].shape)} and {file.name} is {list(frame.shape)}"
-            raise InputError(f"The frames in {path} can't be stacked: {sizes}.")
+            raise InputError(f"The frames in {path} can't be stacked: {sizes}.", code="bad-example")
     return np.stack(frames)
 
 
@@ -45,7 +45,7 @@ def plain(channels: int | None = None, size: tuple[int, int] | None = None, low:
 def _frames_in(folder: Path) -> list[Path]:
     files = [file for file in folder.iterdir() if file.suffix.lower() in SUFFIXES and not file.name.startswith(".")]
     if not files:
-        raise InputError(f"The folder {folder} holds no pictures.")
+        raise InputError(f"The folder {folder} holds no pictures.", code="empty-folder")
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(24), file.name.lower()))
 
 
@@ -54,9 +54,9 @@ def _open(path: Path) -> Image.Image:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)
     except FileNotFoundError as error:
-        raise InputError(f"There is no file {path}.") from error
+        raise InputError(f"There is no file {path}.", code="missing-file") from error
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path.name} can't be read as a picture: {first_line(error)}") from error
+        raise InputError(f"{path.name} can't be read as a picture: {first_line(error)}", code="damaged-file") from error
     if image.mode.startswith("I;16"):  # converting would clip it to white
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return image

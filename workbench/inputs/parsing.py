@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.findings import mention
 
 MOST_ELEMENTS = 1_000_000_000
 _SHAPE = re.compile(
@@ -39,9 +40,14 @@ class TypedShape:
 
     def __post_init__(self) -> None:
         if min(self.sizes, default=1) < 1:
-            raise InputError(f"An example needs real sizes, and {list(self.sizes)} has none; free axes with dynamic=.")
+            raise InputError(
+                f"An example needs real sizes, and {list(self.sizes)} has none; free axes with {mention('dynamic')}.",
+                code="bad-example",
+            )
         if math.prod(self.sizes) > MOST_ELEMENTS:
-            raise InputError(f"The shape {list(self.sizes)} is past the limit of {MOST_ELEMENTS:,} elements.")
+            raise InputError(
+                f"The shape {list(self.sizes)} is past the limit of {MOST_ELEMENTS:,} elements.", code="past-limit"
+            )
 
 
 def parse_shape(text: str) -> TypedShape | None:
@@ -51,12 +57,12 @@ def parse_shape(text: str) -> TypedShape | None:
         return None
     if not (match := _SHAPE.fullmatch(text)):
         if _ALMOST_A_SHAPE.fullmatch(text):
-            raise InputError(f"{text!r} is not a shape; write whole numbers, as in 1x3x224x224.")
+            raise InputError(f"{text!r} is not a shape; write whole numbers, as in 1x3x224x224.", code="bad-example")
         return None
     dtype = dtype_named(match["dtype"] or "")
     if match["dtype"] and not dtype:
         choices = ", ".join(dict.fromkeys(_DTYPES.values()))
-        raise InputError(f"{match['dtype']!r} in {text!r} is no type; choose from {choices}.")
+        raise InputError(f"{match['dtype']!r} in {text!r} is no type; choose from {choices}.", code="bad-example")
     return TypedShape(tuple(map(int, re.findall(r"-?\d+", match["sizes"]))), dtype)
 
 
@@ -77,7 +83,7 @@ def parse_entries(text: str) -> tuple[list[str], dict[str, Any]]:
         if not (match := _NAMED.fullmatch(entry)):
             positional.append(unquoted(entry))
         elif match["name"] in named:
-            raise InputError(f"The example gives {match['name']} twice.")
+            raise InputError(f"The example gives {match['name']} twice.", code="bad-example")
         else:
             named[match["name"]] = parse_scalar(match["value"])
     return positional, named

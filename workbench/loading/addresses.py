@@ -28,7 +28,7 @@ def parse_address(source: StrPath) -> Address:
     """Tell what a source is. A file or folder that exists always wins."""
     text = unquoted(source) if isinstance(source, str) else os.fspath(source)
     if not text:
-        raise LoadError("No model is named; try demo:classifier.")
+        raise LoadError("No model is named; try demo:classifier.", code="missing-argument")
     path = os.path.expanduser(text)  # noqa: PTH111 (Path raises on an unknown user)
     if not os.path.exists(path):  # noqa: PTH110 (Path raises on a long text)
         prefix, colon, name = text.partition(":")
@@ -37,7 +37,8 @@ def parse_address(source: StrPath) -> Address:
         if "://" in text:
             page = _HUB_PAGE.match(text)
             raise LoadError(
-                f"Addresses are not fetched; {f'write hf:{page[1]}' if page else 'download the file first'}."
+                f"Addresses are not fetched; {f'write hf:{page[1]}' if page else 'download the file first'}.",
+                code="unsupported-source",
             )
         if _FACTORY.fullmatch(text):
             return Address("factory", text)

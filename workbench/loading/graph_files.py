@@ -12,7 +12,10 @@ from workbench.loading.load import load
 def as_graph(source: Graph | StrPath, action: str) -> Graph:
     """Open an ONNX file, and refuse a PyTorch model."""
     if not isinstance(graph := source if isinstance(source, Graph) else load(source), Graph):
-        raise InputError(f"{action} takes ONNX graphs or files, and {graph.name} is a PyTorch model; export it first.")
+        raise InputError(
+            f"{action} takes ONNX graphs or files, and {graph.name} is a PyTorch model; export it first.",
+            code="wrong-argument-type",
+        )
     return graph
 
 

@@ -71,7 +71,9 @@ def load(
     if _is_a(source, "workbench.graphs.graph", "Graph") or _is_a(source, "workbench.models.model", "Model"):
         if given:
             state = "ONNX" if hasattr(source, "nodes") else "loaded"
-            raise LoadError(f"{source.name} is {state} already, so {listing(given)} can't apply.")
+            raise LoadError(
+                f"{source.name} is {state} already, so {listing(given)} can't apply.", code="inapplicable-option"
+            )
         return source  # type: ignore[no-any-return]
 
     from workbench.loading.pytorch import load_pytorch

@@ -33,13 +33,23 @@ def open_graph(path: Path) -> Graph:
     proto = _parse(file)
     findings = []
     if proto.training_info:
-        findings.append(Finding("load", f"{path.name} holds training_info, which files saved from it will lack."))
+        findings.append(
+            Finding(
+                "load",
+                f"{path.name} holds training_info, which files saved from it will lack.",
+                code="training-info-dropped",
+            )
+        )
     annotated, sparse = bool(proto.graph.value_info), take_sparse(proto)
     model = _deserialize(proto, path.name)
     has_weights_file = _attach_weights(model, file, sparse)
     if renamed := name_nodes(model):
         changes = listing((f"{old} to {new}" for new, old in renamed.items()), limit=5)
-        findings.append(Finding("load", f"Renamed {count(len(renamed), 'node')} with a duplicate name: {changes}."))
+        findings.append(
+            Finding(
+                "load", f"Renamed {count(len(renamed), 'node')} with a duplicate name: {changes}.", code="nodes-renamed"
+            )
+        )
     _sort(model, path.name)
     tell_tensors_apart(model)
     fill_in_shapes(model)
@@ -55,9 +65,11 @@ def _parse(file: WeightsFile) -> onnx.ModelProto:
     except DecodeError as error:
         if "MaxDepth" in str(error):
             raise too_deep(name) from error
-        raise LoadError(f"{name} starts like an ONNX file but is cut short or damaged.") from error
+        raise LoadError(f"{name} starts like an ONNX file but is cut short or damaged.", code="damaged-file") from error
     if not proto.HasField("graph") or not proto.graph.output or not (proto.opset_import or proto.ir_version < 3):
-        raise LoadError(f"{name} is cut short or is no ONNX model: it lacks a graph, its outputs or its opset.")
+        raise LoadError(
+            f"{name} is cut short or is no ONNX model: it lacks a graph, its outputs or its opset.", code="damaged-file"
+        )
     check_limits(proto, name)
     return proto
 
@@ -69,7 +81,9 @@ def _deserialize(proto: onnx.ModelProto, file: str) -> ir.Model:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        raise LoadError(f"{file} holds something that can't be read: {first_line(cause)}") from error
+        raise LoadError(
+            f"{file} holds something that can't be read: {first_line(cause)}", code="damaged-file"
+        ) from error
     if "ai.onnx" in model.opset_imports:  # nodes have lost this spelling of the default domain
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     return model
@@ -80,14 +94,16 @@ def _sort(model: ir.Model, file: str) -> None:
         for value in node.inputs:
             if value is not None and not _is_defined(value):
                 message = f"{file} is not a valid graph: {node.name} reads {value.name!r}, which nothing defines."
-                raise LoadError(Finding("load", message, node=node.name))
+                raise LoadError(Finding("load", message, node=node.name, code="invalid-graph"))
     for value in (output for graph in all_graphs(model) for output in graph.outputs):
         if not _is_defined(value):
-            raise LoadError(f"{file} is not a valid graph: nothing defines its output {value.name!r}.")
+            raise LoadError(
+                f"{file} is not a valid graph: nothing defines its output {value.name!r}.", code="invalid-graph"
+            )
     try:
         sort_nodes(model)
     except ValueError as error:
-        raise LoadError(f"{file} is not a valid graph: its nodes form a cycle.") from error
+        raise LoadError(f"{file} is not a valid graph: its nodes form a cycle.", code="invalid-graph") from error
 
 
 def _is_defined(value: ir.Value) -> bool:
@@ -106,7 +122,9 @@ def _attach_weights(model: ir.Model, own_file: WeightsFile, sparse: Mapping[str,
             return SparseWeight(sparse[location], tensor)
         file = own_file if location == wire.OWN_FILE else open_file(location)
         if offset < 0 or offset + tensor.nbytes > file.size or (tensor.length or tensor.nbytes) < tensor.nbytes:
-            raise LoadError(f"{file.path.name} is cut short: it lacks part of the weight {tensor.name}.")
+            raise LoadError(
+                f"{file.path.name} is cut short: it lacks part of the weight {tensor.name}.", code="damaged-file"
+            )
         lazy = is_large(tensor) and file.size >= _READ_WHOLE_BYTES
         return file.weight(offset, tensor) if lazy else file.read(offset, tensor)
 
@@ -120,8 +138,11 @@ def _open_weights_file(model_path: Path, location: str) -> WeightsFile:
     if not path.is_relative_to(model_path.parent.resolve()) and path.parent != model_path.resolve().parent:
         raise LoadError(
             f"{model_path.name} keeps weights in {location!r}, outside its own folder, which would let it read any "
-            "file of yours; copy the weights beside the model."
+            "file of yours; copy the weights beside the model.",
+            code="unsafe-path",
         )
     if not path.is_file():
-        raise LoadError(f"{model_path.name} keeps its weights in {location}, which is missing from its folder.")
+        raise LoadError(
+            f"{model_path.name} keeps its weights in {location}, which is missing from its folder.", code="missing-file"
+        )
     return WeightsFile(path)

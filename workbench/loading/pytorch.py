@@ -12,7 +12,7 @@ import torch
 from workbench.errors import LoadError
 from workbench.file_kinds import kind_of
 from workbench.files import split_section
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.loading.addresses import Address
 from workbench.models.assemble import assemble
 from workbench.models.checkpoints.reader import Checkpoint
@@ -26,7 +26,7 @@ from workbench.models.sources.source import Loaded
 from workbench.models.sources.timm_models import load_timm
 from workbench.models.sources.torchvision_models import load_torchvision
 
-_UNTRAINED = Finding("load", "The weights are untrained, so the outputs mean nothing.")
+_UNTRAINED = Finding("load", "The weights are untrained, so the outputs mean nothing.", code="untrained-weights")
 
 
 def load_pytorch(source: Any, *, weights: Any, config: GivenConfig, subfolder: str | None, **options: Any) -> Model:
@@ -36,7 +36,13 @@ def load_pytorch(source: Any, *, weights: Any, config: GivenConfig, subfolder: s
     is_new = isinstance(source, Address) and source.kind == "factory"
     if untrained or (is_new and weights is None):
         remark = (
-            _UNTRAINED if untrained else Finding("load", "No weights= was given, so they are as the factory made them.")
+            _UNTRAINED
+            if untrained
+            else Finding(
+                "load",
+                f"No {mention('weights')} was given, so they are as the factory made them.",
+                code="untrained-weights",
+            )
         )
         loaded = dataclasses.replace(loaded, findings=(*loaded.findings, remark))
     return assemble(loaded, weights=None if untrained else weights, **options)
@@ -49,14 +55,14 @@ def _fetch(
         source.kind if isinstance(source, Address) else "module" if isinstance(source, torch.nn.Module) else "callable"
     )
     if kind == "callable" and not callable(source):
-        hint = "; name the model's code, and pass this as weights=" if isinstance(source, dict) else ""
-        raise LoadError(f"A {type(source).__name__} is not a model{hint}.")
+        hint = f"; name the model's code, and pass this as {mention('weights')}" if isinstance(source, dict) else ""
+        raise LoadError(f"A {type(source).__name__} is not a model{hint}.", code="wrong-argument-type")
     _refuse_unless(kind in ("hf", "folder"), subfolder, "subfolder is for hf: models and from_pretrained folders.")
     _refuse_unless(kind not in ("module", "demo", "file"), config, "config is for sources that construct a model.")
     _refuse_unless(
         kind not in ("module", "demo", "file"),
         untrained or None,
-        "weights='random' is for sources that construct a model.",
+        f"{mention('weights', 'random')} is for sources that construct a model.",
     )
     checkpoint = (
         Checkpoint(split_section(weights)[0], trust)
@@ -88,4 +94,4 @@ def _fetch(
 
 def _refuse_unless(applies: bool, option: object, message: str) -> None:
     if option is not None and not applies:
-        raise LoadError(message)
+        raise LoadError(message, code="inapplicable-option")

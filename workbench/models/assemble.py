@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,21 +11,24 @@ import torch
 
 from workbench import jobs
 from workbench.errors import InputError, LoadError, finding_from, listing, suggest
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.inputs.parsing import parse_list
+from workbench.models.caller import Caller
 from workbench.models.checkpoints.missing_weights import judge_missing
 from workbench.models.checkpoints.state_dicts import load_weights
 from workbench.models.examples import ExampleReader
-from workbench.models.model import KEEPS_STATE, Model
+from workbench.models.load_errors import load_errors
+from workbench.models.model import Model, caller_of, model_for, with_caller
 from workbench.models.signature import parameters_of
 from workbench.models.sources.diffusers_usage import diffusers_usage
-from workbench.models.sources.source import Loaded, Usage, load_errors
+from workbench.models.sources.source import Loaded, Usage
 from workbench.models.sources.timm_models import timm_usage
 from workbench.models.sources.torchvision_models import torchvision_usage
 from workbench.models.sources.transformers_usage import transformers_usage
 from workbench.models.torch_private import without_wrappers
 
-_TELLING = re.compile(r"^Took |no place for")
+_KEEPS_STATE = "The model keeps state: a second call gives other results. An export computes only the first call."
+_LIKELY_CAUSES = ("config-used", "unused-weights")
 
 
 def assemble(
@@ -46,7 +48,7 @@ def assemble(
     method = _checked_method(module, method or loaded.method)
     wanted = None if outputs is None else tuple(parse_list(outputs) if isinstance(outputs, str) else outputs)
     if wanted == ():
-        raise LoadError("outputs is empty; leave it out to keep all.")
+        raise LoadError("outputs is empty; leave it out to keep all.", code="bad-option")
     missing, findings = loaded.missing, list(loaded.findings)
     with _told_too(findings), _undone_on_failure(module) if weights is not None else contextlib.nullcontext():
         if weights is not None:
@@ -54,17 +56,19 @@ def assemble(
             missing, report = load_weights(module, weights, trust=trust)
             findings += report
         if device:
-            with load_errors(f"Can't move the model to {device}"):
+            with load_errors(f"Can't move the model to {device}", code="device-unavailable"):
                 module.to(device)
         usage = (loaded.usage if method == loaded.method else None) or _usage_of(module, method, cache)
-        model = Model(loaded.name, module, method, _wanted=wanted, _free_axes=usage.free_axes)
+        model = model_for(Caller(loaded.name, module, method, wanted_outputs=wanted, free_axes=usage.free_axes))
         if example is not None or usage.example:
             jobs.report("Running the example")
             reader = ExampleReader(module, getattr(module, method), usage)
             model = _first_that_runs(model, reader, example)
             findings += reader.findings
-            if model._keeps_state():
-                findings.append(Finding("load", KEEPS_STATE, fix="Pass the state in and out as tensors."))
+            if caller_of(model).keeps_state():
+                findings.append(
+                    Finding("load", _KEEPS_STATE, fix="Pass the state in and out as tensors.", code="keeps-state")
+                )
         findings += judge_missing(model, missing, allowed=allow_missing)
     return dataclasses.replace(model, findings=tuple(findings))
 
@@ -72,7 +76,10 @@ def assemble(
 def _checked_method(module: torch.nn.Module, method: str) -> str:
     if not callable(getattr(module, method, None)):
         own = [name for name in dir(type(module)) if not name.startswith("_") and not hasattr(torch.nn.Module, name)]
-        raise LoadError(f"{type(module).__name__} has no method {method!r}. {suggest(method, ['forward', *own])}")
+        raise LoadError(
+            f"{type(module).__name__} has no method {method!r}. {suggest(method, ['forward', *own])}",
+            code="unknown-name",
+        )
     return method
 
 
@@ -82,7 +89,7 @@ def _told_too(findings: list[Finding]) -> Iterator[None]:
     try:
         yield
     except LoadError as error:
-        error.findings += tuple(finding for finding in findings if _TELLING.search(finding.message))
+        error.findings += tuple(finding for finding in findings if finding.code in _LIKELY_CAUSES)
         raise
 
 
@@ -106,7 +113,10 @@ def _usage_of(module: torch.nn.Module, method: str, cache: bool) -> Usage:
         usage = transformers_usage(module, method, cache=cache)
         return usage if library.startswith("transformers") else Usage()
     if cache:
-        raise LoadError("cache=True is for transformers' models; give others their cache in example=.")
+        raise LoadError(
+            f"{mention('cache', True)} is for transformers' models; give others their cache in {mention('example')}.",
+            code="inapplicable-option",
+        )
     if library.startswith("diffusers.") and hasattr(module, "config"):
         return diffusers_usage(module, method)
     if library.startswith("timm.") and hasattr(module, "pretrained_cfg") and method in ("forward", "forward_features"):
@@ -126,13 +136,14 @@ def _first_that_runs(model: Model, reader: ExampleReader, example: Any) -> Model
     failures: list[tuple[Model, Exception]] = []
     try:
         for arguments in reader.readings(example):
-            candidate = dataclasses.replace(model, _given=arguments)
+            candidate = with_caller(model, example=arguments)
             if not arguments.tensors:
                 raise InputError(
-                    "The example holds no tensor; give tensors, arrays, files, or shapes such as '1x3x224x224'."
+                    "The example holds no tensor; give tensors, arrays, files, or shapes such as '1x3x224x224'.",
+                    code="bad-example",
                 )
             try:
-                return dataclasses.replace(candidate, _outputs=candidate._describe_outputs())
+                return with_caller(candidate, known_outputs=caller_of(candidate).find_outputs())
             except InputError:
                 raise
             except Exception as error:
@@ -143,4 +154,6 @@ def _first_that_runs(model: Model, reader: ExampleReader, example: Any) -> Model
     parameters = listing(parameter.name for parameter in parameters_of(getattr(model.module, model.method)))
     fix = f"{model.method}({parameters}) was given {listing(map(str, candidate.inputs), 6)}.{reader.doubt}"
     lead = "The model fails on the example that was made for it" if made_up else "The model fails on the example"
-    raise LoadError(finding_from(cause, "load", lead, fix=fix + " Give example= yourself." * made_up)) from cause
+    if made_up:
+        fix += f" Give {mention('example')} yourself."
+    raise LoadError(finding_from(cause, "load", lead, fix=fix, code="example-failed")) from cause

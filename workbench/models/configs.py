@@ -15,7 +15,7 @@ import yaml
 
 from workbench.errors import LoadError, first_line, listing, suggest
 from workbench.files import StrPath, split_section
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.inputs.parsing import split_keywords
 from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.signature import parameters_of
@@ -69,17 +69,19 @@ def factory_arguments(
     stored = checkpoint.hyper_parameters() if checkpoint and parameters else {}
     arguments = {key: value for key, value in stored.items() if key in named}
     findings = (
-        [Finding("load", f"Took {listing(arguments)} from the checkpoint's hyper_parameters.")] if arguments else []
+        [Finding("load", f"Took {listing(arguments)} from the checkpoint's hyper_parameters.", code="config-used")]
+        if arguments
+        else []
     )
     whole = next((key for key, item in named.items() if key in _WHOLE_CONFIG and item.default is item.empty), None)
     for part in [found, *parts] if found else parts:
         if isinstance(part, Mapping):
             for key in () if takes_any else part.keys() - named.keys():
-                raise LoadError(f"{name} takes no argument {key!r}. {suggest(str(key), named)}")
+                raise LoadError(f"{name} takes no argument {key!r}. {suggest(str(key), named)}", code="unknown-name")
             arguments |= part
         elif whole and whole not in (content := _read_section(part))[1]:
             arguments[whole] = _with_attributes(content[1])
-            findings.append(Finding("load", f"Took all of {content[0]} as {whole}."))
+            findings.append(Finding("load", f"Took all of {content[0]} as {whole}.", code="config-used"))
         else:
             taken, finding = _from_file(part, name, list(named), takes_any, required=part is not found)
             arguments |= taken
@@ -87,14 +89,19 @@ def factory_arguments(
     if lacking := [
         key for key, item in named.items() if item.default is inspect.Parameter.empty and key not in arguments
     ]:
-        raise LoadError(f"{name} needs {listing(lacking)}; give config= a dict, or a YAML or JSON file.")
+        raise LoadError(
+            f"{name} needs {listing(lacking)}; give {mention('config')} a dict, or a YAML or JSON file.",
+            code="bad-config",
+        )
     return arguments, tuple(findings)
 
 
 def _parts(config: GivenConfig) -> list[Mapping[str, Any] | StrPath]:
     parts = list(config) if isinstance(config, list | tuple) else [] if config is None else [config]
     if not all(isinstance(part, Mapping | str | os.PathLike) for part in parts):
-        raise LoadError("config must be a dict, the path of a YAML or JSON file, or a list of those.")
+        raise LoadError(
+            "config must be a dict, the path of a YAML or JSON file, or a list of those.", code="bad-option"
+        )
     return [_typed(part) if isinstance(part, str) and _TYPED.match(part) else part for part in parts]  # type: ignore[misc]
 
 
@@ -103,7 +110,7 @@ def _typed(text: str) -> dict[str, Any]:
     try:
         return _unique((name, _typed_value(value)) for name, value in split_keywords(text))
     except (ValueError, yaml.YAMLError) as error:
-        raise LoadError(f"The config {text!r} can't be read: {first_line(error)}.") from error
+        raise LoadError(f"The config {text!r} can't be read: {first_line(error)}.", code="bad-config") from error
 
 
 def _typed_value(text: str) -> Any:
@@ -118,7 +125,10 @@ def _beside(checkpoint: Path) -> Path | None:
     for stem in (checkpoint.stem.lower(), "config", "hparams"):
         if len(matches := [file for file in files if file.stem.lower() == stem]) > 1:
             names = listing(file.name for file in matches)
-            raise LoadError(f"Several configs lie beside {checkpoint.name} ({names}); pick one with config=.")
+            raise LoadError(
+                f"Several configs lie beside {checkpoint.name} ({names}); pick one with {mention('config')}.",
+                code="ambiguous-choice",
+            )
         if matches:
             return matches[0]
     return None
@@ -141,24 +151,34 @@ def _from_file(
     path, section = best[0]
     if most and any(other != section for _, other in best):
         names = listing(path or "the top level" for path, _ in best)
+        last = mention("config", f"{label}:{best[-1][0]}")
         raise LoadError(
-            f"Several sections of {label} fit {name} ({names}); pick one, as in config='{label}:{best[-1][0]}'."
+            f"Several sections of {label} fit {name} ({names}); pick one, as in {last}.",
+            code="ambiguous-choice",
         )
     if not most and not takes_any and required:
-        raise LoadError(f"{label} has none of the arguments of {name}, which are {listing(parameters) or 'none'}.")
+        raise LoadError(
+            f"{label} has none of the arguments of {name}, which are {listing(parameters) or 'none'}.",
+            code="bad-config",
+        )
     if not most and not required and parameters:
         section = {}
     keys = {key: parameter(key) or (key if takes_any and not str(key).startswith("_") else None) for key in section}
     try:
         taken = _unique((own, section[key]) for key, own in keys.items() if own)
     except ValueError as error:
-        raise LoadError(f"In {label}, {error}.") from error
+        raise LoadError(f"In {label}, {error}.", code="bad-config") from error
     for key, value in taken.items():
         if isinstance(value, str) and ("${" in value or re.fullmatch(r"-?\d+,\d+", value)):
-            raise LoadError(f"In {label}, {key} is {value!r}, which is neither a number nor a reference into the file.")
+            raise LoadError(
+                f"In {label}, {key} is {value!r}, which is neither a number nor a reference into the file.",
+                code="bad-config",
+            )
     unused = [str(key) for key, own in keys.items() if not own]
     message = f"Took {listing(taken) or 'nothing'} from {label}{f', section {path}' if path else ''}."
-    return taken, Finding("load", message + (f" {name} has no use for {listing(unused, 8)}." if unused else ""))
+    return taken, Finding(
+        "load", message + (f" {name} has no use for {listing(unused, 8)}." if unused else ""), code="config-used"
+    )
 
 
 def _about_the_model(sections: list[Section], name: str) -> list[Section]:
@@ -213,13 +233,18 @@ def _read_section(given: StrPath) -> tuple[str, Mapping[str, Any]]:
         )
         content = _look_up(_resolved(root, root, iter(range(_MOST_VALUES))), section)
     except OSError as error:
-        raise LoadError(f"Can't read the config {path}: {error.strerror}.") from error
+        raise LoadError(f"Can't read the config {path}: {error.strerror}.", code="unreadable-file") from error
     except KeyError as error:
-        raise LoadError(f"{path.name} has no section {section!r}.") from error
+        raise LoadError(f"{path.name} has no section {section!r}.", code="unknown-name") from error
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise LoadError(f"The config {path.name} can't be read: {' '.join(str(error).split())[:300]}.") from error
+        raise LoadError(
+            f"The config {path.name} can't be read: {' '.join(str(error).split())[:300]}.", code="bad-config"
+        ) from error
     if not isinstance(content, Mapping):
-        raise LoadError(f"The config {path.name} {'is empty' if content is None else 'holds no names with values'}.")
+        raise LoadError(
+            f"The config {path.name} {'is empty' if content is None else 'holds no names with values'}.",
+            code="bad-config",
+        )
     return path.name, content
 
 

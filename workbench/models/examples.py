@@ -69,7 +69,8 @@ class ExampleReader:
             for entry in args:
                 if not (parse_shape(entry) or _is_file(entry)):
                     raise InputError(
-                        f"{entry!r} is neither a shape such as 1x3x224x224, nor a file or folder that exists."
+                        f"{entry!r} is neither a shape such as 1x3x224x224, nor a file or folder that exists.",
+                        code="bad-example",
                     )
         elif isinstance(example, Mapping):
             args, kwargs = [], dict(example)
@@ -99,7 +100,9 @@ class ExampleReader:
             return {needed[0]: {key: kwargs[key] for key in unknown}} | {
                 key: kwargs[key] for key in kwargs if key in names
             }
-        raise InputError(f"The model takes no argument {unknown[0]!r}. {suggest(str(unknown[0]), names)}")
+        raise InputError(
+            f"The model takes no argument {unknown[0]!r}. {suggest(str(unknown[0]), names)}", code="unknown-name"
+        )
 
     def _is_tensor_parameter(self, name: str) -> bool:
         annotation = next(item.annotation for item in parameters_of(self._function) if item.name == name)
@@ -136,7 +139,10 @@ class ExampleReader:
             return map_leaves(value, self._convert, _CONVERTED, path)
         if isinstance(value, np.ndarray):
             if value.dtype.kind not in "fiubV":
-                raise InputError(f"The example's {path[-1]} holds {value.dtype} values, and a model takes numbers.")
+                raise InputError(
+                    f"The example's {path[-1]} holds {value.dtype} values, and a model takes numbers.",
+                    code="bad-example",
+                )
             return self._in_model_precision(to_tensor(value))
         return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
@@ -163,7 +169,7 @@ class ExampleReader:
             channels = next((part.in_channels for part in convolutions), None)
             prepare = images.plain(1 if "mask" in name.lower() else channels if channels in (1, 3) else None)
             message = f"The picture for {name} was scaled to 0..1 and not resized: the model doesn't say what it wants."
-            self.findings += [] if self._second_guess else [Finding("load", message)]
+            self.findings += [] if self._second_guess else [Finding("load", message, code="image-not-prepared")]
         frames = images.read_images(source, prepare) if isinstance(source, Path) else prepare(source)[None]
         self._guessed |= usual is None
         is_clip = usual.ndim == 5 if usual is not None else self._second_guess

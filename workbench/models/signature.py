@@ -40,7 +40,7 @@ class Arguments:
         """Name the tensors of a call after the function's parameters."""
         positional = dict(zip(_positional_names(function, len(args)), args, strict=True))
         if repeated := positional.keys() & kwargs.keys():
-            raise InputError(f"The example gives {', '.join(repeated)} twice.")
+            raise InputError(f"The example gives {', '.join(repeated)} twice.", code="bad-example")
         paths = [path for path, _ in leaves({**positional, **kwargs})]
         return cls(positional, dict(kwargs), _input_names(paths))
 
@@ -100,7 +100,7 @@ def name_outputs(result: Any, input_names: Collection[str], wanted: Sequence[str
     plain = {path: _output_name(path) for path in found}
     names = _distinct(plain, input_names)
     if not found:
-        raise InputError(f"The model returns no tensor, but a {type(result).__name__}.")
+        raise InputError(f"The model returns no tensor, but a {type(result).__name__}.", code="no-tensor-output")
     chosen = list(found) if wanted is None else [path for name in wanted for path in _select(name, plain, names)]
     return {names[path]: _as_real_tensor(found[path]) for path in chosen}
 
@@ -113,7 +113,9 @@ def _is_plain_result(result: Any, path: TreePath) -> bool:
 def _select(name: str, plain: Mapping[TreePath, str], names: Mapping[TreePath, str]) -> list[TreePath]:
     paths = [path for path in plain if name in (plain[path], names[path]) or plain[path].startswith(f"{name}.")]
     if not paths:
-        raise InputError(f"The model has no output named {name!r}. {suggest(name, names.values())}")
+        raise InputError(
+            f"The model has no output named {name!r}. {suggest(name, names.values())}", code="unknown-name"
+        )
     return paths
 
 

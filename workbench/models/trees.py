@@ -76,4 +76,4 @@ def _refilled(mapping: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any,
 def _check_depth(path: TreePath) -> None:
     if len(path) > _MAX_DEPTH:
         start = ".".join(map(str, path[:4]))
-        raise InputError(f"{start}... is nested more than {_MAX_DEPTH} deep, or contains itself.")
+        raise InputError(f"{start}... is nested more than {_MAX_DEPTH} deep, or contains itself.", code="past-limit")

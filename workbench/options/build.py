@@ -73,7 +73,7 @@ class BuildOptions(pydantic.BaseModel, frozen=True, extra="forbid"):
         try:
             return cls(**options)
         except pydantic.ValidationError as error:
-            raise InputError(complaint(error)) from None
+            raise InputError(complaint(error), code="bad-option") from None
 
 
 def complaint(error: pydantic.ValidationError) -> str:

@@ -32,7 +32,9 @@ def read_profiles(given: GivenShapes | None) -> list[Profile]:
     """Read one profile or a list of them. Nothing is held against a graph yet."""
     profiles = [given] if isinstance(given, str | Mapping) else given or []
     if not isinstance(profiles, Sequence) or not all(isinstance(item, str | Mapping) for item in profiles):
-        raise InputError(f"shapes takes a dict by input name, text such as {_EXAMPLE!r}, or a list of those.")
+        raise InputError(
+            f"shapes takes a dict by input name, text such as {_EXAMPLE!r}, or a list of those.", code="bad-shapes"
+        )
     return [profile for item in profiles if (profile := _read_profile(item))]
 
 
@@ -49,12 +51,14 @@ def _is_bound(key: str, value: Any) -> bool:
 
 def _from_text(text: str) -> dict[str, Any]:
     if len(text := text.strip()) > _LONGEST_TEXT:
-        raise InputError(f"shapes is longer than the limit of {_LONGEST_TEXT:,} characters.")
+        raise InputError(f"shapes is longer than the limit of {_LONGEST_TEXT:,} characters.", code="past-limit")
     bound, at = "", 0
     found: dict[str, list[tuple[str, str]]] = {}
     while at < len(text.rstrip(",;")):
         if not (token := _TOKEN.match(text, at)):
-            raise InputError(f"shapes can't be read from {text[at:].strip()[:40]!r} on; write {_EXAMPLE}.")
+            raise InputError(
+                f"shapes can't be read from {text[at:].strip()[:40]!r} on; write {_EXAMPLE}.", code="bad-shapes"
+            )
         if token["name"]:
             found.setdefault(token["name"].strip("'\""), []).append((bound, token["sizes"]))
         else:
@@ -62,7 +66,7 @@ def _from_text(text: str) -> dict[str, Any]:
         at = token.end()
     for name, entries in found.items():
         if any(bound for bound, _ in entries) and len(dict(entries)) < len(entries):
-            raise InputError(f"shapes gives {name} twice; several profiles go in a list.")
+            raise InputError(f"shapes gives {name} twice; several profiles go in a list.", code="bad-shapes")
     return {
         name: dict(entries) if entries[0][0] else [sizes for _, sizes in entries] for name, entries in found.items()
     }
@@ -74,7 +78,10 @@ def _read_range(name: str, given: Any) -> ShapeRange:
         if isinstance(given, Mapping):
             bounds = {str(key).lower(): value for key, value in given.items()}
             if bounds.keys() != {"opt"} and (missing := [key for key in _BOUNDS if key not in bounds]):
-                raise InputError(f"shapes lacks the {' and '.join(missing)} of {name}; give all three, or opt alone.")
+                raise InputError(
+                    f"shapes lacks the {' and '.join(missing)} of {name}; give all three, or opt alone.",
+                    code="bad-shapes",
+                )
             shapes = [bounds[key] for key in _BOUNDS if key in bounds]
         elif isinstance(given, str):
             shapes = re.findall(_SIZES, given, re.I) if re.search(r"[x×\[(]", given, re.I) else [given]
@@ -85,7 +92,9 @@ def _read_range(name: str, given: Any) -> ShapeRange:
             )
         smallest, usual, largest = map(_read_shape, list(shapes) * (3 if len(shapes) == 1 else 1))
     except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"shapes[{name!r}] must be three shapes (min, opt and max), or one for all three.") from error
+        raise InputError(
+            f"shapes[{name!r}] must be three shapes (min, opt and max), or one for all three.", code="bad-shapes"
+        ) from error
     return smallest, usual, largest
 
 

@@ -48,10 +48,10 @@ def find_precision(
     """
     graph, wish = as_graph(graph, "find_precision"), ConvertPrecision(dtype, keep=keep)  # type: ignore[arg-type]
     if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
-        raise InputError(f"tolerance takes a number from 0 up, such as 1e-2, not {tolerance!r}.")
+        raise InputError(f"tolerance takes a number from 0 up, such as 1e-2, not {tolerance!r}.", code="bad-option")
     simulator = PrecisionSimulator(graph, wish.dtype, _trials(graph, inputs))
     if not simulator.free and not simulator.fixed:
-        raise InputError(f"{graph.name} has no fp32 nodes to convert.")
+        raise InputError(f"{graph.name} has no fp32 nodes to convert.", code="no-match")
     wished = dict.fromkeys(chosen_nodes(simulator, wish.keep), PINNED)
     ranges = dict(zip(simulator.trials, _ranges_by_batch(simulator), strict=True))
     evidence = 1 if inputs is None else len(simulator.trials)
@@ -67,7 +67,9 @@ def find_precision(
                 f"A choice made on {_batches(len(fitted))} was off by {held_back_error:.2g} on the rest. This one is "
                 "made on all of them, but your inputs vary so much that others may surprise it too."
             )
-            findings.append(Finding("precision", message, fix="Give more batches, above all unusual ones."))
+            findings.append(
+                Finding("precision", message, fix="Give more batches, above all unusual ones.", code="inputs-vary")
+            )
         wished = first if held_back_error <= tolerance else wished
     reasons = _choose(simulator, ranges, evidence, tolerance, wished)
     analysis = PrecisionAnalysis(
@@ -95,7 +97,9 @@ def _trials(graph: Graph, inputs: GivenInputs | None) -> list[Trial]:
     """Run the reference. A batch that is given twice is no more evidence, and counts once."""
     baseline = baseline_for(runner := runner_for(graph), runner, inputs)
     if not baseline.trials:
-        raise RunError("No inputs could be made up that this graph runs on; give your own.", *baseline.findings)
+        raise RunError(
+            "No inputs could be made up that this graph runs on; give your own.", *baseline.findings, code="no-inputs"
+        )
     return list({_digest(trial): trial for trial in baseline.trials}.values())
 
 
@@ -118,11 +122,11 @@ def _doubts(generated: bool, batches: int) -> Iterator[Finding]:
     precaution = f"As a precaution, tensors get up to {headroom_for(batches):.3g}× headroom."
     if generated:
         message = f"The inputs are only an example or generated, and real ones can be far louder. {precaution}"
-        yield Finding("precision", message, fix=_MORE_INPUTS)
+        yield Finding("precision", message, fix=_MORE_INPUTS, code="few-inputs")
     elif batches < _ENOUGH_BATCHES:
         unchecked = ", and none could be held back to check the choice" * (batches == 1)
         message = f"Only {_batches(batches)} of inputs: too few to show every range{unchecked}. {precaution}"
-        yield Finding("precision", message, fix=_MORE_INPUTS)
+        yield Finding("precision", message, fix=_MORE_INPUTS, code="few-inputs")
 
 
 def _batches(number: int) -> str:

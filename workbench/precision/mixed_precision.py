@@ -14,7 +14,7 @@ from workbench.edits.precision.exact_nodes import PRODUCTS
 from workbench.errors import InputError
 from workbench.findings import Finding
 from workbench.graphs.draft import Draft
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import nodes_in, subgraphs_of
 from workbench.precision.ranges import Ranges
@@ -105,8 +105,12 @@ class PrecisionAnalysis:
         jobs.report(f"Simulating {simulator.short}")
         error, edit = simulator.error(kept), simulator.edit(kept)
         graph = simulator.source.apply(edit)
-        nodes = simulator.graph._nodes_by_name
-        reasons = {name: finding_at(node, "precision", why[name]) for name, node in nodes.items() if name in why}
+        nodes = ir_of(simulator.graph).nodes
+        reasons = {
+            name: finding_at(node, "precision", why[name], code="kept-in-fp32")
+            for name, node in nodes.items()
+            if name in why
+        }
         converted = tuple(name for name in simulator.free if name not in kept)
         verdict, reason = self._verdict(error, reasons, converted)
         findings = (*self._about_little_gain(kept, converted), *self.findings, *graph.findings)
@@ -159,15 +163,22 @@ class PrecisionAnalysis:
             return []
         what = "matrix product or convolution" if converted else "node"
         message = f"Nothing worth converting meets the tolerance: every {what} stays in fp32."
-        return [Finding("precision", message, fix="See the reasons; a wider tolerance or more batches may free some.")]
+        return [
+            Finding(
+                "precision",
+                message,
+                fix="See the reasons; a wider tolerance or more batches may free some.",
+                code="little-gain",
+            )
+        ]
 
     def _products(self, names: Iterable[str]) -> int:
-        return sum(self.simulator.graph._nodes_by_name[name].op_type in PRODUCTS for name in names)
+        return sum(ir_of(self.simulator.graph).nodes[name].op_type in PRODUCTS for name in names)
 
 
 def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, releasing: bool = False) -> list[str]:
     """Name the nodes that some queries mean, among those that may go either way."""
-    draft, names = Draft(simulator.graph._ir, {}, annotated=True, cautious=False), []
+    draft, names = Draft(ir_of(simulator.graph).model, {}, annotated=True, cautious=False), []
     flat = (item for query in queries for item in (query if isinstance(query, list | tuple) else [query]))
     for query in (str(getattr(item, "name", item)) for item in flat):
         nodes = draft.nodes(query)
@@ -178,8 +189,11 @@ def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, relea
             [name for name in found if name in simulator.fixed],
         )
         if not free and fixed and releasing:
-            raise InputError(f"{fixed[0]} can't leave fp32. {simulator.fixed[fixed[0]]}")
+            raise InputError(f"{fixed[0]} can't leave fp32. {simulator.fixed[fixed[0]]}", code="precision-fixed")
         if not free and not fixed:
-            raise InputError(f"{query} has no precision of its own: it is a constant or a cast, or has no fp32 values.")
+            raise InputError(
+                f"{query} has no precision of its own: it is a constant or a cast, or has no fp32 values.",
+                code="precision-fixed",
+            )
         names += free
     return names

@@ -13,6 +13,7 @@ from workbench import jobs
 from workbench.comparison.verdicts import Trial
 from workbench.display import count
 from workbench.edits.precision.exact_nodes import PRODUCTS
+from workbench.graphs.graph import ir_of
 from workbench.precision.ranges import Ranges
 from workbench.precision.simulator import PrecisionSimulator
 
@@ -63,7 +64,7 @@ def _reason(simulator: PrecisionSimulator, size: int, error: float) -> str:
 def _tries(simulator: PrecisionSimulator, ranges: Ranges) -> int:
     """Count tries and not seconds, so that the answer is the same on any machine."""
     activations = 4 * len(simulator.trials) * sum(math.prod(item._shape) for item in ranges.values())
-    each = 2 * simulator.graph._weight_bytes + activations / 4 + _NODE_BYTES * len(simulator.graph.nodes)
+    each = 2 * ir_of(simulator.graph).weight_bytes + activations / 4 + _NODE_BYTES * len(simulator.graph.nodes)
     return int(min(_MOST_TRIES, max(_FEWEST_TRIES, _WORK / each)))
 
 

@@ -15,8 +15,8 @@ from workbench.edits.precision.constants import Limits
 from workbench.edits.precision.convert import HALVES, ConvertPrecision, make_ready
 from workbench.edits.precision.plan import SHORT_NAMES, HalfPlan
 from workbench.errors import RunError
-from workbench.graphs.draft import Draft
-from workbench.graphs.graph import Graph
+from workbench.graphs.draft import Change, Draft
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.randomness import random_outputs
 from workbench.inputs.tensors import Array, Arrays
 from workbench.runners.ort.simulated import Simulated
@@ -25,7 +25,7 @@ from workbench.runners.runner import UnsupportedError
 Kept = frozenset[str]
 
 
-class _MakeReady:
+class _MakeReady(Change):
     def _change(self, draft: Draft) -> None:
         make_ready(draft)
 
@@ -43,10 +43,10 @@ class PrecisionSimulator:
         self.source, self.graph, self.dtype, self.trials = graph, graph.apply(_MakeReady()), dtype, trials
         kind = HALVES[dtype][0]
         self.short, self.limits = SHORT_NAMES[kind], Limits.of(kind)
-        plan = HalfPlan(self.graph._ir, kind)
+        plan = HalfPlan(ir_of(self.graph).model, kind)
         self.free = {node.name or "": node for node in plan.slots}
         self.fixed = {node.name or "": reason for node, reason in plan.fixed.items()}
-        self.random = random_outputs(self.graph._ir)
+        self.random = random_outputs(ir_of(self.graph).model)
         self._errors: dict[Kept, list[float]] = {}
 
     @property

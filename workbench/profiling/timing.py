@@ -15,6 +15,8 @@ from workbench.comparison.baseline import inputs_for
 from workbench.comparison.compare import baseline_for
 from workbench.display import card, text_table
 from workbench.errors import InputError, RunError
+from workbench.findings import mention
+from workbench.graphs.graph import ir_of
 from workbench.graphs.provenance import module_of
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import format_shape
@@ -123,7 +125,7 @@ def latency(*subjects: Any, inputs: GivenInputs | None = None, runs: int = 20, w
     _check_count("runs", runs, 1)
     _check_count("warmup", warmup, 0)
     if not (runners := [_timeable(runner_for(subject, for_speed=True)) for subject in subjects]):
-        raise InputError("latency needs a model, a graph or a runner.")
+        raise InputError("latency needs a model, a graph or a runner.", code="missing-argument")
     batch, timings = _first_batch(runners[0], runners[-1], inputs), []
     for runner in runners:
         arrays, times = inputs_for(runner, batch, aliases(runner._former_names(), runners[0]._former_names())), []
@@ -146,8 +148,8 @@ def profile(graph: Any, *, inputs: GivenInputs | None = None, runs: int = 5) -> 
     _check_count("runs", runs, 1)
     runner = runner_for(graph)
     if not hasattr(runner, "_node_times"):
-        raise InputError("profile takes an ONNX graph, such as wb.export(model).")
-    batch, nodes = _first_batch(_timeable(runner), runner, inputs), runner._graph._nodes_by_name  # type: ignore[attr-defined]
+        raise InputError("profile takes an ONNX graph, such as wb.export(model).", code="wrong-argument-type")
+    batch, nodes = _first_batch(_timeable(runner), runner, inputs), ir_of(runner._graph).nodes  # type: ignore[attr-defined]
     times: Counter[tuple[str, str]] = runner._node_times(batch.arrays, runs)
     rows = [
         NodeTime(name, op_type, module_of(nodes[name]) if name in nodes else None, microseconds / 1000 / runs)
@@ -158,13 +160,17 @@ def profile(graph: Any, *, inputs: GivenInputs | None = None, runs: int = 5) -> 
 
 def _timeable(runner: Runner) -> Runner:
     if not runner._has_real_speed:
-        raise InputError(f"The time that {runner.label} takes here says nothing about the model.")
+        raise InputError(
+            f"The time that {runner.label} takes here says nothing about the model.", code="unsupported-by-runner"
+        )
     return runner
 
 
 def _first_batch(first: Runner, second: Runner, inputs: GivenInputs | None) -> Batch:
     if not (baseline := baseline_for(first, second, inputs)).trials:
-        raise RunError(*baseline.findings or ["There are no inputs to run on; pass inputs=."])
+        raise RunError(
+            *baseline.findings or [f"There are no inputs to run on; pass {mention('inputs')}."], code="no-inputs"
+        )
     return baseline.trials[0].batch
 
 
@@ -176,7 +182,7 @@ def _described(batch: Batch, runner: Runner) -> str:
 
 def _check_count(name: str, number: object, least: int) -> None:
     if not isinstance(number, numbers.Integral) or int(number) < least:
-        raise InputError(f"{name} must be a whole number from {least} up, not {number!r}.")
+        raise InputError(f"{name} must be a whole number from {least} up, not {number!r}.", code="bad-option")
 
 
 def _ms(number: float) -> str:

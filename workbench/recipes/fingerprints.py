@@ -10,7 +10,7 @@ import re
 import onnx_ir as ir
 
 from workbench.graphs.draft import Target
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.operators import stored_tensor
 from workbench.graphs.provenance import module_of, source_of
 
@@ -24,8 +24,8 @@ def describe(graph: Graph, target: Target) -> Fingerprint | None:
     """Describe a node or a tensor, or give None if the graph has none of that name."""
     kind, name = target
     if kind == "node":
-        return _of_node(node) if (node := graph._nodes_by_name.get(name)) else None
-    if (value := graph._values_by_name.get(name)) is None:
+        return _of_node(node) if (node := ir_of(graph).nodes.get(name)) else None
+    if (value := ir_of(graph).values.get(name)) is None:
         return None
     if _is_weight(value):
         # The readers tell the key's weight from the query's, where both have a counter for a name.

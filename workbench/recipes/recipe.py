@@ -15,10 +15,10 @@ from workbench import jobs
 from workbench.display import card, count
 from workbench.edits.arguments.literals import python_for
 from workbench.edits.arguments.user_code import Code
-from workbench.edits.edit import Edit
+from workbench.edits.edit import Edit, arguments_of, python_call
 from workbench.errors import EditError, InputError
 from workbench.files import StrPath, replacing
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, metadata_of
 from workbench.recipes import fingerprints, recipe_file
 from workbench.recipes.recipe_file import RecipeStep
 
@@ -51,9 +51,9 @@ class Recipe:
         """Write a Python script that makes the edits on a file. Large arrays go into a .npz file beside it."""
         path, arrays = Path(path).expanduser(), dict[str, Any]()
         if path.suffix.lower() != ".py":
-            raise InputError(f"A script's name ends in .py, and {path.name} doesn't.")
+            raise InputError(f"A script's name ends in .py, and {path.name} doesn't.", code="bad-output-path")
         edits = [edit for step in self.steps for edit in step.edits]
-        codes = [value for edit in edits for value in edit._arguments().values() if isinstance(value, Code)]
+        codes = [value for edit in edits for value in arguments_of(edit).values() if isinstance(value, Code)]
         body = [line for step in self.steps for line in (*_definitions(step.edits), apply_line(step.edits, arrays))]
         head = ['"""Usage: python THIS_FILE INPUT.onnx OUTPUT.onnx"""', ""]
         head += ["from __future__ import annotations", ""] if any(code.definition for code in codes) else []
@@ -83,7 +83,10 @@ class Recipe:
             EditError: Naming the step whose target is gone or is now something else, or which fails.
         """
         if not isinstance(graph, Graph):
-            raise InputError(f"replay takes a Graph, and got a {type(graph).__name__}; Session.replay exports first.")
+            raise InputError(
+                f"replay takes a Graph, and got a {type(graph).__name__}; Session.replay exports first.",
+                code="wrong-argument-type",
+            )
         return [graph, *self._graphs(graph)][-1]
 
     def _graphs(self, graph: Graph) -> Iterator[Graph]:
@@ -108,19 +111,19 @@ class Recipe:
 
 def recorded_step(edits: Sequence[Edit], before: Graph, after: Graph) -> RecipeStep:
     """Record edits with a description of each thing that they named. What the step itself made has none."""
-    described = {target: fingerprints.describe(before, target) for target in after._targets}
+    described = {target: fingerprints.describe(before, target) for target in metadata_of(after).targets}
     return RecipeStep(tuple(edits), {target: fingerprint for target, fingerprint in described.items() if fingerprint})
 
 
 def apply_line(edits: Sequence[Edit], arrays: dict[str, Any] | None = None) -> str:
     """Write one step as Python."""
-    calls = [f"wb.edits.{edit._python(arrays)}" for edit in edits]
+    calls = [f"wb.edits.{python_call(edit, arrays)}" for edit in edits]
     arguments = calls[0] if len(calls) == 1 else "".join(["\n", *(f"    {call},\n" for call in calls)])
     return f"graph = graph.apply({arguments})"
 
 
 def _definitions(edits: Sequence[Edit]) -> Iterator[str]:
-    for code in (value for edit in edits for value in edit._arguments().values() if isinstance(value, Code)):
+    for code in (value for edit in edits for value in arguments_of(edit).values() if isinstance(value, Code)):
         if code.definition:
             definition = code.definition.removeprefix("from __future__ import annotations").strip()
             yield "\n" + re.sub(r"\n{4,}(?=def |class |@)", "\n\n\n", definition) + "\n\n"
@@ -129,6 +132,6 @@ def _definitions(edits: Sequence[Edit]) -> Iterator[str]:
 def _check_targets(step: RecipeStep, graph: Graph) -> None:
     for (kind, name), recorded in step._targets.items():
         if (found := fingerprints.describe(graph, (kind, name))) is None:
-            raise EditError(f"The {kind} {name} is gone.")
+            raise EditError(f"The {kind} {name} is gone.", code="replay-mismatch")
         if difference := fingerprints.difference(recorded, found):
-            raise EditError(f"{name} is now a different {kind} ({difference}).")
+            raise EditError(f"{name} is now a different {kind} ({difference}).", code="replay-mismatch")

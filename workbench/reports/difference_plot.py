@@ -62,9 +62,9 @@ def plot_differences(
         channel: The same for an image's or a sound's channel, or for a position in a sequence of scores.
     """
     if output is None and not result.outputs:
-        raise InputError(f"There is nothing to plot. {result.reason}")
+        raise InputError(f"There is nothing to plot. {result.reason}", code="nothing-to-do")
     if kind is not None and kind not in _KINDS:
-        raise InputError(f"There is no kind {kind!r}; the kinds are {listing(_KINDS)}.")
+        raise InputError(f"There is no kind {kind!r}; the kinds are {listing(_KINDS)}.", code="unknown-name")
     item = max(result.outputs, key=_badness) if output is None else result.values(output)
     figure, title = DifferenceFigure(10, 4.8), f"{item.verdict}: {item.name} {item.reason}"
     figure.suptitle(f"{literal(title, 120)}\non {literal(item.trial, 90)}", fontsize=11)
@@ -74,7 +74,9 @@ def plot_differences(
         return figure
     if (kind := kind or kinds[0]) not in kinds:
         shape = format_shape(item.reference.shape)
-        raise InputError(f"{item.name} of shape {shape} can be drawn as {listing(kinds)}, not as {kind}.")
+        raise InputError(
+            f"{item.name} of shape {shape} can be drawn as {listing(kinds)}, not as {kind}.", code="bad-option"
+        )
     reference, candidate = (_by_batch_and_channel(side, kind) for side in (item.reference, item.candidate))
     view = figure.view = _view(reference, candidate, View(kind, kinds), batch, channel)
     part = (view.batch, slice(None) if view.channel is None else view.channel)
@@ -132,7 +134,9 @@ def _view(reference: Array, candidate: Array, view: View, batch: int | None, cha
     batches, channels = reference.shape[:2]
     for name, index, size in (("batch", batch, batches), ("channel", channel, channels)):
         if index is not None and not (isinstance(index, numbers.Integral) and 0 <= index < size):
-            raise InputError(f"As {view.kind}, this tensor has the {name} numbers 0 to {size - 1}, not {index!r}.")
+            raise InputError(
+                f"As {view.kind}, this tensor has the {name} numbers 0 to {size - 1}, not {index!r}.", code="bad-option"
+            )
     if batch is None:
         batch = int(np.argmax([_errors(*pair).max() for pair in zip(reference, candidate, strict=True)]))
     if channel is None and not (view.kind == "image" and channels == 3):

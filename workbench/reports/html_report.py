@@ -51,7 +51,10 @@ class Section:
 def save_report(result: Comparison, path: StrPath) -> Path:
     """Write a comparison's verdicts, figures and plots, and the versions behind them, as one HTML file."""
     if not isinstance(result, Comparison):
-        raise InputError("save_report takes what wb.compare returns; a Session has a save_report of its own.")
+        raise InputError(
+            "save_report takes what wb.compare returns; a Session has a save_report of its own.",
+            code="wrong-argument-type",
+        )
     return write_report(result, path, "Comparison")
 
 

@@ -26,7 +26,7 @@ def plot_layers(result: Comparison, *, layer: str | None = None) -> Figure:
     """
     result._need_layers()
     if not (layers := result.layers):
-        raise InputError("The two sides have no layers in common.")
+        raise InputError("The two sides have no layers in common.", code="nothing-to-do")
     errors = np.array([item.relative_l2 or (0 if item.status == "match" else np.inf) for item in layers])
     top = 10 * max(errors[np.isfinite(errors)].max(initial=0), 1e-3)
     heights = errors.clip(_FLOOR, top)

@@ -20,7 +20,7 @@ def plot_ranges(mixed: MixedPrecision, *, node: str | None = None) -> Figure:
         node: One to mark.
     """
     if not isinstance(mixed, MixedPrecision):
-        raise InputError("plot_ranges takes what wb.find_precision returns.")
+        raise InputError("plot_ranges takes what wb.find_precision returns.", code="wrong-argument-type")
     simulator, chosen = mixed._analysis.simulator, {*mixed.pinned, *mixed.converted}
     if node is not None:
         mixed.graph.node(node)

@@ -87,13 +87,18 @@ class RunReader:
     def index(self) -> Index:
         """Read the index."""
         if _INDEX not in self._archive.namelist():
-            raise LoadError(f"{self.path.name} holds no saved outputs; wb.save_outputs writes such files.")
+            raise LoadError(
+                f"{self.path.name} holds no saved outputs; wb.save_outputs writes such files.", code="wrong-file-kind"
+            )
         with self._reading():
             if self._archive.getinfo(_INDEX).file_size > _MOST_INDEX_BYTES:
                 raise ValueError(f"its index is past the limit of {_MOST_INDEX_BYTES:,} bytes")
             text = self._archive.read(_INDEX)
             if (version := pydantic.create_model("Head", version=int).model_validate_json(text).version) > VERSION:  # type: ignore[attr-defined]
-                raise LoadError(f"{self.path.name} is of version {version}, which needs a newer onnx-workbench.")
+                raise LoadError(
+                    f"{self.path.name} is of version {version}, which needs a newer onnx-workbench.",
+                    code="newer-version",
+                )
             if (index := Index.model_validate_json(text)).format != FORMAT or not index.runs:
                 raise ValueError("its index lists no runs")
             return index
@@ -119,9 +124,11 @@ class RunReader:
         try:
             yield
         except OSError as error:
-            raise LoadError(f"Can't read {self.path}: {error.strerror or error}.") from error
+            raise LoadError(f"Can't read {self.path}: {error.strerror or error}.", code="unreadable-file") from error
         except (ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            raise LoadError(f"{self.path.name} is damaged, or holds no saved outputs: {first_line(error)}.") from error
+            raise LoadError(
+                f"{self.path.name} is damaged, or holds no saved outputs: {first_line(error)}.", code="damaged-file"
+            ) from error
 
 
 class StoredLayers(Layers):

@@ -40,7 +40,9 @@ class Saved(Runner):
         for batch, run in zip(self._batches, self._index.runs, strict=True):
             if all(_is_same(array, inputs.get(name)) for name, array in batch.arrays.items()):
                 return run
-        raise UnsupportedError(f"{self._reader.path.name} holds no outputs for these inputs.")
+        raise UnsupportedError(
+            f"{self._reader.path.name} holds no outputs for these inputs.", code="unsupported-by-runner"
+        )
 
     def _layers(self, inputs: Arrays) -> Layers | None:
         return StoredLayers(self._reader, run) if (run := self._run_on(inputs)).layers else None

@@ -9,8 +9,7 @@ from typing import Any
 
 from workbench.engines.engine import SUFFIXES, Engine
 from workbench.errors import InputError
-from workbench.graphs.graph import Graph
-from workbench.graphs.traversal import float_types
+from workbench.graphs.graph import Graph, ir_of
 from workbench.loading.load import load
 from workbench.runners.runner import Runner
 
@@ -31,7 +30,7 @@ def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
 
         if for_speed:
             return OnnxRuntime(subject, optimize=True)
-        return (Simulated if float_types(subject._ir) & {"float16", "bfloat16"} else OnnxRuntime)(subject)
+        return (Simulated if ir_of(subject).float_types & {"float16", "bfloat16"} else OnnxRuntime)(subject)
     if isinstance(subject, Engine):
         from workbench.runners.tensorrt import TensorRT
 
@@ -42,4 +41,6 @@ def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
 
         if isinstance(subject, Model):
             return PyTorch(subject)
-    raise InputError(f"A {type(subject).__name__} can't be run; pass what wb.load or wb.export returns.")
+    raise InputError(
+        f"A {type(subject).__name__} can't be run; pass what wb.load or wb.export returns.", code="wrong-argument-type"
+    )

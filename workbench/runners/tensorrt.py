@@ -46,7 +46,8 @@ class TensorRT(Runner):
         self._has_plugins = bool(self._engine.settings.get("plugins"))
         if self._has_plugins and not trust:
             raise InputError(
-                f"{self._engine.path.name} holds plugins; run it as wb.runners.TensorRT(engine, trust=True)."
+                f"{self._engine.path.name} holds plugins; run it as wb.runners.TensorRT(engine, trust=True).",
+                code="needs-trust",
             )
         self._cleanup, self._place = contextlib.ExitStack(), "not run here"
         self._worker: WorkerProcess | None = None
@@ -64,16 +65,21 @@ class TensorRT(Runner):
     def run(self, inputs: Arrays) -> dict[str, Array]:
         worker = self._started()
         if missing := [tensor.name for tensor in self.inputs if tensor.name not in inputs]:
-            raise RunError(f"The input {missing[0]} is missing.")
+            raise RunError(f"The input {missing[0]} is missing.", code="bad-inputs")
         if any(
             "float" in item.dtype and item.dtype not in ("float32", "float16")
             for item in (*self.inputs, *self._engine.outputs)
         ):
-            raise UnsupportedError("Polygraphy exchanges no bf16 or fp8 arrays with NumPy; keep the ends in fp32.")
+            raise UnsupportedError(
+                "Polygraphy exchanges no bf16 or fp8 arrays with NumPy; keep the ends in fp32.",
+                code="unsupported-by-runner",
+            )
         feed = {item.name: np.asarray(inputs[item.name], item.dtype, order="C") for item in self.inputs}
         if (profile := self._profile_for(feed)) is None:
             shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in feed.items())
-            raise UnsupportedError(f"No profile of {self._engine.path.name} takes {shapes}.")
+            raise UnsupportedError(
+                f"No profile of {self._engine.path.name} takes {shapes}.", code="unsupported-by-runner"
+            )
         with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
             np.savez(file := Path(folder, "arrays.npz"), *feed.values())
             worker.send({"file": str(file), "names": list(feed), "profile": profile})
@@ -137,7 +143,7 @@ class TensorRT(Runner):
         self.__exit__()
         is_silent = transcript.exit_status and not transcript.of_kind("error")
         message = crash_message(transcript) if is_silent else f"{lead}: {tidy(first_error(transcript))}"
-        raise failure(Finding("run", message, details=transcript.log))
+        raise failure(Finding("run", message, details=transcript.log, code="engine-failed"))
 
     def _elsewhere(self, reason: str) -> UnsupportedError:
         name = self._engine.path.name
@@ -145,7 +151,9 @@ class TensorRT(Runner):
             f"Copy {name} and {name}.json to a machine with a GPU, and there run wb.save_outputs({name!r}, 'run.npz', "
             "inputs='inputs.npz'). Bring run.npz back, and call wb.compare(graph, 'run.npz')."
         )
-        return UnsupportedError(Finding("run", f"{name} is built, and can't run here: {reason}.", fix=fix))
+        return UnsupportedError(
+            Finding("run", f"{name} is built, and can't run here: {reason}.", fix=fix, code="engine-needs-gpu")
+        )
 
 
 def read_layers(inspected: str) -> tuple[EngineLayer, ...]:

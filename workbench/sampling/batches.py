@@ -59,7 +59,8 @@ def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
     given = [inputs] if isinstance(inputs, kinds) else inputs
     if not isinstance(given, Sequence) or not given or not all(isinstance(batch, kinds) for batch in given):
         raise InputError(
-            "inputs must be a dict of arrays by input name, a .npz file of them, or a list or a folder of those."
+            "inputs must be a dict of arrays by input name, a .npz file of them, or a list or a folder of those.",
+            code="bad-inputs",
         )
     given = [file for batch in given for file in ([batch] if isinstance(batch, Mapping) else input_files(batch))]
     batches = []
@@ -72,7 +73,7 @@ def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
             if len(given) == 1:
                 raise
             which = f"Batch {index + 1}" if isinstance(batch, Mapping) else Path(batch).name
-            raise InputError(f"{which}: {error}") from error
+            raise InputError(f"{which}: {error}", code=error.findings[0].code) from error
     return batches
 
 
@@ -82,7 +83,7 @@ def input_files(given: StrPath) -> list[Path]:
         return [path]
     files = (file for file in path.iterdir() if file.suffix.lower() in (".npz", ".npy"))
     if not (found := sorted(file for file in files if not file.name.startswith("."))):
-        raise InputError(f"The folder {path} has no .npz or .npy files.")
+        raise InputError(f"The folder {path} has no .npz or .npy files.", code="empty-folder")
     return found
 
 
@@ -90,7 +91,9 @@ def _from_file(path: Path, runner: Runner) -> Arrays:
     if isinstance(arrays := read_arrays(path), dict):
         return arrays
     if len(names := [tensor.name for tensor in runner.inputs]) != 1:
-        raise InputError(f"{path.name} holds one array, and the inputs are {listing(names)}; use a .npz file.")
+        raise InputError(
+            f"{path.name} holds one array, and the inputs are {listing(names)}; use a .npz file.", code="bad-inputs"
+        )
     return {names[0]: arrays}
 
 
@@ -98,18 +101,22 @@ def _fitted(batch: Mapping[str, Any], runners: Sequence[Runner]) -> Arrays:
     """Check a batch against the reference's inputs, and give it their types."""
     known = sorted(name for runner in runners for name in runner._accepted_names())
     for name in batch.keys() - set(known):
-        raise InputError(f"No input is named {name!r}. {suggest(str(name), dict.fromkeys(known))}")
+        raise InputError(f"No input is named {name!r}. {suggest(str(name), dict.fromkeys(known))}", code="unknown-name")
     if missing := [tensor.name for tensor in runners[0].inputs if tensor.name not in batch]:
-        raise InputError(f"inputs lacks {listing(missing)}.")
+        raise InputError(f"inputs lacks {listing(missing)}.", code="bad-inputs")
     arrays = {name: _as_array(value) for name, value in batch.items()}
     for tensor in runners[0].inputs:
         array = arrays[tensor.name]
         if not tensor.accepts(array.shape):
-            raise InputError(f"An array of shape {format_shape(array.shape)} doesn't fit the input {tensor}.")
+            raise InputError(
+                f"An array of shape {format_shape(array.shape)} doesn't fit the input {tensor}.", code="bad-inputs"
+            )
         if array.dtype.name != tensor.dtype and (is_float(array) or array.dtype.kind in "iub"):
             arrays[tensor.name] = array.astype(tensor.dtype)
             if "float" not in tensor.dtype and (arrays[tensor.name] != array).any():
-                raise InputError(f"The input {tensor} can't hold the {array.dtype.name} values that were given.")
+                raise InputError(
+                    f"The input {tensor} can't hold the {array.dtype.name} values that were given.", code="bad-inputs"
+                )
     return arrays
 
 

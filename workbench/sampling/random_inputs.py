@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import InputError
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of, typical_shapes_of
 from workbench.graphs.shapes.typical import usual_shapes
 from workbench.inputs.batches import Batch
 from workbench.inputs.parsing import MOST_ELEMENTS
@@ -28,7 +28,7 @@ _OTHER_SIZES = (224, 4, 1, 512, 16000)
 
 def usual_batches(graph: Graph) -> list[Batch]:
     """Make up three batches. In the last, each dynamic axis has another size, so a frozen one shows."""
-    usual, varied = graph._usual_shapes(), usual_shapes(graph.inputs, {}, varied=True)
+    usual, varied = typical_shapes_of(graph), usual_shapes(graph.inputs, {}, varied=True)
     batches = [Batch(f"generated inputs {seed}", generate_inputs(graph, usual, seed)) for seed in (1, 2)]
     label = "generated inputs 3" if varied == usual else "generated inputs of other sizes"
     return [*batches, Batch(label, generate_inputs(graph, varied, 3))]
@@ -36,7 +36,7 @@ def usual_batches(graph: Graph) -> list[Batch]:
 
 def other_batches(graph: Graph) -> Iterator[list[Batch]]:
     """Make up batches of one row, at other sizes that models often insist on."""
-    tried = [graph._usual_shapes()]
+    tried = [typical_shapes_of(graph)]
     for size in (None, *_OTHER_SIZES):
         shapes = usual_shapes(graph.inputs, {}, batch=1, size=size)
         if shapes not in tried and all(math.prod(shape) < 10_000_000 for shape in shapes.values()):
@@ -47,17 +47,24 @@ def other_batches(graph: Graph) -> Iterator[list[Batch]]:
 
 def generate_inputs(graph: Graph, shapes: Shapes, seed: int) -> dict[str, Array]:
     """Make up one batch: indices stay inside the tables that they index, and masks look like masks."""
-    rng, values = np.random.default_rng(seed), (value for value in graph._ir.graph.inputs if value.name in shapes)
-    return {value.name or "": _draw(graph._ir, value, shapes, rng) for value in values}
+    rng, values = (
+        np.random.default_rng(seed),
+        (value for value in ir_of(graph).model.graph.inputs if value.name in shapes),
+    )
+    return {value.name or "": _draw(ir_of(graph).model, value, shapes, rng) for value in values}
 
 
 def _draw(model: ir.Model, value: ir.Value, shapes: Shapes, rng: np.random.Generator) -> Array:
     name, dtype = value.name or "", value.dtype
     shape = shapes[name]
     if dtype is None or not isinstance(value.type, ir.TensorType) or value.shape is None:
-        raise InputError(f"The graph doesn't say what tensor {name} is, so give inputs of your own.")
+        raise InputError(
+            f"The graph doesn't say what tensor {name} is, so give inputs of your own.", code="unknown-shape"
+        )
     if math.prod(shape) > MOST_ELEMENTS:
-        raise InputError(f"The input {name} is past the limit of {MOST_ELEMENTS:,} elements for generated ones.")
+        raise InputError(
+            f"The input {name} is past the limit of {MOST_ELEMENTS:,} elements for generated ones.", code="past-limit"
+        )
     if dtype == ir.DataType.STRING:
         return np.asarray(rng.choice(["a", "b", "word", ""], shape), object)
     if is_mask_name(name):

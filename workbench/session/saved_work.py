@@ -17,8 +17,8 @@ from workbench.comparison.compare import compare
 from workbench.engines.engine import Engine
 from workbench.errors import InputError, LoadError, WorkbenchError
 from workbench.files import replacing
-from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.findings import Finding, mention
+from workbench.graphs.graph import Graph, ir_of, metadata_of
 from workbench.inputs.array_files import read_arrays
 from workbench.inputs.batches import Batch
 from workbench.loading.addresses import parse_address
@@ -88,16 +88,19 @@ def write(folder: Path, index: Index, graph: Graph | None, recipe: Recipe) -> No
         and not (folder / INDEX).exists()
         and any((folder / name).exists() for name in (_GRAPH, _STEPS, _BATCHES))
     ):
-        raise InputError(f"{folder} has files that saving would replace; choose a new folder.")
+        raise InputError(f"{folder} has files that saving would replace; choose a new folder.", code="would-overwrite")
     with contextlib.suppress(LoadError):
         if (old := _read_index(folder)).name != index.name:
-            raise InputError(f"{folder} holds the work on {old.name}; choose another folder, or delete that one.")
-    batches: Sequence[Batch] = graph._metadata.batches if graph else ()
+            raise InputError(
+                f"{folder} holds the work on {old.name}; choose another folder, or delete that one.",
+                code="would-overwrite",
+            )
+    batches: Sequence[Batch] = metadata_of(graph).batches if graph else ()
     index.batches = [
         _StoredBatch(label=item.label, names=list(item.arrays), slack=dict(item.slack), ignored=sorted(item.ignored))
         for item in batches
     ]
-    index.former_names = dict(graph._metadata.former_names) if graph else {}
+    index.former_names = dict(metadata_of(graph).former_names) if graph else {}
     with replacing(folder / INDEX) as scratch:
         scratch.write_text(index.model_dump_json(indent=2), "utf-8")
         recipe.save(folder / _STEPS)
@@ -130,7 +133,8 @@ def read(folder: Path, *, trust: bool) -> Work:
                 f"The PyTorch model is not loaded, so steps are held against its export. {error.findings[0].message}"
             )
     if graph and trouble:
-        graph.findings = (Finding("load", trouble), *graph.findings)
+        findings = (Finding("load", trouble, code="model-not-reloaded"), *graph.findings)
+        graph = Graph(ir_of(graph).model, graph.name, findings, metadata_of(graph))
     return Work(index, model, graph, recipe)
 
 
@@ -138,17 +142,22 @@ def _read_index(folder: Path) -> Index:
     try:
         data = json.loads((folder / INDEX).read_bytes())
         if data["format"] == FORMAT and data["version"] > VERSION:
-            raise LoadError(f"{folder} was saved at version {data['version']}, and needs a newer onnx-workbench.")
+            raise LoadError(
+                f"{folder} was saved at version {data['version']}, and needs a newer onnx-workbench.",
+                code="newer-version",
+            )
         return Index.model_validate(data)
     except OSError as error:
-        raise LoadError(f"{folder} holds no saved work: {INDEX} can't be read ({error.strerror}).") from error
+        raise LoadError(
+            f"{folder} holds no saved work: {INDEX} can't be read ({error.strerror}).", code="unreadable-file"
+        ) from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise LoadError(f"{folder / INDEX} is damaged, or is not from Session.save.") from error
+        raise LoadError(f"{folder / INDEX} is damaged, or is not from Session.save.", code="damaged-file") from error
 
 
 def _read_graph(folder: Path, index: Index) -> Graph:
     if not isinstance(graph := load(folder / _GRAPH), Graph):
-        raise LoadError(f"{folder / _GRAPH} is no ONNX file.")
+        raise LoadError(f"{folder / _GRAPH} is no ONNX file.", code="wrong-file-kind")
     stored = read_arrays(folder / _BATCHES) if index.batches else {}
     arrays, dtypes = iter(dict(stored).values()), {item.name: item.dtype for item in graph.inputs}
     batches = []
@@ -157,19 +166,18 @@ def _read_graph(folder: Path, index: Index) -> Graph:
             name: array.astype(dtypes.get(name, array.dtype)) for name, array in zip(item.names, arrays, strict=False)
         }
         batches.append(Batch(item.label, inputs, item.slack, frozenset(item.ignored)))
-    graph.name = index.name
-    graph._metadata = dataclasses.replace(graph._metadata, batches=tuple(batches), former_names=index.former_names)
-    return graph
+    metadata = dataclasses.replace(metadata_of(graph), batches=tuple(batches), former_names=index.former_names)
+    return Graph(ir_of(graph).model, index.name, graph.findings, metadata)
 
 
 def _model(index: Index, graph: Graph | None, trust: bool) -> Model:
     if index.source is None:
-        raise LoadError("It was an object in Python, or was loaded with such.")
+        raise LoadError("It was an object in Python, or was loaded with such.", code="model-not-reloaded")
     if not trust and parse_address(index.source).kind == "factory":
-        raise LoadError(f"{index.source} is code, which is run only with trust=True.")
+        raise LoadError(f"{index.source} is code, which is run only with {mention('trust', True)}.", code="needs-trust")
     options: Mapping[str, Any] = index.options.get("load", {})
     if isinstance(model := load(index.source, **{**options, "trust": trust}), Graph):
-        raise LoadError(f"{index.source} is no PyTorch model any more.")
+        raise LoadError(f"{index.source} is no PyTorch model any more.", code="wrong-file-kind")
     if graph is not None and compare(model, graph).verdict == "mismatch":
-        raise LoadError(f"{index.source} now computes something else than it did.")
+        raise LoadError(f"{index.source} now computes something else than it did.", code="changed-file")
     return model

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.comparison.compare import compare
 from workbench.comparison.comparison import Comparison
 from workbench.comparison.edit_checker import EditChecker
+from workbench.comparison.exported_graph import export_verdict
 from workbench.doctor.diagnose import diagnose
 from workbench.doctor.repair import repair
 from workbench.doctor.results import Diagnosis, Repair
@@ -134,7 +135,9 @@ class Session:
                 steps = _replayed(self.recipe, graph)
             except EditError as error:
                 raise EditError(
-                    "The old export is kept; undo the steps that don't fit the new one.", *error.findings
+                    "The old export is kept; undo the steps that don't fit the new one.",
+                    *error.findings,
+                    code="replay-mismatch",
                 ) from error
             self._steps, self._undone = [Step((), graph, graph.comparison), *steps], []
             self._options["export"] = options
@@ -147,7 +150,7 @@ class Session:
         With ``check=False`` the verdict is left for `compare`, and None is returned.
         """
         if not edits:
-            raise EditError("apply needs at least one edit.")
+            raise EditError("apply needs at least one edit.", code="missing-argument")
         with self._lock:
             step = _step(edits, self.graph, self.graph.apply(*edits))
             self._steps.append(step)
@@ -158,7 +161,9 @@ class Session:
     def replay(self, recipe: Recipe) -> Comparison:
         """Make a recipe's steps, all or none, and return the verdict. A model not yet exported gets its options."""
         if not isinstance(recipe, Recipe):
-            raise InputError("replay takes a Recipe, such as wb.Recipe.open('recipe.json').")
+            raise InputError(
+                "replay takes a Recipe, such as wb.Recipe.open('recipe.json').", code="wrong-argument-type"
+            )
         if not self._steps:
             self.export(**recipe.export)
         with self._lock:
@@ -180,9 +185,9 @@ class Session:
             fixes = [fix for fix in result.applied if fix.edits]
             with self._lock:
                 if self._subject is not before:
-                    raise EditError("The graph was changed during the repair; repair it again.")
+                    raise EditError("The graph was changed during the repair; repair it again.", code="graph-changed")
                 if not self._steps:
-                    self._steps = [Step((), first, getattr(first, "comparison", None))]
+                    self._steps = [Step((), first, export_verdict(first))]
                     self._options["export"] = dict(result.recipe.export)
                 # A fix was held against the graph before it, which is the original only if nothing was edited.
                 is_original = len(self._steps) == 1
@@ -198,7 +203,7 @@ class Session:
         """Go back one step."""
         with self._lock:
             if len(self._steps) < 2:
-                raise EditError("There is nothing to undo.")
+                raise EditError("There is nothing to undo.", code="nothing-to-do")
             self._undone.append(self._steps.pop())
         self._announce()
 
@@ -206,7 +211,7 @@ class Session:
         """Bring back the step that was undone last."""
         with self._lock:
             if not self._undone:
-                raise EditError("There is nothing to redo.")
+                raise EditError("There is nothing to redo.", code="nothing-to-do")
             self._steps.append(self._undone.pop())
         self._announce()
 
@@ -324,7 +329,7 @@ class Session:
             "diagnose", "graph" if self._steps else "model", options=self._export_options
         )
         if step not in steps:
-            raise InputError(f"There is no step {step!r}; the steps are {listing(steps)}.")
+            raise InputError(f"There is no step {step!r}; the steps are {listing(steps)}.", code="unknown-name")
         return steps[step]
 
     @property
@@ -344,12 +349,17 @@ class Session:
     def _up_to(self, step: int) -> tuple[Step, ...]:
         steps = self.history or (self._current,)
         if not -len(steps) <= step < len(steps):
-            raise InputError(f"There is no step {step}; the history has the steps 0 to {len(steps) - 1}.")
+            raise InputError(
+                f"There is no step {step}; the history has the steps 0 to {len(steps) - 1}.", code="unknown-name"
+            )
         return steps[: step % len(steps) + 1]
 
     def _pytorch_model(self, action: str) -> Model:
         if self.model is None:
-            raise InputError(f"This is an ONNX graph already; only a PyTorch model has something to {action}.")
+            raise InputError(
+                f"This is an ONNX graph already; only a PyTorch model has something to {action}.",
+                code="wrong-argument-type",
+            )
         return self.model
 
     def _record(self, graph: Graph, **results: Any) -> None:

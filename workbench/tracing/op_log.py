@@ -12,7 +12,7 @@ import torch
 from workbench.inputs.tensors import format_shape
 from workbench.models.arrays import dtype_name
 from workbench.models.call_stacks import current_stack
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.torch_private import TorchDispatchMode
 from workbench.tracing.gemms import Gemm, gemms_of
@@ -48,7 +48,7 @@ class OpLog:
             def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
                 return log._on_dispatch(op, args, kwargs or {})
 
-        inputs = model._fresh_tensors()
+        inputs = caller_of(model).fresh_tensors()
         # In inference mode, composite ops such as linear would reach the dispatcher whole.
         with (
             torch.inference_mode(False),
@@ -57,7 +57,7 @@ class OpLog:
             Functions(),
             Dispatches(),
         ):
-            model._arguments.call(model._function, inputs)
+            caller_of(model).call_bare(inputs)
 
     @contextlib.contextmanager
     def _following(self, root: torch.nn.Module) -> Iterator[None]:

@@ -16,7 +16,7 @@ from workbench.findings import Finding
 from workbench.inputs.tensors import TensorInfo
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module
-from workbench.models.model import Model, require_model
+from workbench.models.model import Model, caller_of, require_model
 from workbench.tracing.captured import captured_nodes, generated_code
 from workbench.tracing.gemms import Gemm, grouped
 from workbench.tracing.module_tree import ModuleCost, module_tree
@@ -69,7 +69,7 @@ class Trace:
             "modules": map(_module_row, self.modules),
         }
         if table not in tables:
-            raise InputError(f"There is no table {table!r}; the tables are {listing(tables)}.")
+            raise InputError(f"There is no table {table!r}; the tables are {listing(tables)}.", code="unknown-name")
         return list(tables[table])
 
     def save_csv(self, path: StrPath, *, table: str = "gemms") -> Path:
@@ -100,12 +100,12 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
         arguments: Also keep each operation's arguments.
     """
     model = require_model(model, "trace")
-    inputs = tuple(model._fresh_tensors().values())
+    inputs = tuple(caller_of(model).fresh_tensors().values())
     jobs.report("Logging a run")
     try:
         log = OpLog(model, arguments=arguments)
     except Exception as error:
-        raise RunError(finding_from(error, "trace", "PyTorch fails")) from error
+        raise RunError(finding_from(error, "trace", "PyTorch fails", code="pytorch-failed")) from error
     nodes: tuple[Operation, ...] = ()
     code, findings = "", []
     jobs.report("Capturing the graph")
@@ -118,7 +118,7 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
             nodes, code = captured_nodes(program, arguments=arguments), generated_code(program)
     for call in {call.op: call for call in log.uncounted}.values():
         message = f"The FLOPs leave out the products inside {call.op}."
-        findings.append(Finding("trace", message, module=call.module, source=call.source))
+        findings.append(Finding("trace", message, module=call.module, source=call.source, code="flops-incomplete"))
     return Trace(
         nodes, code, tuple(log.calls), grouped(log.gemms), module_tree(model.module, log.gemms), tuple(findings)
     )

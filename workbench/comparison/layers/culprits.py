@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from workbench.graphs.graph import ir_of
 from workbench.graphs.operators import stored_tensor
 from workbench.inputs.tensors import Array, is_float
 from workbench.runners.layers import Layers
@@ -35,7 +36,7 @@ def culprit(nodes: Sequence[ir.Node], other: Layers) -> ir.Node:
         if theirs and tensor.dtype.is_floating_point() and not _is_among(tensor.numpy(), theirs)
     ]
     if not strange and other.graph is not None:
-        strange = [node for node in nodes if node.name not in other.graph._nodes_by_name and node.op_type != "Constant"]
+        strange = [node for node in nodes if node.name not in ir_of(other.graph).nodes and node.op_type != "Constant"]
         if any(node.op_type not in _MOVERS and node.outputs[0].dtype in _HALVES for node in nodes):
             strange = [node for node in strange if node.op_type != "Cast"]  # they only lead to the nodes that round
     return answerable(strange or nodes)

@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import RunError
+from workbench.graphs.graph import ir_of
 from workbench.graphs.matching import Pairs, pair_by_name, pair_by_structure
 from workbench.graphs.provenance import module_of
 from workbench.inputs.tensors import Array, is_float
@@ -28,7 +29,7 @@ def pair_layers(own: Layers, other: Layers) -> dict[str, str]:
     names, theirs = own.names, set(other.names)
     shared = {name: name for name in names if name in theirs}
     if own.graph is not None and other.graph is not None:
-        first, second = other.graph._ir, own.graph._ir
+        first, second = ir_of(other.graph).model, ir_of(own.graph).model
         if 2 * len(_definitions(first) & _definitions(second)) >= min(len(first.graph), len(second.graph)):
             taken = set(shared.values())
             return {k: v for k, v in _results(pair_by_name(first, second), theirs) if v not in taken} | shared
@@ -71,7 +72,7 @@ def _by_value(own: Layers, other: Layers) -> dict[str, str]:
         pairs |= _nearest(mine[size], theirs[size], _FARTHEST if size >= _FEWEST_TO_GUESS else _SAME)
     if own.graph is not None and other.roles:
         # Past a gross error no values are alike, but the exporter has noted each node's module.
-        places, taken = _places(own.graph._ir), set(pairs.values())
+        places, taken = _places(ir_of(own.graph).model), set(pairs.values())
         shapes = {sketch.name: sketch.shape for sketches in mine.values() for sketch in sketches}
         calls = Counter(role for roles in other.roles.values() for role in roles)
         for sketch in (sketch for sketches in theirs.values() for sketch in sketches if sketch.name not in taken):

@@ -26,7 +26,7 @@ def save_reproducer(scan: LayerScan, layer: LayerComparison, folder: Path) -> Pa
     """Write part.onnx, the other side's values at its two ends as recorded.npz, and reproduce.py."""
     with scan.sides() as (own, other):
         if own.graph is None:
-            raise InputError("Neither side is an ONNX graph, so there are no nodes to cut out.")
+            raise InputError("Neither side is an ONNX graph, so there are no nodes to cut out.", code="nothing-to-do")
         starts = _starts(scan, layer, own, other)
         ends = {}
         if layer.counterpart:

@@ -22,6 +22,7 @@ from workbench.comparison.metrics import measure
 from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Status
 from workbench.comparison.tolerances import Tolerances, default_tolerance
 from workbench.errors import InputError, RunError
+from workbench.graphs.graph import ir_of
 from workbench.graphs.provenance import module_of, source_of
 from workbench.graphs.randomness import random_values
 from workbench.graphs.regions import nodes_behind, outer_reads
@@ -61,7 +62,7 @@ class LayerScan:
             sides = []
             for runner, inputs in zip(self._runners, self._inputs, strict=True):
                 if (layers := stack.enter_context(runner)._layers(inputs)) is None:
-                    raise UnsupportedError(f"{runner.label} shows nothing but its outputs.")
+                    raise UnsupportedError(f"{runner.label} shows nothing but its outputs.", code="no-layers")
                 sides.append(stack.enter_context(layers))
             self._own_is_candidate = sides[1].graph is not None or sides[0].graph is None
             yield (sides[1], sides[0]) if self._own_is_candidate else (sides[0], sides[1])
@@ -79,7 +80,7 @@ class LayerScan:
     def values(self, layer: LayerComparison) -> OutputComparison:
         """Run both sides again, as far as one layer."""
         if layer.counterpart is None:
-            raise InputError(f"{layer.name} has no values: it {layer.reason}.")
+            raise InputError(f"{layer.name} has no values: it {layer.reason}.", code="nothing-to-do")
         if self._fetched is None or self._fetched.name != layer.name:
             with self.sides() as (own, other):
                 theirs = fetch(other, [layer.counterpart])[layer.counterpart]
@@ -107,7 +108,7 @@ class LayerScan:
         )
         ends = {name: its for name in outputs if (its := renamed.get(name, name)) in theirs and its in their_outputs}
         pairs = {name: its for name, its in pairs.items() if its not in ends.values()} | ends
-        random = {value.name for value in random_values(own.graph._ir)} if own.graph is not None else set()
+        random = {value.name for value in random_values(ir_of(own.graph).model)} if own.graph is not None else set()
         return {name: pairs[name] for name in own.names if name in pairs and name not in random}
 
     def _walk(self, own: Layers, other: Layers) -> None:
@@ -141,7 +142,7 @@ class LayerScan:
 
     def region(self, own: Layers, name: str) -> list[ir.Node]:
         """List the nodes that compute a tensor from the layers before it."""
-        return [] if own.graph is None else nodes_behind(own.graph._values_by_name[name], self.pairs)
+        return [] if own.graph is None else nodes_behind(ir_of(own.graph).values[name], self.pairs)
 
     def _measure(self, name: str, mine: Array, theirs: Array) -> OutputComparison:
         if mine.size == theirs.size and name != self.pairs[name]:
@@ -182,7 +183,7 @@ class LayerScan:
 
     def _failed(self, own: Layers, error: RunError) -> LayerComparison:
         finding = error.findings[0]
-        node = own.graph._nodes_by_name.get(finding.node or "") if own.graph is not None else None
+        node = ir_of(own.graph).nodes.get(finding.node or "") if own.graph is not None else None
         if node is None or not self._own_is_candidate or isinstance(error, UnsupportedError | ProviderError):
             raise error
         reason = f"can't be computed: {finding.message.rstrip('.')}"

@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from workbench import jobs
 from workbench.comparison.compare import baseline_for
+from workbench.comparison.exported_graph import export_verdict
 from workbench.doctor.blockers import Blocker
 from workbench.edits.fixes.baked_batch import batch_input, first_baked
 from workbench.errors import InputError, RunError
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of, metadata_of, typical_shapes_of
 from workbench.graphs.operators import constant_of, is_custom
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.shapes.typical import dynamic_axes
@@ -42,11 +43,11 @@ class RunCheck:
         self.blockers: list[Blocker] = []
         self.skipped: list[str] = []
         self.sample: Arrays | None = None
-        if custom := [node for node in all_nodes(graph._ir) if is_custom(graph._ir, node)]:
+        if custom := [node for node in all_nodes(ir_of(graph).model) if is_custom(ir_of(graph).model, node)]:
             self.skipped += ["ONNX Runtime has no plugins, so the graph was not run."] * has_plugins
         # An export has been run at other sizes already.
-        if (verdict := getattr(graph, "comparison", None)) and verdict.verdict == "match" and not verdict.findings:
-            self.sample = graph._metadata.batches[0].renamed(graph._metadata.former_names).arrays
+        if (verdict := export_verdict(graph)) and verdict.verdict == "match" and not verdict.findings:
+            self.sample = metadata_of(graph).renamed_batches[0].arrays
             return
         jobs.report("Running the graph")
         with runner_for(graph) as runner:
@@ -92,17 +93,17 @@ class RunCheck:
                 yield self._baked(axis, size, axes[axis], first)
 
     def _baked(self, axis: str, size: int, places: list[tuple[str, int]], fault: Finding) -> Blocker:
-        model = self._graph._ir
+        model = ir_of(self._graph).model
         source, baked = batch_input(model), first_baked(model)
         is_batch = baked is not None and source is not None and (source.name, 0) in places
-        node = baked.node if baked and is_batch else self._graph._nodes_by_name.get(fault.node or "")
+        node = baked.node if baked and is_batch else ir_of(self._graph).nodes.get(fault.node or "")
         setters = (
             item
             for item in reversed(model.graph)
             if constant_of(model, dict(enumerate(item.inputs)).get(_SETS_SIZES.get(item.op_type, -1))) is not None
         )
         message = f"The axis {axis} is dynamic, but the graph is right only at {size}: that size is baked in here."
-        finding = finding_at(node or next(setters, None), "graph", message, _ADVICE)
+        finding = finding_at(node or next(setters, None), "graph", message, _ADVICE, code="baked-size")
         finding = dataclasses.replace(finding, details=fault.message)
         return Blocker.of(finding, _fix_name="baked_batch" if is_batch else None, _only_sizes={axis: size})
 
@@ -111,7 +112,7 @@ class RunCheck:
         try:
             outputs = runner.run(inputs)
         except UnsupportedError:
-            return None if self.sample is not None else Finding("run", "It doesn't run.")
+            return None if self.sample is not None else Finding("run", "It doesn't run.", code="runtime-refused")
         except RunError as error:
             return error.findings[0]
         named = {
@@ -123,16 +124,18 @@ class RunCheck:
             ]
             if any(size not in (None, real) for size, real in zip(declared, outputs[item.name].shape, strict=False)):
                 return Finding(
-                    "run", f"{item.name} has the shape {list(outputs[item.name].shape)}, and is declared {item}."
+                    "run",
+                    f"{item.name} has the shape {list(outputs[item.name].shape)}, and is declared {item}.",
+                    code="stale-shapes",
                 )
         return None
 
 
 def baked_sample(graph: Graph, seed: int = 1) -> Arrays | None:
     """Make up inputs at the batch size that a Reshape seems to hold, if one does."""
-    if (baked := first_baked(graph._ir)) is None:
+    if (baked := first_baked(ir_of(graph).model)) is None:
         return None
-    shapes = graph._usual_shapes()
+    shapes = typical_shapes_of(graph)
     dynamic = {item.name for item in graph.inputs if item.shape and not isinstance(item.shape[0], int)}
     try:
         return generate_inputs(graph, {k: (baked.size, *v[1:]) if k in dynamic else v for k, v in shapes.items()}, seed)
@@ -156,4 +159,4 @@ def _may_be_inputs(failure: Finding) -> bool:
 def _unknown_operator(node: ir.Node) -> Blocker:
     name = "::".join(filter(None, (node.domain, node.op_type)))
     advice = "Replace the node, or give TensorRT a plugin for it."
-    return Blocker.of(finding_at(node, "run", f"ONNX Runtime has no operator {name}.", advice))
+    return Blocker.of(finding_at(node, "run", f"ONNX Runtime has no operator {name}.", advice, code="missing-kernel"))

@@ -10,12 +10,12 @@ import onnx_ir as ir
 from workbench.edits.builder.wiring import delete
 from workbench.edits.simplify.cleanup import remove_dead
 from workbench.errors import EditError
-from workbench.graphs.draft import Draft
+from workbench.graphs.draft import Change, Draft
 from workbench.graphs.regions import outer_reads
 
 
 @dataclass(frozen=True)
-class RemoveNodes:
+class RemoveNodes(Change):
     """Takes nodes out of the main graph. What they read becomes outputs, and what they gave becomes inputs.
 
     Attributes:
@@ -36,7 +36,7 @@ class RemoveNodes:
             for value in (value for value in node.outputs if value.uses()):
                 shape = self.shapes.get(value.name or "", value.shape)
                 if shape is None or not isinstance(value.type, ir.TensorType):
-                    raise EditError(f"Too little is known of {value.name} to make it an input.")
+                    raise EditError(f"Too little is known of {value.name} to make it an input.", code="unknown-shape")
                 graph.inputs.append(twin := ir.Value(name=value.name, type=value.type, shape=ir.Shape(shape)))
                 value.replace_all_uses_with(twin)
             delete(draft, node)

@@ -18,7 +18,7 @@ from workbench.engines.build_errors import BAD_PROFILE
 from workbench.engines.profiles import Profiles, with_ranks
 from workbench.errors import BuildError, EditError, InputError, RunError
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.shapes.symbolic import attributes_key
 from workbench.graphs.shapes.typical import usual_shapes
@@ -44,7 +44,7 @@ class BuildCheck:
         self._graph, self._settings, self._sample = graph, settings, sample
         self.blockers: list[Blocker] = []
         self.skipped: list[str] = []
-        main = graph._ir.graph
+        main = ir_of(graph).model.graph
         self._owners = {
             inner.name: node.name or "" for node in main for body in subgraphs_of(node) for inner in nodes_in(body)
         }
@@ -63,7 +63,7 @@ class BuildCheck:
                 return
             is_nameless = failures[0].node is None and failures[0].message.startswith(_OF_A_NODE)
             if is_nameless and (node := self._bisect(cut)):
-                failures = [finding_at(node, "build", failures[0].message, failures[0].fix)]
+                failures = [finding_at(node, "build", failures[0].message, failures[0].fix, code=failures[0].code)]
             # What a part lacks or takes as an input can fail by itself, and that is no fault of the graph's.
             real = [item for item in failures if not cut or (item.node and not _may_come_from_cut(item))]
             known, size = {name for blocker in self.blockers for name in blocker.nodes}, len(cut)
@@ -98,7 +98,7 @@ class BuildCheck:
 
     def _without(self, names: Collection[str]) -> Graph | None:
         """Give the rest of the graph, or None if nothing is left to build."""
-        nodes = [self._graph._nodes_by_name[name] for name in names]
+        nodes = [ir_of(self._graph).nodes[name] for name in names]
         wanted = {
             value.name or ""
             for node in nodes
@@ -122,7 +122,7 @@ class BuildCheck:
 
     def _bisect(self, cut: set[str]) -> ir.Node | None:
         """Find the node with which the graph's beginning first fails."""
-        nodes = [node for node in self._graph._ir.graph if node.name not in cut and node.op_type != "Constant"]
+        nodes = [node for node in ir_of(self._graph).model.graph if node.name not in cut and node.op_type != "Constant"]
         good, bad = 0, len(nodes)
         while bad - good > 1:
             middle = (good + bad) // 2
@@ -137,7 +137,7 @@ class BuildCheck:
     def _with_lookalikes(self, finding: Finding, together: Sequence[Finding]) -> Iterator[Blocker]:
         """Blame too the nodes that are just like the one at which TensorRT stopped."""
         yield (blocker := Blocker.of(finding, fix=finding.fix or (_ADVICE if finding.node else None)))
-        nodes = self._graph._nodes_by_name
+        nodes = ir_of(self._graph).nodes
         if (
             len(together) == 1
             and (node := nodes.get(finding.node or "")) is not None
@@ -145,7 +145,7 @@ class BuildCheck:
         ):
             for other in (other for other in nodes.values() if other is not node and other.op_type == node.op_type):
                 if _look(other) == _look(node) and not _may_come_from_cut(finding):
-                    twin = Blocker.of(finding_at(other, "build", finding.message))
+                    twin = Blocker.of(finding_at(other, "build", finding.message, code=finding.code))
                     yield dataclasses.replace(twin, fix=blocker.fix)
 
 

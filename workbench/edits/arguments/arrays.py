@@ -94,7 +94,7 @@ def as_values(given: Any) -> Values:
 def as_tensor(array: Array, dtype: ir.DataType) -> ir.TensorProtocol:
     """Convert an array, and refuse to lose more than rounding."""
     if (dtype == ir.DataType.STRING) != (array.dtype.kind in "OUS"):
-        raise EditError(f"{array.dtype.name} values can't be stored as {dtype_name(dtype)}.")
+        raise EditError(f"{array.dtype.name} values can't be stored as {dtype_name(dtype)}.", code="bad-edit-argument")
     if dtype == ir.DataType.STRING:
         strings = [item if isinstance(item, bytes) else str(item).encode() for item in array.ravel()]
         return ir.StringTensor(strings, shape=ir.Shape(array.shape))
@@ -103,7 +103,7 @@ def as_tensor(array: Array, dtype: ir.DataType) -> ir.TensorProtocol:
         if converted.dtype != array.dtype:
             kept = np.isfinite(converted) == np.isfinite(array) if is_float(converted) else converted == array
             if not kept.all():
-                raise EditError(f"{dtype_name(dtype)} can't hold {array[~kept].flat[0]}.")
+                raise EditError(f"{dtype_name(dtype)} can't hold {array[~kept].flat[0]}.", code="bad-edit-argument")
     return ir.Tensor(converted, dtype)
 
 

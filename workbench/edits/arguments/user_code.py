@@ -57,7 +57,7 @@ class Code(Argument):
                 raise NameError(f"{place} has no {name}" + "; run the cell that defines it" * (place == "__main__"))
             return names[name]
         except (Exception, SystemExit) as error:
-            raise EditError(finding_from(error, "edit", f"Can't load {self.name}")) from error
+            raise EditError(finding_from(error, "edit", f"Can't load {self.name}", code="user-code-failed")) from error
 
     def python(self, arrays: dict[str, Any] | None) -> str:
         if isinstance(self._given, str):
@@ -72,7 +72,8 @@ class Code(Argument):
         if place := _place_of(self._given):
             return place
         raise EditError(
-            f"{self.name} can't be stored: define it with def, or bind it to a name, at a file's top level."
+            f"{self.name} can't be stored: define it with def, or bind it to a name, at a file's top level.",
+            code="code-not-storable",
         )
 
     def __eq__(self, other: object) -> bool:

@@ -31,9 +31,14 @@ def operator(draft: Draft, op_type: str, domain: str) -> Schema:
         return schema
     known = standard_operators(opset)
     if op_type in standard_operators(onnx.defs.onnx_opset_version()):
-        raise EditError(f"{op_type} is newer than this model's opset {opset}; ConvertOpset raises that.")
+        raise EditError(
+            f"{op_type} is newer than this model's opset {opset}; ConvertOpset raises that.", code="unknown-operator"
+        )
     near = next((f"Did you mean {name!r}?" for name in known if name.lower() == op_type.lower()), None)
-    raise EditError(f"ONNX has no operator {op_type!r}. {near or suggest(op_type, known)} A plugin needs a domain.")
+    raise EditError(
+        f"ONNX has no operator {op_type!r}. {near or suggest(op_type, known)} A plugin needs a domain.",
+        code="unknown-operator",
+    )
 
 
 def fitting_operators(opset: int, inputs: Sequence[ir.Value | None], outputs: int, *, more_inputs: bool) -> list[str]:
@@ -71,10 +76,13 @@ def make_attribute(schema: Schema, name: str, value: Any) -> ir.Attr:
             return ir.convenience.convert_attribute(name, plain)
         except (TypeError, ValueError) as error:
             raise EditError(
-                f"{name} can't be {value!r}: an attribute is a number, text, a list or an array."
+                f"{name} can't be {value!r}: an attribute is a number, text, a list or an array.",
+                code="bad-edit-argument",
             ) from error
     if name not in schema.attributes:
-        raise EditError(f"{schema.name} has no attribute {name!r}. {suggest(name, schema.attributes)}")
+        raise EditError(
+            f"{schema.name} has no attribute {name!r}. {suggest(name, schema.attributes)}", code="unknown-name"
+        )
     kind = kind_of_attribute(schema, name)
     if isinstance(value, str) and kind != ir.AttributeType.STRING:
         as_type = DTYPES.get(dtype_named(value) or value) if name in _TYPE_ATTRIBUTES else None
@@ -82,7 +90,9 @@ def make_attribute(schema: Schema, name: str, value: Any) -> ir.Attr:
     try:
         return ir.Attr(name, kind, _converted(value, kind.name))
     except (TypeError, ValueError, KeyError, OverflowError) as error:
-        raise EditError(f"{name} of {schema.name} must be of the type {kind.name}, and {value!r} is not.") from error
+        raise EditError(
+            f"{name} of {schema.name} must be of the type {kind.name}, and {value!r} is not.", code="bad-edit-argument"
+        ) from error
 
 
 def kind_of_attribute(schema: onnx.defs.OpSchema, name: str) -> ir.AttributeType:

@@ -29,7 +29,9 @@ def visible_from(draft: Draft, graph: ir.Graph, name: str, node: ir.Node | None 
     """Give a tensor that a graph's nodes may read."""
     value = draft.tensor(name)
     if value.graph is not graph and value.graph not in scopes_of(draft.model, graph):
-        raise refusal(node, f"{name} lies in another body or function, and can't be seen from here.")
+        raise refusal(
+            node, f"{name} lies in another body or function, and can't be seen from here.", code="out-of-scope"
+        )
     return value
 
 

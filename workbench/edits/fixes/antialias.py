@@ -21,7 +21,9 @@ def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
     assert image is not None
     crops = node.attributes.get_string("coordinate_transformation_mode", "") == "tf_crop_and_resize"
     if crops or node.attributes.get_string("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise refusal(node, "A Resize that crops, or that keeps its aspect ratio, isn't rewritten.")
+        raise refusal(
+            node, "A Resize that crops, or that keeps its aspect ratio, isn't rewritten.", code="fix-not-applicable"
+        )
     rank, dtype = len(builder.shape(image)), builder.dtype(image)
     sizes = [
         builder.size(image, axis) if target is not None else 0 for axis, target in enumerate(_targets(builder, rank))
@@ -56,12 +58,12 @@ def _matrix(builder: NodeBuilder, size: int, target: float | int) -> Array:
     attributes = [item for name, item in builder.node.attributes.items() if name != "axes"]
     probe = ir.Node("", "Resize", [], attributes)
     if size * size > MOST_MATRIX_ELEMENTS:
-        raise refusal(builder.node, f"An axis of {size:,} is too long for a matrix.")
+        raise refusal(builder.node, f"An axis of {size:,} is too long for a matrix.", code="past-limit")
     is_scale = isinstance(target, float)
     setting = ir.tensor(np.array([1, 1, 1, target], np.float32) if is_scale else np.array([1, 1, size, target]))
     inputs = [ir.tensor(np.eye(size, dtype=np.float32)[None, None]), None, *[None] * (not is_scale), setting]
     if (results := evaluate(probe, inputs, opset_of(builder.model))) is None:
-        raise refusal(builder.node, "ONNX Runtime can't compute this Resize.")
+        raise refusal(builder.node, "ONNX Runtime can't compute this Resize.", code="fix-not-applicable")
     return np.asarray(results[0].numpy()[0, 0])
 
 

@@ -58,7 +58,7 @@ def _baked(model: ir.Model, inference: SymbolicShapeInference, node: ir.Node) ->
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
     model, inference = draft.model, SymbolicShapeInference(draft.model, trust_names=True)
     if (first := first_baked(model)) is None or (source := batch_input(model)) is None:
-        raise EditError("No Reshape holds a batch size.")
+        raise EditError("No Reshape holds a batch size.", code="fix-not-applicable")
 
     def free(builder: NodeBuilder) -> None:
         baked = _baked(model, inference, builder.node)

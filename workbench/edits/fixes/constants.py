@@ -43,7 +43,7 @@ def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
         elif results := evaluate(pending.pop(), [known[value] for value in node.inputs], opset_of(builder.model)):
             known.update(zip(node.outputs, results, strict=True))
         else:
-            raise refusal(node, f"ONNX Runtime can't compute {node.name}.")
+            raise refusal(node, f"ONNX Runtime can't compute {node.name}.", code="fix-not-applicable")
     return [builder.constant(tensor.numpy()) for value in builder.node.outputs if (tensor := known[value]) is not None]
 
 

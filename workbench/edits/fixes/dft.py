@@ -21,7 +21,7 @@ def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
     is_inverse, is_onesided = (bool(node.attributes.get_int(name, 0)) for name in ("inverse", "onesided"))
     points = int(length.item()) if length is not None else 2 * (size - 1) if is_inverse and is_onesided else size
     if 2 * parts * size * points > MOST_MATRIX_ELEMENTS:
-        raise refusal(node, f"A transform of {points:,} points is too long for a matrix.")
+        raise refusal(node, f"A transform of {points:,} points is too long for a matrix.", code="past-limit")
     matrix = _matrix(size, parts, points, is_inverse=is_inverse, is_onesided=is_onesided)
     kept = [0] * (rank - 2)
     rows = builder.op("Reshape", builder.moved(signal, rank, axis, -2), np.array([*kept, size * parts]))

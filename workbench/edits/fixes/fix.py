@@ -46,7 +46,15 @@ class NeedsFixedSizesError(EditError):
     @classmethod
     def at(cls, node: ir.Node) -> NeedsFixedSizesError:
         """Make the error."""
-        return cls(finding_at(node, "edit", f"This needs fixed sizes at {node.name}.", "Use SetDimension first."))
+        return cls(
+            finding_at(
+                node,
+                "edit",
+                f"This needs fixed sizes at {node.name}.",
+                "Use SetDimension first.",
+                code="needs-fixed-sizes",
+            )
+        )
 
 
 class NodeBuilder:
@@ -85,7 +93,7 @@ class NodeBuilder:
         """Give the sizes that are fixed. An exporter's annotation may know more than can be worked out."""
         known, declared = self.inference[value].shape, None if value is None else value.shape
         if known is None and declared is None:
-            raise refusal(self.node, f"The shape at {self.node.name} is unknown.")
+            raise refusal(self.node, f"The shape at {self.node.name} is unknown.", code="unknown-shape")
         shapes = [list(shape) for shape in (known, declared) if shape is not None]
         return [next((size for size in sizes if isinstance(size, int)), None) for sizes in zip(*shapes, strict=False)]
 
@@ -98,7 +106,7 @@ class NodeBuilder:
     def dtype(self, value: ir.Value | None) -> ir.DataType:
         """Give a type that must be known."""
         if (dtype := self.inference[value].dtype) is None:
-            raise refusal(self.node, f"The type at {self.node.name} is unknown.")
+            raise refusal(self.node, f"The type at {self.node.name} is unknown.", code="unknown-shape")
         return dtype
 
     def moved(self, value: ir.Value, rank: int, source: int, target: int) -> ir.Value:

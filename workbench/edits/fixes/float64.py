@@ -45,7 +45,10 @@ def _change(draft: Draft, _: Collection[ir.Node]) -> None:
             )
             if not (value.graph is model.graph and value.is_graph_output()):
                 value.type = ir.TensorType(_FLOAT)
-    draft.remark("Values that need more than 7 digits, such as timestamps, now round; in TensorRT they would too.")
+    draft.remark(
+        "Values that need more than 7 digits, such as timestamps, now round; in TensorRT they would too.",
+        code="fix-side-effect",
+    )
     restore_outputs(draft, SymbolicShapeInference.of(model))
 
 

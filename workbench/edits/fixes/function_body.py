@@ -34,7 +34,7 @@ def _change(draft: Draft, nodes: Collection[ir.Node]) -> None:
         model.functions[function.identifier()] = function
         node.domain, node.op_type = function.domain, function.name
     model.opset_imports[_DOMAIN] = 1
-    InlineFunctions()._change(draft)
+    draft.apply(InlineFunctions())
     del model.opset_imports[_DOMAIN]
 
 
@@ -56,7 +56,7 @@ def _definition(model: ir.Model, node: ir.Node) -> ir.Function:
     except (ValueError, IndexError, RuntimeError):
         body = b""
     if not (proto := onnx.FunctionProto.FromString(body)).node:
-        raise refusal(node, f"ONNX has no definition of {node.op_type} for these inputs.")
+        raise refusal(node, f"ONNX has no definition of {node.op_type} for these inputs.", code="fix-not-applicable")
     del proto.output[len(node.outputs) :]
     return ir.serde.deserialize_function(proto)
 

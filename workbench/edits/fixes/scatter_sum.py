@@ -17,7 +17,7 @@ def _suits(_: ir.Model, node: ir.Node) -> bool:
 
 def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
     data, indices, updates = (value for value in builder.node.inputs if value is not None)
-    builder.draft.remark("An update that is infinite or NaN now spoils the other places too.")
+    builder.draft.remark("An update that is infinite or NaN now spoils the other places too.", code="fix-side-effect")
     spread = _by_rows if builder.node.op_type == "ScatterND" else _by_elements
     return [builder.op("Add", data, spread(builder, data, indices, updates))]
 
@@ -50,7 +50,9 @@ def _by_rows(builder: NodeBuilder, data: ir.Value, indices: ir.Value, updates: i
 
 def _check_size(builder: NodeBuilder, elements: int) -> None:
     if elements > MOST_MATRIX_ELEMENTS:
-        raise refusal(builder.node, f"{builder.node.name} is too large to write as a matrix product.")
+        raise refusal(
+            builder.node, f"{builder.node.name} is too large to write as a matrix product.", code="past-limit"
+        )
 
 
 FIX = Fix("Write a scatter that adds as a matrix product", _suits, replacing(_rewrite))

@@ -29,7 +29,7 @@ def stale_values(model: ir.Model) -> Iterator[ir.Value]:
 
 
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
-    RepairShapes()._change(draft)
+    draft.apply(RepairShapes())
 
 
 FIX = Fix("Infer the shape annotations afresh", lambda *_: False, _change, restores=True)

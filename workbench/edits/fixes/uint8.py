@@ -33,7 +33,9 @@ def _change(draft: Draft, _: Collection[ir.Node]) -> None:
     nodes = [node for node in all_nodes(model) if node.op_type != "Constant" and _suits(model, node)]
     for node in nodes:
         if any(not _suits(model, other) for v in node.outputs if v.dtype == _UINT8 for other in v.consumers()):
-            raise refusal(node, f"{node.name} feeds a quantized node, which needs its uint8.")
+            raise refusal(
+                node, f"{node.name} feeds a quantized node, which needs its uint8.", code="fix-not-applicable"
+            )
     retype_inputs(draft, _UINT8, [_FLOAT, _INT32])  # TensorRT casts uint8 only to floats
     inference = SymbolicShapeInference(model)
     for node in nodes:

@@ -49,7 +49,7 @@ class ConvertPrecision(Edit):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dtype not in HALVES:
-            raise EditError(f"Half precision is float16 or bfloat16, not {self.dtype}.")
+            raise EditError(f"Half precision is float16 or bfloat16, not {self.dtype}.", code="bad-edit-argument")
 
     def __str__(self) -> str:
         kept = listing(self.keep) if len(self.keep) < 4 else count(len(self.keep), "node")
@@ -63,7 +63,9 @@ class ConvertPrecision(Edit):
         """Make the model ready, and give the nodes to keep."""
         model, oldest = draft.model, HALVES[self.dtype][1]
         if opset_of(model) < oldest:
-            raise EditError(f"{self.dtype} needs opset {oldest} or later; use ConvertOpset first.")
+            raise EditError(
+                f"{self.dtype} needs opset {oldest} or later; use ConvertOpset first.", code="unknown-operator"
+            )
         later = [query for query in self.keep if model.functions and not _names_something(draft, query)]
         for node in (node for query in self.keep if query not in later for node in draft.nodes(query)):
             node.metadata_props[_KEPT] = "1"
@@ -81,8 +83,10 @@ def make_ready(draft: Draft) -> None:
     """Inline the functions, and give every tensor its true type."""
     model = draft.model
     if model.functions:
-        draft.remark("The local functions were inlined, so that each call can have its own precision.")
-        InlineFunctions()._change(draft)
+        draft.remark(
+            "The local functions were inlined, so that each call can have its own precision.", code="functions-inlined"
+        )
+        draft.apply(InlineFunctions())
     draft.sort()
     if not draft.shapes_were_fresh:
         SymbolicShapeInference.of(model, trust_names=True).annotate()
@@ -148,9 +152,20 @@ class _Conversion:
 
     def _can_make(self, node: ir.Node) -> bool:
         schema = schema_of(node.op_type, "", opset_of(self._draft.model))
-        source = constant_of(self._draft.model, node.inputs[0]) if node.op_type == "Cast" else None
-        if source is not None and source.dtype.is_integer() and loss_of(source, self._limits).clamped:
-            self._draft.remark(f"{node.inputs[0].name} overflows {self._short}.", node, "Keep its readers in fp32.")  # type: ignore[union-attr]
+        value = node.inputs[0]
+        source = constant_of(self._draft.model, value) if node.op_type == "Cast" else None
+        if (
+            value is not None
+            and source is not None
+            and source.dtype.is_integer()
+            and loss_of(source, self._limits).clamped
+        ):
+            self._draft.remark(
+                f"{value.name} overflows {self._short}.",
+                node,
+                "Keep its readers in fp32.",
+                code="constant-overflow",
+            )
         return schema is not None and f"tensor({self._dtype.name.lower()})" in schema.outputs[0].types
 
     def _convert(self, value: ir.Value) -> None:
@@ -213,10 +228,10 @@ class _Conversion:
         loss, limits, fix = loss_of(tensor, self._limits), self._limits, "Keep this node in fp32 if that matters."
         if loss.clamped:
             message = f"{name} reaches {loss.peak:.3g}; {count(loss.clamped, 'value')} clamped to ±{limits.most:.5g}."
-            self._draft.remark(message, reader, fix)
+            self._draft.remark(message, reader, fix, code="constant-overflow")
         elif loss.vanishes:
             message = f"{name} is {loss.peak:.3g}, which is zero in {self._short}; raised to {limits.least:.2g}."
-            self._draft.remark(message, reader, fix)
+            self._draft.remark(message, reader, fix, code="constant-underflow")
         if loss.flushed and not loss.vanishes:
             self._flushed[name or ""] = loss.flushed
         return to_half(tensor, self._dtype, loss, name)
@@ -225,16 +240,22 @@ class _Conversion:
         remark = self._draft.remark
         if flushed := self._flushed:
             total, names = count(sum(flushed.values()), "value"), sorted(flushed, key=lambda name: -flushed[name])
-            remark(f"{total} below {self._limits.least / 2:.1g} flushed to zero, in {listing(names, 3)}.")
+            remark(
+                f"{total} below {self._limits.least / 2:.1g} flushed to zero, in {listing(names, 3)}.",
+                code="constant-underflow",
+            )
         if lacking := [node for node in plan.lacking if node not in kept]:
             operators = listing(dict.fromkeys(node.op_type for node in lacking))
             message = f"{count(len(lacking), 'node')} left in fp32: no {self._short} form of {operators} at this opset."
             is_old = self._dtype == ir.DataType.BFLOAT16 and opset_of(self._draft.model) < 22
             remark(
-                message, lacking[0], "Most operators take bf16 from opset 22; use ConvertOpset first." * is_old or None
+                message,
+                lacking[0],
+                "Most operators take bf16 from opset 22; use ConvertOpset first." * is_old or None,
+                code="no-half-form",
             )
         if not plan.slots and not plan.fixed:
-            remark("The graph has no fp32 nodes to convert.")
+            remark("The graph has no fp32 nodes to convert.", code="no-match")
 
 
 def _is_full(value: ir.Value) -> bool:

@@ -38,7 +38,7 @@ class SimplifyAttention(Edit):
 
     def _change(self, draft: Draft) -> None:
         if not any(map(_find_block, all_nodes(draft.model))):
-            draft.remark("No attention was found: no Softmax lies between two MatMul nodes.")
+            draft.remark("No attention was found: no Softmax lies between two MatMul nodes.", code="no-match")
             return
         clean(draft)
         if draft.cautious:
@@ -48,7 +48,7 @@ class SimplifyAttention(Edit):
         for block in blocks:
             _BlockRewriter(draft, inference, block).run()
         clean(draft)
-        draft.remark(f"Found {count(len(blocks), 'attention block')}.")
+        draft.remark(f"Found {count(len(blocks), 'attention block')}.", code="matches-found")
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def clean(draft: Draft, *, merge: bool = True, bypass: bool = True, max_growth: 
     draft.shapes_are_fresh = True
     if skipped := [node.name or "" for node in simplifier.too_large if node.graph is not None]:
         message = f"{count(len(skipped), 'node')} stayed unfolded, since the file would grow: {listing(skipped, 5)}."
-        draft.remark(message, fix="max_growth= allows more bytes.")
+        draft.remark(message, fix="max_growth= allows more bytes.", code="not-folded")
 
 
 def remove_dead(draft: Draft) -> None:

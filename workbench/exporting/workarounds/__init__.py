@@ -14,7 +14,7 @@ from workbench.exporting.workarounds.frozen_values import FrozenValues
 from workbench.exporting.workarounds.no_cache import without_cache
 from workbench.exporting.workarounds.translations import Translations
 from workbench.inputs.parsing import parse_list
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of, with_caller
 
 TITLES = {
     "translations": "Write the ops that the exporter lacks with others",
@@ -37,16 +37,16 @@ class Workarounds:
         names = [str(name).strip().lower() for name in (parse_list(given) if isinstance(given, str) else given)]
         for name in names:
             if name not in TITLES:
-                raise InputError(f"There is no workaround {name!r}. {suggest(name, TITLES)}")
+                raise InputError(f"There is no workaround {name!r}. {suggest(name, TITLES)}", code="unknown-name")
         self._names, self._uncached = names, without_cache(model) if "no_cache" in names else model
-        self.model = dataclasses.replace(self._uncached, _around=model._around)
+        self.model = with_caller(self._uncached, wrappers=caller_of(model).wrappers)
         self.frozen: FrozenValues | None = None
 
     def for_capture(self, inputs: Sequence[torch.Tensor]) -> Model:
         """Give the model as the exporter is to see it."""
         modes = {"translations": Translations, "eager_attention": EagerAttention}
-        around = [*self._uncached._around, *(mode for name, mode in modes.items() if name in self._names)]
+        around = [*caller_of(self._uncached).wrappers, *(mode for name, mode in modes.items() if name in self._names)]
         if {"freeze_sizes", "freeze_values"} & set(self._names):
             self.frozen = FrozenValues(self._uncached, inputs, also_data="freeze_values" in self._names)
             around.append(functools.partial(FrozenValues.replaying, self.frozen))
-        return dataclasses.replace(self._uncached, _around=tuple(around))
+        return with_caller(self._uncached, wrappers=tuple(around))

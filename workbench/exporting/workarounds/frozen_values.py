@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import traceback
 from collections import Counter
@@ -14,7 +13,7 @@ import torch
 from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of, with_caller
 from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.source_lines import SourceLine, own_line, source_line
@@ -58,28 +57,36 @@ class FrozenValues:
         """The lines that were frozen."""
         data_lines = {line for (line, _), value in self._used.items() if value.is_data}
         lines = dict.fromkeys(line for line, _ in self._used)
-        return [Finding("export", FROZEN_VALUE if line in data_lines else FROZEN_SIZE, source=line) for line in lines]
+        return [
+            Finding(
+                "export",
+                FROZEN_VALUE if line in data_lines else FROZEN_SIZE,
+                source=line,
+                code="frozen-value" if line in data_lines else "frozen-size",
+            )
+            for line in lines
+        ]
 
     def holds_for(self, inputs: Arrays) -> bool:
         """Tell whether other inputs give the same data-dependent values."""
         frozen = {call: value for call, value in self._used.items() if value.is_data}
-        tensors = [to_tensor(array).to(self._model._device) for array in inputs.values()]
+        tensors = [to_tensor(array).to(caller_of(self._model).device) for array in inputs.values()]
         values = record(self._model, tensors) if frozen else {}
         return all(values.get(call) == value for call, value in frozen.items())
 
 
 def frozen_by_tracer(model: Model, inputs: Sequence[torch.Tensor], suspects: Sequence[Finding]) -> list[Finding]:
     """Pick the tracer's suspects whose value depends on the inputs' contents, and not just on shapes."""
-    values = record(model, inputs) if suspects and not model._has_script else {}
+    values = record(model, inputs) if suspects and not caller_of(model).has_script else {}
     lines = {(line.file, line.line) for (line, _), value in values.items() if line and value.is_data}
     sources = (item.source for item in suspects if item.source and (item.source.file, item.source.line) in lines)
-    return [Finding("export", FROZEN_VALUE, source=source) for source in sources]
+    return [Finding("export", FROZEN_VALUE, source=source, code="frozen-value") for source in sources]
 
 
 def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
     """Run a model, and note each Python value that it takes from a tensor."""
     values: dict[_Call, _Value] = {}
-    tensors = dict(zip(model._arguments.tensors, (tensor.clone() for tensor in inputs), strict=True))
+    tensors = dict(zip(caller_of(model).arguments.tensors, (tensor.clone() for tensor in inputs), strict=True))
     taint = Taint(tensors.values())
 
     def note(call: _Call, func: Any, args: Any, kwargs: Any) -> Any:
@@ -88,7 +95,8 @@ def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
         return result
 
     with guarded_state(model.module):
-        dataclasses.replace(model, _around=(*model._around, lambda: taint, lambda: _Conversions(note)))._call(tensors)
+        recording = with_caller(model, wrappers=(*caller_of(model).wrappers, lambda: taint, lambda: _Conversions(note)))
+        caller_of(recording).call(tensors)
     return values
 
 

@@ -7,13 +7,13 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of, with_caller
 
 
 def uses_cache(model: Model) -> bool:
     """Tell a model that fills a cache, and is given none."""
-    keywords = model._arguments.keywords
-    is_given = any(name.startswith(("past", "cache")) for name in model._arguments.tensors)
+    keywords = caller_of(model).arguments.keywords
+    is_given = any(name.startswith(("past", "cache")) for name in caller_of(model).arguments.tensors)
     return not is_given and bool(keywords.get("use_cache", _caching_configs(model)))
 
 
@@ -31,13 +31,15 @@ def without_cache(model: Model) -> Model:
             for config in configs:
                 config.use_cache = True
 
-    given = model._arguments
+    given = caller_of(model).arguments
     if "use_cache" in given.keywords:
         given = dataclasses.replace(given, keywords=given.keywords | {"use_cache": False})
-    uncached = dataclasses.replace(model, _given=given, _around=(*model._around, cache_off), _outputs=(), _wanted=None)
+    uncached = with_caller(
+        model, example=given, wrappers=(*caller_of(model).wrappers, cache_off), known_outputs=(), wanted_outputs=None
+    )
     names = {tensor.name for tensor in uncached.outputs}
     outputs = tuple(tensor for tensor in model.outputs if tensor.name in names)
-    return dataclasses.replace(uncached, _outputs=outputs, _wanted=tuple(tensor.name for tensor in outputs))
+    return with_caller(uncached, known_outputs=outputs, wanted_outputs=tuple(tensor.name for tensor in outputs))
 
 
 def _caching_configs(model: Model) -> list[Any]:

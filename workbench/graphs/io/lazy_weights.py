@@ -101,7 +101,10 @@ class WeightsFile:
             self.stream.seek(offset)
             self.stream.readinto(data.data)
         if self._read_stamp() != self._stamp or data[: len(start)].tobytes() != start:
-            raise LoadError(f"{self.path} was changed after it was opened, so its weights are gone; load it again.")
+            raise LoadError(
+                f"{self.path} was changed after it was opened, so its weights are gone; load it again.",
+                code="changed-file",
+            )
         return data
 
     def read(self, offset: int, like: ir.TensorProtocol, start: bytes = b"") -> ir.TensorProtocol:

@@ -16,7 +16,7 @@ Part = onnx.GraphProto | onnx.FunctionProto
 
 def too_deep(file: str) -> LoadError:
     """Make the error for nesting past the limit."""
-    return LoadError(f"{file} nests bodies or functions past the limit of {MAX_DEPTH} levels.")
+    return LoadError(f"{file} nests bodies or functions past the limit of {MAX_DEPTH} levels.", code="past-limit")
 
 
 def check_limits(model: onnx.ModelProto, file: str) -> None:
@@ -38,7 +38,10 @@ def check_limits(model: onnx.ModelProto, file: str) -> None:
 
     def within_limit(nodes: int) -> int:
         if nodes > MOST_NODES:
-            raise LoadError(f"{file} is past the limit of {MOST_NODES:,} nodes, counting a function's at each call.")
+            raise LoadError(
+                f"{file} is past the limit of {MOST_NODES:,} nodes, counting a function's at each call.",
+                code="past-limit",
+            )
         return nodes
 
     size(model.graph, 0)

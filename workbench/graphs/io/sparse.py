@@ -36,7 +36,10 @@ def take_sparse(model: onnx.ModelProto) -> dict[str, onnx.SparseTensorProto]:
 
     def stand_in(sparse: onnx.SparseTensorProto, dense: onnx.TensorProto) -> None:
         if sparse.values.external_data or sparse.indices.external_data:
-            raise LoadError(f"The sparse tensor {sparse.values.name} is external data, which can't be kept.")
+            raise LoadError(
+                f"The sparse tensor {sparse.values.name} is external data, which can't be kept.",
+                code="unsupported-source",
+            )
         location = f"{_LOCATION}{len(taken)}"
         taken[location] = onnx.SparseTensorProto.FromString(sparse.SerializeToString())
         dense.name, dense.data_type, dense.data_location = sparse.values.name, sparse.values.data_type, dense.EXTERNAL

@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterator
 
 from workbench.errors import finding_from
+from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.models.capture.shared_caches import shared_caches_kept_real
 from workbench.models.console_output import collected_output
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
 from workbench.source_lines import is_model_code, source_line
@@ -40,26 +41,31 @@ def capturing(model: Model) -> Iterator[io.StringIO]:
 
 def capture_finding(model: Model, error: BaseException, stage: str, log: str) -> Finding:
     """Shorten a failed capture to one finding at the person's line."""
-    finding = finding_from(error, stage, "PyTorch can't capture the model", log=log)
-    if model._has_script:
+    finding = finding_from(error, stage, "PyTorch can't capture the model", log=log, code="capture-failed")
+    code: Code
+    if caller_of(model).has_script:
+        code = "script-not-capturable"
         message = "torch.export can't capture TorchScript code."
         fix = "The op log, the matrix products and the legacy ONNX exporter all work with it."
     elif "unhashable" in str(error) and "SymInt" in str(error):
+        code = "dynamic-size-as-key"
         message = "PyTorch can't capture the model: this line uses a size that may vary as a dictionary key."
         fix = "Skip the cache when torch.compiler.is_exporting(), or keep that axis fixed."
     elif re.search(r"Constraints violated|Dim\.DYNAMIC", str(error)):
+        code = "axis-fixed-by-code"
         message = "PyTorch can't capture the model: its code fixes the size of an axis that is declared dynamic."
         fix = "Look for len(), int() or a Python loop over that size; or keep the axis fixed."
     elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
+        code = "data-dependent-value"
         message = NEEDS_A_VALUE
         fix = VALUE_ADVICE
     else:
         return finding
-    return dataclasses.replace(finding, message=message, fix=fix)
+    return dataclasses.replace(finding, code=code, message=message, fix=fix)
 
 
 def frozen_values(log: str) -> list[Finding]:
     """List the lines at which TorchScript's tracer took a value for a constant."""
     places = dict.fromkeys((file, int(line)) for file, line, _ in _TRACER_WARNING.findall(log) if is_model_code(file))
     message = "A suspect: the tracer froze a value on this line at what it was for the example."
-    return [Finding("export", message, source=source_line(*place)) for place in places]
+    return [Finding("export", message, source=source_line(*place), code="suspect-frozen-value") for place in places]

@@ -9,18 +9,18 @@ from collections.abc import Iterable
 
 import torch
 
-from workbench.models.model import Model
+from workbench.models.model import Model, caller_of
 
 _CHILD = "model"
 
 
 def flat_module(model: Model) -> torch.nn.Module:
     """Wrap a model in a module that takes its inputs, and returns its outputs, as plain tensors in order."""
-    names = list(model._arguments.tensors)
+    names = list(caller_of(model).arguments.tensors)
 
     class Flat(torch.nn.Module):
         def forward(self, *tensors: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
-            outputs = tuple(model._call(dict(zip(names, tensors, strict=True))).values())
+            outputs = tuple(caller_of(model).call(dict(zip(names, tensors, strict=True))).values())
             # Exporters give one tensor one name, so an input that is returned, or a repeated result, needs a copy.
             outputs = tuple(
                 item.clone() if any(item is other for other in (*tensors, *outputs[:index])) else item

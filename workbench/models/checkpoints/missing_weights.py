@@ -9,8 +9,8 @@ import torch
 
 from workbench.display import count
 from workbench.errors import LoadError, listing
-from workbench.findings import Finding
-from workbench.models.model import Model
+from workbench.findings import Finding, mention
+from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.models.torch_private import TorchDispatchMode
@@ -22,20 +22,27 @@ _DIRECT_READS = {"tolist", *TO_NUMPY}
 
 def judge_missing(model: Model, missing: Sequence[str], *, allowed: bool) -> list[Finding]:
     """Report missing weights. Those that the model reads are an error, unless they are allowed."""
-    read = _read_by(model, missing) if missing and model._given else list(missing)
+    read = _read_by(model, missing) if missing and caller_of(model).example else list(missing)
     findings = []
-    if read and model._given and not _matter(model, read):
+    if read and caller_of(model).example and not _matter(model, read):
         message = f"{count(len(read), 'weight')} did not load, but no result depends on them: {listing(read, 5)}."
-        findings.append(Finding("load", message))
+        findings.append(Finding("load", message, code="harmless-missing-weights"))
     elif read:
-        verb = "reads" if model._given else "may read"
+        verb = "reads" if caller_of(model).example else "may read"
         message = f"The model {verb} {count(len(read), 'weight')} that did not load: {listing(read, 5)}."
         if not allowed:
-            raise LoadError(Finding("load", message, fix="allow_missing=True goes on with their initial values."))
-        findings.append(Finding("load", f"{message} They keep their initial values."))
+            raise LoadError(
+                Finding(
+                    "load",
+                    message,
+                    fix=f"{mention('allow_missing', True)} goes on with their initial values.",
+                    code="missing-weights",
+                )
+            )
+        findings.append(Finding("load", f"{message} They keep their initial values.", code="missing-weights"))
     if unread := [name for name in missing if name not in set(read)]:
         message = f"{count(len(unread), 'weight')} did not load, but the model doesn't read them: {listing(unread, 5)}."
-        findings.append(Finding("load", message))
+        findings.append(Finding("load", message, code="harmless-missing-weights"))
     return findings
 
 
@@ -58,9 +65,9 @@ def _read_by(model: Model, names: Sequence[str]) -> list[str]:
                 note(args)
             return function(*args, **(kwargs or {}))
 
-    inputs = model._fresh_tensors()
+    inputs = caller_of(model).fresh_tensors()
     with guarded_state(model.module), Conversions(), Operations():
-        model._call(inputs)
+        caller_of(model).call(inputs)
     state = model.module.state_dict(keep_vars=True)
     return [name for name in names if isinstance(state.get(name), torch.Tensor) and _memory(state[name]) in seen]
 
@@ -77,7 +84,7 @@ def _matter(model: Model, names: Sequence[str]) -> bool:
             return function(*args, **(kwargs or {}))
 
     with guarded_state(model.module), Escapes(), taint:
-        results = model._arguments.call(model._function, model._fresh_tensors())
+        results = caller_of(model).call_bare(caller_of(model).fresh_tensors())
     return any(escapes) or taint.touches([tensor for _, tensor in leaves(results)])
 
 

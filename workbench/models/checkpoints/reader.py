@@ -20,8 +20,8 @@ import torch
 from workbench.display import count
 from workbench.errors import LoadError, listing
 from workbench.file_kinds import FileKind, kind_of
-from workbench.findings import Finding
-from workbench.models.sources.source import load_errors
+from workbench.findings import Finding, mention
+from workbench.models.load_errors import load_errors
 
 _REFUSED_NAME = re.compile(r"GLOBAL (\S+)")
 
@@ -49,8 +49,13 @@ def read_checkpoint(path: Path, *, trust: bool) -> Any:
     """Read a torch or safetensors file onto the CPU."""
     kind = kind_of(path)
     if kind not in (FileKind.CHECKPOINT, FileKind.SAFETENSORS):
-        raise LoadError(f"{path.name} is {kind.value}, not a file of weights; load it as the source.")
-    with load_errors(f"{path.name} is cut short, damaged or needs code that is missing"), path.open("rb") as file:
+        raise LoadError(
+            f"{path.name} is {kind.value}, not a file of weights; load it as the source.", code="wrong-file-kind"
+        )
+    with (
+        load_errors(f"{path.name} is cut short, damaged or needs code that is missing", code="damaged-file"),
+        path.open("rb") as file,
+    ):
         if kind is FileKind.SAFETENSORS:
             return safetensors.torch.load_file(path)
         try:
@@ -61,7 +66,8 @@ def read_checkpoint(path: Path, *, trust: bool) -> Any:
                 name = _REFUSED_NAME.search(str(error))
                 what = f"pickled Python objects ({name[1]})" if name else "pickled Python objects"
                 raise LoadError(
-                    f"{path.name} holds {what}, which can run code, so it loads only with trust=True."
+                    f"{path.name} holds {what}, which can run code, so it loads only with {mention('trust', True)}.",
+                    code="needs-trust",
                 ) from error
         file.seek(0)
         return torch.load(file, map_location="cpu", weights_only=False)
@@ -83,4 +89,4 @@ def weights_report(loaded: int, total: int, origin: str, unused: Sequence[str]) 
     message = f"Loaded {loaded:,} of {count(total, 'weight')} from {origin}."
     if unused:
         message += f" The model has no place for {len(unused):,} more: {listing(unused, 4)}."
-    return Finding("load", message)
+    return Finding("load", message, code="unused-weights" if unused else "weights-loaded")

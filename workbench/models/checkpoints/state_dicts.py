@@ -12,10 +12,10 @@ import torch
 
 from workbench.errors import LoadError, listing
 from workbench.files import split_section
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.models.checkpoints.ema import EMA_KEY, find_ema_weights
 from workbench.models.checkpoints.reader import read_checkpoint, weights_report
-from workbench.models.sources.source import load_errors
+from workbench.models.load_errors import load_errors
 
 _MAX_DEPTH, _MOST_ENTRIES = 8, 2_000_000
 
@@ -30,7 +30,9 @@ def load_weights(module: torch.nn.Module, weights: Any, *, trust: bool) -> tuple
     if section:
         stored = {key: value for key, value in stored.items() if key.startswith(f"{section}.")}
     if not stored:
-        raise LoadError(f"{origin} holds no weights{f' under {section!r}' if section else ''}.")
+        raise LoadError(
+            f"{origin} holds no weights{f' under {section!r}' if section else ''}.", code="weights-mismatch"
+        )
     state = module.state_dict(keep_vars=True)
     own = {_without_wrappers(key): key for key in state}
     prefix, findings = _choose_prefix(stored, {key: state[name] for key, name in own.items()}, origin)
@@ -44,11 +46,11 @@ def load_weights(module: torch.nn.Module, weights: Any, *, trust: bool) -> tuple
         average = find_ema_weights(module, stored, prefix)
         chosen = {key: value for key, value in chosen.items() if key in state or not EMA_KEY.search(key)} | average
         outcome = "and those were loaded" if average else "which don't fit this model and were not loaded"
-        fix = f"weights='{origin}:{prefix[:-1]}' takes the plain ones." if average and prefix else None
-        findings.append(Finding("load", f"{origin} also holds EMA weights, {outcome}.", fix=fix))
+        fix = f"{mention('weights', f'{origin}:{prefix[:-1]}')} takes the plain ones." if average and prefix else None
+        findings.append(Finding("load", f"{origin} also holds EMA weights, {outcome}.", fix=fix, code="other-weights"))
     _check_shapes(chosen, state, origin)
     _check_types(chosen, state, origin)
-    with load_errors(f"The weights in {origin} don't fit the model"):
+    with load_errors(f"The weights in {origin} don't fit the model", code="weights-mismatch"):
         result = module.load_state_dict(chosen, strict=False)
     # safetensors stores tied weights once.
     filled = {id(state[name]) for name in state.keys() - set(result.missing_keys)}
@@ -60,7 +62,7 @@ def load_weights(module: torch.nn.Module, weights: Any, *, trust: bool) -> tuple
 def _entries(content: Any, prefix: str, budget: Iterator[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Flatten nested dicts into dotted keys, so that nesting is just one more prefix."""
     if next(budget, None) is None:
-        raise LoadError(f"The checkpoint is past the limit of {_MOST_ENTRIES:,} entries.")
+        raise LoadError(f"The checkpoint is past the limit of {_MOST_ENTRIES:,} entries.", code="past-limit")
     if isinstance(content, torch.nn.Module):
         content = content.state_dict()
     if isinstance(content, torch.Tensor) or prefix.endswith("_extra_state"):
@@ -87,7 +89,8 @@ def _choose_prefix(stored: Mapping[str, Any], own: Mapping[str, Any], origin: st
     if not named:
         raise LoadError(
             f"No weight in {origin} belongs to this model: it has {listing(stored, 3)}, "
-            f"and the model has {listing(own, 3) or 'no weights'}."
+            f"and the model has {listing(own, 3) or 'no weights'}.",
+            code="weights-mismatch",
         )
     most = max((named[prefix], fitting[prefix]) for prefix in named)
     best = sorted((prefix for prefix in named if (named[prefix], fitting[prefix]) == most), key=len)
@@ -95,14 +98,19 @@ def _choose_prefix(stored: Mapping[str, Any], own: Mapping[str, Any], origin: st
     if len(best) > 1 and best[0] and len(set(averaged) & set(best)) != 1:
         choices = listing(prefix[:-1] for prefix in best)
         raise LoadError(
-            f"{origin} holds several sets of weights that fit ({choices}); pick one, as in '{origin}:{best[0][:-1]}'."
+            f"{origin} holds several sets of weights that fit ({choices}); pick one, as in '{origin}:{best[0][:-1]}'.",
+            code="ambiguous-choice",
         )
     chosen = next((prefix for prefix in best if prefix in averaged), best[0])
     others = [prefix[:-1] for prefix in dict.fromkeys((*best, *averaged)) if prefix and prefix != chosen]
     if not others:
         return chosen, []
     message = f"{origin} also holds weights under {listing(others, 4)}."
-    return chosen, [Finding("load", message, fix=f"weights='{origin}:{others[0]}' takes those.")]
+    return chosen, [
+        Finding(
+            "load", message, fix=f"{mention('weights', f'{origin}:{others[0]}')} takes those.", code="other-weights"
+        )
+    ]
 
 
 def _shape(value: Any) -> list[int] | None:
@@ -118,7 +126,12 @@ def _check_shapes(chosen: Mapping[str, Any], state: Mapping[str, Any], origin: s
     if wrong:
         message = f"The weights in {origin} are for a model of another size: {listing(wrong, 2)}."
         raise LoadError(
-            Finding("load", message, fix="Give the model the arguments that it was trained with, in config=.")
+            Finding(
+                "load",
+                message,
+                fix=f"Give the model the arguments that it was trained with, in {mention('config')}.",
+                code="weights-mismatch",
+            )
         )
 
 
@@ -126,4 +139,7 @@ def _check_types(chosen: Mapping[str, Any], state: Mapping[str, Any], origin: st
     for name, value in chosen.items():
         is_float = isinstance(own := state.get(name), torch.Tensor) and own.is_floating_point()
         if is_float and isinstance(value, torch.Tensor) and value.dtype in (torch.int8, torch.uint8) and value.ndim > 1:
-            raise LoadError(f"The weights in {origin} are quantized ({name} is {value.dtype}), and this model is not.")
+            raise LoadError(
+                f"The weights in {origin} are quantized ({name} is {value.dtype}), and this model is not.",
+                code="weights-mismatch",
+            )

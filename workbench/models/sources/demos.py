@@ -16,7 +16,7 @@ def load_demo(name: str) -> Loaded:
     """Make a demo, with the same weights each time."""
     name = name.lower()
     if name not in DEMOS:
-        raise LoadError(f"There is no demo named {name!r}. {suggest(name, DEMOS)}")
+        raise LoadError(f"There is no demo named {name!r}. {suggest(name, DEMOS)}", code="unknown-name")
     demo = importlib.import_module(f"workbench.models.demos.{name}")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)

@@ -17,7 +17,8 @@ from workbench.errors import LoadError, suggest
 from workbench.findings import Finding
 from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.configs import GivenConfig, factory_arguments
-from workbench.models.sources.source import Loaded, load_errors
+from workbench.models.load_errors import load_errors
+from workbench.models.sources.source import Loaded
 from workbench.source_lines import source_line
 
 
@@ -25,12 +26,12 @@ def load_named_factory(place: str, attribute: str, config: GivenConfig, checkpoi
     """Import a class or a function, and call it."""
     file = Path(place).expanduser().absolute() if place.lower().endswith(".py") else None
     with _importable(file.parent if file else Path.cwd()):
-        with load_errors(f"Can't import {place}"):
+        with load_errors(f"Can't import {place}", code="user-code-failed"):
             factory: Any = _run_file(file) if file else importlib.import_module(place)
         for name in attribute.split("."):
             if not hasattr(factory, name):
                 own = [key for key, value in vars(factory).items() if callable(value) and not key.startswith("_")]
-                raise LoadError(f"{place} has nothing named {name!r}. {suggest(name, own)}")
+                raise LoadError(f"{place} has nothing named {name!r}. {suggest(name, own)}", code="unknown-name")
             factory = getattr(factory, name)
         return call_factory(factory, attribute, config, checkpoint)
 
@@ -40,12 +41,14 @@ def call_factory(factory: Any, name: str, config: GivenConfig, checkpoint: Check
     if isinstance(factory, torch.nn.Module):
         return Loaded(factory, name)
     if not callable(factory):
-        raise LoadError(f"{name} is a {type(factory).__name__}, not a class or a function that makes a model.")
+        raise LoadError(
+            f"{name} is a {type(factory).__name__}, not a class or a function that makes a model.", code="not-a-model"
+        )
     arguments, findings = factory_arguments(factory, name, config, checkpoint)
-    with load_errors(f"{name} fails"):
+    with load_errors(f"{name} fails", code="user-code-failed"):
         module = factory(**arguments)
     if not isinstance(module, torch.nn.Module):
-        raise LoadError(f"{name} returns a {type(module).__name__}, not a torch.nn.Module.")
+        raise LoadError(f"{name} returns a {type(module).__name__}, not a torch.nn.Module.", code="not-a-model")
     return Loaded(module, name, findings=findings)
 
 
@@ -63,13 +66,15 @@ def _importable(folder: Path) -> Iterator[None]:
 def _run_file(file: Path) -> types.ModuleType:
     """Run a file afresh, so that the person's latest changes count."""
     if not file.is_file():
-        raise LoadError(f"There is no file {file}.")
+        raise LoadError(f"There is no file {file}.", code="missing-file")
     linecache.checkcache(str(file))
     try:
         code = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
     except SyntaxError as error:
         source = source_line(str(file), error.lineno or 1)
-        raise LoadError(Finding("load", f"{file.name} is not valid Python: {error.msg}.", source=source)) from error
+        raise LoadError(
+            Finding("load", f"{file.name} is not valid Python: {error.msg}.", source=source, code="user-code-failed")
+        ) from error
     packages = list(_packages_around(file))
     name = ".".join([*(folder.name for folder in reversed(packages)), file.stem])
     while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):

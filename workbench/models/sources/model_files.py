@@ -9,9 +9,11 @@ import torch
 
 from workbench.errors import LoadError
 from workbench.file_kinds import FileKind
+from workbench.findings import mention
 from workbench.models.checkpoints.reader import read_checkpoint
+from workbench.models.load_errors import load_errors
 from workbench.models.signature import Arguments
-from workbench.models.sources.source import Loaded, Usage, load_errors
+from workbench.models.sources.source import Loaded, Usage
 
 
 def load_model_file(path: Path, kind: FileKind, *, trust: bool) -> Loaded:
@@ -19,8 +21,11 @@ def load_model_file(path: Path, kind: FileKind, *, trust: bool) -> Loaded:
     if kind in (FileKind.CHECKPOINT, FileKind.SAFETENSORS):
         return Loaded(_module_in(read_checkpoint(path, trust=trust), path), path.stem)
     if not trust:
-        raise LoadError(f"{path.name} is {kind.value}, which can run code, so it loads only with trust=True.")
-    with load_errors(f"Can't load {path.name}"), path.open("rb") as file:
+        raise LoadError(
+            f"{path.name} is {kind.value}, which can run code, so it loads only with {mention('trust', True)}.",
+            code="needs-trust",
+        )
+    with load_errors(f"Can't load {path.name}", code="library-failed"), path.open("rb") as file:
         if kind is FileKind.TORCHSCRIPT:
             return Loaded(torch.jit.load(file, map_location="cpu"), path.stem)
         program = torch.export.load(file)
@@ -39,7 +44,12 @@ def _module_in(content: Any, path: Path) -> torch.nn.Module:
     if modules := {str(key): value for key, value in items if isinstance(value, torch.nn.Module)}:
         if "model" in modules or len(modules) == 1:
             return modules.get("model", next(iter(modules.values())))
-        raise LoadError(f"{path.name} holds several modules ({', '.join(modules)}); pass one of them to load.")
+        raise LoadError(
+            f"{path.name} holds several modules ({', '.join(modules)}); pass one of them to load.",
+            code="ambiguous-choice",
+        )
     raise LoadError(
-        f"{path.name} holds only weights, so name the model's code too: wb.load('net.py:Net', weights={path.name!r})."
+        f"{path.name} holds only weights, so name the model's code too: "
+        f"load 'net.py:Net' with {mention('weights', path.name)}.",
+        code="wrong-file-kind",
     )

@@ -10,9 +10,10 @@ import torch
 
 from workbench.errors import LoadError, listing
 from workbench.file_kinds import kind_of
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.models.checkpoints.reader import weights_report
-from workbench.models.sources.source import Loaded, load_errors, optional_package
+from workbench.models.load_errors import load_errors
+from workbench.models.sources.source import Loaded, optional_package
 from workbench.models.sources.timm_models import load_timm
 
 _HUB_ADVICE = "Check the name and the connection. A gated model needs `hf auth login`."
@@ -25,7 +26,7 @@ def load_pretrained(
     name = (place.name if isinstance(place, Path) else f"hf:{place}") + (f"/{subfolder}" if subfolder else "")
     stored = _read_json(place, subfolder, "config.json")
     if stored is None:
-        raise LoadError(_why_no_config(place, subfolder, name))
+        raise LoadError(_why_no_config(place, subfolder, name), code="unsupported-source")
     if isinstance(place, Path) and pretrained:
         for pattern in ("*.safetensors", "*model*.bin"):
             for file in (place / (subfolder or "")).glob(pattern):
@@ -35,14 +36,14 @@ def load_pretrained(
         return Loaded(load_timm(address, pretrained=pretrained, config=config).module, name)
     options = {"subfolder": subfolder, **config} if subfolder else config
     loader = _load_diffusers if "_class_name" in stored else _load_transformers
-    with load_errors(f"Can't load {name}"):
+    with load_errors(f"Can't load {name}", code="library-failed"):
         module, info = loader(str(place), stored, options, pretrained, trust)
     missing = tuple(sorted(info.get("missing_keys", ())))
     findings: tuple[Finding, ...] = ()
     if pretrained:
         total = len(module.state_dict())
         findings = (weights_report(total - len(missing), total, name, sorted(info.get("unexpected_keys", ()))),)
-    findings += (Finding("load", info["remark"]),) if "remark" in info else ()
+    findings += (Finding("load", info["remark"], code="head-dropped"),) if "remark" in info else ()
     return Loaded(module.eval(), name, missing=missing, findings=findings)
 
 
@@ -56,14 +57,20 @@ def _load_transformers(
     if transformers.PreTrainedModel not in getattr(cls, "__mro__", ()):
         remote = [auto for auto in stored.get("auto_map", ()) if auto.startswith("AutoModel")]
         if remote and not trust:
-            raise LoadError(f"{place} brings its own Python code, so it loads only with trust=True.")
+            raise LoadError(
+                f"{place} brings its own Python code, so it loads only with {mention('trust', True)}.",
+                code="needs-trust",
+            )
         cls = getattr(transformers, max(remote, key=len, default="AutoModel"))
         options = {**options, "trust_remote_code": trust}
     if not trust:
         # A config can name an attention kernel, which transformers would fetch from the hub and run.
         for key in ("attn_implementation", "_attn_implementation", "_attn_implementation_internal"):
             if "/" in str(stored.get(key, "")):
-                raise LoadError(f"{place} names code on the hub as its {key}, so it loads only with trust=True.")
+                raise LoadError(
+                    f"{place} names code on the hub as its {key}, so it loads only with {mention('trust', True)}.",
+                    code="needs-trust",
+                )
     if pretrained:
         module, info = cls.from_pretrained(place, **{"dtype": torch.float32, **options}, output_loading_info=True)
         prefix, missing = f"{module.base_model_prefix}.", info["missing_keys"]
@@ -86,7 +93,10 @@ def _load_diffusers(
     diffusers = optional_package("diffusers")
     cls: Any = getattr(diffusers, str(stored["_class_name"]), None)
     if diffusers.ModelMixin not in getattr(cls, "__mro__", ()):
-        raise LoadError(f"{place} holds a {stored['_class_name']}, which is no model of this version of diffusers.")
+        raise LoadError(
+            f"{place} holds a {stored['_class_name']}, which is no model of this version of diffusers.",
+            code="unsupported-source",
+        )
     if pretrained:
         module, info = cls.from_pretrained(place, low_cpu_mem_usage=False, output_loading_info=True, **options)
         return module, info
@@ -98,14 +108,14 @@ def _read_json(place: str | Path, subfolder: str | None, name: str) -> dict[str,
         path = place / (subfolder or "") / name
     else:
         hub = optional_package("huggingface_hub")
-        with load_errors(f"Can't fetch hf:{place}", _HUB_ADVICE):
+        with load_errors(f"Can't fetch hf:{place}", _HUB_ADVICE, code="download-failed"):
             try:
                 path = Path(hub.hf_hub_download(place, name, subfolder=subfolder))
             except hub.errors.RemoteEntryNotFoundError:
                 return None
     if not path.is_file():
         return None
-    with load_errors(f"{path} is not valid JSON"):
+    with load_errors(f"{path} is not valid JSON", code="damaged-file"):
         return dict(json.loads(path.read_bytes()))
 
 
@@ -117,7 +127,7 @@ def _why_no_config(place: str | Path, subfolder: str | None, name: str) -> str:
             if isinstance(entry, list) and entry[-1] and not any(word in part for word in ("token", "sched", "extract"))
         ]
         problem = f"has no part {subfolder!r}" if subfolder else "is a pipeline of several models"
-        return f"{Path(place).name} {problem}; pick one with subfolder=: {listing(parts)}."
+        return f"{Path(place).name} {problem}; pick one with {mention('subfolder')}: {listing(parts)}."
     if isinstance(place, Path):
         files = sorted(file.name for file in place.iterdir() if file.suffix.lower() in (".onnx", ".pt", ".pth", ".pt2"))
         if files and not subfolder:

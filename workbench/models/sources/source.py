@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from workbench.errors import LoadError, WorkbenchError, finding_from
+from workbench.errors import LoadError
 from workbench.findings import Finding
 from workbench.inputs.images import Preparation
-from workbench.models.console_output import collected_output
 
 
 @dataclass(frozen=True)
@@ -59,19 +57,9 @@ def optional_package(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise LoadError(f"This source needs the package {name}: `pip install {name}` ({error}).") from error
-
-
-@contextlib.contextmanager
-def load_errors(lead: str, fix: str | None = None) -> Iterator[None]:
-    """Keep a library quiet while it loads, and turn its failure into a LoadError at the person's line."""
-    with collected_output() as log:
-        try:
-            yield
-        except WorkbenchError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise LoadError(finding_from(error, "load", lead, fix=fix, log=log.getvalue())) from error
+        raise LoadError(
+            f"This source needs the package {name}: `pip install {name}` ({error}).", code="missing-package"
+        ) from error
 
 
 def noise(*shape: int) -> torch.Tensor:

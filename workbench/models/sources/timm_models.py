@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import LoadError, suggest
+from workbench.findings import mention
+from workbench.models.load_errors import load_errors
 from workbench.models.signature import parameters_of
-from workbench.models.sources.source import Loaded, Usage, load_errors, noise, optional_package
+from workbench.models.sources.source import Loaded, Usage, noise, optional_package
 
 
 def load_timm(name: str, *, pretrained: bool, config: dict[str, Any]) -> Loaded:
@@ -17,9 +19,12 @@ def load_timm(name: str, *, pretrained: bool, config: dict[str, Any]) -> Loaded:
     if ":" not in name:
         name = name.removeprefix("timm/").lower()
         if not timm.is_model(name):
-            raise LoadError(f"timm has no model named {name!r}. {suggest(name.partition('.')[0], timm.list_models())}")
-    fix = "Check the name and the connection, or give weights= a file or 'random'." if pretrained else None
-    with load_errors(f"timm can't load {name}", fix):
+            raise LoadError(
+                f"timm has no model named {name!r}. {suggest(name.partition('.')[0], timm.list_models())}",
+                code="unknown-name",
+            )
+    fix = f"Check the name and the connection, or give {mention('weights')} a file or 'random'." if pretrained else None
+    with load_errors(f"timm can't load {name}", fix, code="library-failed"):
         return Loaded(timm.create_model(name, pretrained=pretrained, **config).eval(), f"timm:{name}")
 
 

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from workbench.errors import LoadError, suggest
+from workbench.findings import mention
 from workbench.inputs.images import plain
+from workbench.models.load_errors import load_errors
 from workbench.models.signature import parameters_of
-from workbench.models.sources.source import Loaded, Usage, load_errors, noise, optional_package
+from workbench.models.sources.source import Loaded, Usage, noise, optional_package
 
 _USUAL_SIDE, _CLIP_FRAMES = 224, 16
 
@@ -20,21 +22,23 @@ def load_torchvision(name: str, *, pretrained: bool, config: dict[str, Any]) -> 
     models = optional_package("torchvision.models")
     name, _, tag = name.lower().partition(".")
     if name not in models.list_models():
-        raise LoadError(f"torchvision has no model named {name!r}. {suggest(name, models.list_models())}")
+        raise LoadError(
+            f"torchvision has no model named {name!r}. {suggest(name, models.list_models())}", code="unknown-name"
+        )
     choices = models.get_model_weights(name).__members__
     if (tag := tag.upper() or "DEFAULT") not in choices and (pretrained or tag != "DEFAULT"):
-        raise LoadError(f"{name} has no weights named {tag}. {suggest(tag, choices)}")
+        raise LoadError(f"{name} has no weights named {tag}. {suggest(tag, choices)}", code="unknown-name")
     weights = choices.get(tag)
     if not pretrained and any(
         item.name == "weights_backbone" for item in parameters_of(models.get_model_builder(name))
     ):
         config = {"weights_backbone": None, **config}
     fix = (
-        "Without a connection, give weights= a file, or 'random' to look at the untrained model."
+        f"Without a connection, give {mention('weights')} a file, or 'random' to look at the untrained model."
         if pretrained
         else None
     )
-    with load_errors(f"torchvision can't load {name}", fix):
+    with load_errors(f"torchvision can't load {name}", fix, code="library-failed"):
         module = models.get_model(name, **{"weights": weights if pretrained else None, **config}).eval()
     return Loaded(module, f"torchvision:{name}", torchvision_usage(module, weights and weights.transforms()))
 

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 
 from workbench.errors import LoadError
+from workbench.findings import mention
 from workbench.inputs.images import plain
 from workbench.inputs.tensors import Array
 from workbench.models.console_output import collected_output
+from workbench.models.load_errors import load_errors
 from workbench.models.signature import CACHE_PARAMETERS, parameters_of
-from workbench.models.sources.source import Usage, indices, load_errors, noise, optional_package
+from workbench.models.sources.source import Usage, indices, noise, optional_package
 from workbench.models.state_guard import guarded_state
 from workbench.models.trees import map_leaves
 
@@ -47,7 +49,10 @@ def transformers_usage(module: Any, method: str, *, cache: bool) -> Usage:
     if cache:
         parameter = next((name for name in CACHE_PARAMETERS if name in parameters), None)
         if not has_cache or parameter is None:
-            raise LoadError(f"{type(module).__name__} has no KV cache; leave out cache=True.")
+            raise LoadError(
+                f"{type(module).__name__} has no KV cache; leave out {mention('cache', True)}.",
+                code="inapplicable-option",
+            )
         _add_cache(module, parameter, example, axes)
 
     def prepare(image: Any) -> Array:
@@ -121,7 +126,7 @@ def _waveform(config: Any) -> tuple[torch.Tensor, dict[int, str]]:
 
 def _add_cache(module: Any, parameter: str, example: dict[str, Any], axes: dict[str, dict[int, str]]) -> None:
     """Turn an example into the step after it: a few new tokens, and the cache of all before."""
-    with load_errors("Can't fill the KV cache"), guarded_state(module):
+    with load_errors("Can't fill the KV cache", code="example-failed"), guarded_state(module):
         on_device = map_leaves(example, lambda _, tensor: tensor.to(module.device))
         result = module(**on_device, use_cache=True)
         example[parameter] = next(result[name] for name in CACHE_PARAMETERS if name in result)

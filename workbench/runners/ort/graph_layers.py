@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from workbench import jobs
 from workbench.errors import RunError
+from workbench.graphs.graph import ir_of
 from workbench.graphs.io.lazy_weights import Weight
 from workbench.graphs.io.writer import take_weight
 from workbench.graphs.regions import nodes_behind, outer_reads
@@ -34,8 +35,8 @@ class GraphLayers(Layers):
     def __init__(self, runner: OnnxRuntime, inputs: Arrays) -> None:
         self.graph, self._runner, self._inputs = runner._graph, runner, runner._as_feed(inputs)
         self._executed = executed = runner._executed
-        skeleton = executed._skeleton()
-        self._protos = dict(zip(executed._ir.graph, skeleton.graph.node, strict=True))
+        skeleton = ir_of(executed).skeleton()
+        self._protos = dict(zip(ir_of(executed).model.graph, skeleton.graph.node, strict=True))
         self._initializers = {tensor.name: tensor for tensor in skeleton.graph.initializer}
         self._head = onnx.ModelProto(
             ir_version=max(skeleton.ir_version, 4), opset_import=skeleton.opset_import, functions=skeleton.functions
@@ -43,11 +44,11 @@ class GraphLayers(Layers):
 
     @property
     def names(self) -> Sequence[str]:
-        nodes = (node for node in self._runner._graph._ir.graph if node.op_type != "Constant")
+        nodes = (node for node in ir_of(self._runner._graph).model.graph if node.op_type != "Constant")
         return [value.name for node in nodes for value in node.outputs if value.name and _is_plain(value)]
 
     def stream(self) -> Iterator[tuple[str, Array]]:
-        graph, shown = self._executed._ir.graph, set(self.names)
+        graph, shown = ir_of(self._executed).model.graph, set(self.names)
         nodes, live = list(graph), dict[str, Any](self._inputs)
         last_use = {value: index for index, node in enumerate(nodes) for value in outer_reads(node)}
         last_use |= dict.fromkeys(graph.outputs, len(nodes))
@@ -80,7 +81,7 @@ class GraphLayers(Layers):
 
     def rerun(self, name: str, given: Arrays) -> Array:
         known = self._inputs | {key: self._stand_in(key, array) for key, array in given.items()}
-        result: Array = self._run(nodes_behind(self._executed._values_by_name[name], known), known)[name]
+        result: Array = self._run(nodes_behind(ir_of(self._executed).values[name], known), known)[name]
         return result
 
     def _stand_in(self, name: str, array: Array) -> Array:
@@ -111,7 +112,7 @@ class GraphLayers(Layers):
             if name in known:
                 feed[name] = known[name]
             elif name not in self._initializers:
-                raise RunError(f"The input {name} is missing.")
+                raise RunError(f"The input {name} is missing.", code="bad-inputs")
             elif isinstance(value.const_value, Weight) and _is_plain(value):
                 feed[name] = value.const_value.numpy()  # as an input it is neither copied nor packed
             else:
@@ -121,7 +122,7 @@ class GraphLayers(Layers):
         results = [value for node in nodes for value in node.outputs if value.name and _crosses(value)]
         graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in results)
         for tensor in proto_tensors(model):
-            if weight := take_weight(tensor, self._executed._weights):
+            if weight := take_weight(tensor, ir_of(self._executed).weights):
                 tensor.raw_data = weight.tobytes()
         if not results:
             return {}

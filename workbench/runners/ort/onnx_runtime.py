@@ -14,9 +14,9 @@ import onnxruntime as ort
 
 from workbench import jobs
 from workbench.files import StrPath
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of, metadata_of
 from workbench.graphs.randomness import random_outputs
-from workbench.graphs.traversal import float_types, nodes_in
+from workbench.graphs.traversal import nodes_in
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
@@ -58,7 +58,9 @@ class OnnxRuntime(Runner):
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         if any(tensor.dtype == "bfloat16" for tensor in (*self._executed.inputs, *self._executed.outputs)):
-            raise UnsupportedError("ONNX Runtime can't exchange bfloat16 arrays with NumPy.")
+            raise UnsupportedError(
+                "ONNX Runtime can't exchange bfloat16 arrays with NumPy.", code="unsupported-by-runner"
+            )
         self._session = self._session or self._open()
         return self._as_outputs(sessions.run(self._session, self._as_feed(inputs), self._graph))
 
@@ -84,7 +86,10 @@ class OnnxRuntime(Runner):
             parts = session.get_provider_graph_assignment_info()
             nodes = Counter(part.ep_name for part in parts for _ in part.get_nodes())
             if not nodes[self._provider]:
-                raise ProviderError(f"The provider {short_name(self._provider)} takes none of this graph's nodes.")
+                raise ProviderError(
+                    f"The provider {short_name(self._provider)} takes none of this graph's nodes.",
+                    code="device-unavailable",
+                )
             self._left_to_cpu = nodes[CPU]
         return session
 
@@ -97,7 +102,7 @@ class OnnxRuntime(Runner):
                 self.run(inputs)
             events = json.loads(Path(self._session.end_profiling()).read_bytes())
         warm = min(event["ts"] + event["dur"] for event in events if event["name"] == "model_run")
-        main = self._graph._ir.graph
+        main = ir_of(self._graph).model.graph
         inner = {node.name for node in nodes_in(main) if node.graph is not main}
         times = Counter[tuple[str, str]]()
         for event in events:
@@ -110,14 +115,14 @@ class OnnxRuntime(Runner):
         return GraphLayers(self, inputs)
 
     def _dtypes(self) -> set[str]:
-        return float_types(self._graph._ir)
+        return ir_of(self._graph).float_types
 
     def _checked_on(self) -> list[Batch]:
-        batches = (batch.renamed(self._former_names()) for batch in self._graph._metadata.batches)
+        batches = (batch.renamed(self._former_names()) for batch in metadata_of(self._graph).batches)
         return [batch for batch in batches if batch.fits(self.inputs)]
 
     def _former_names(self) -> Mapping[str, str]:
-        return self._graph._metadata.former_names
+        return metadata_of(self._graph).former_names
 
     def _make_up_inputs(self) -> list[Batch]:
         return random_inputs.usual_batches(self._graph)
@@ -126,7 +131,7 @@ class OnnxRuntime(Runner):
         return random_inputs.other_batches(self._graph)
 
     def _accepted_names(self) -> set[str]:
-        return {value.name or "" for value in self._graph._ir.graph.inputs}
+        return {value.name or "" for value in ir_of(self._graph).model.graph.inputs}
 
     def _random_outputs(self) -> set[str]:
-        return random_outputs(self._graph._ir)
+        return random_outputs(ir_of(self._graph).model)

@@ -12,8 +12,9 @@ import numpy as np
 import onnxruntime as ort
 
 from workbench.errors import RunError, listing
+from workbench.finding_codes import Code
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.inputs.tensors import Array
 from workbench.runners.runner import ProviderError, UnsupportedError
@@ -38,7 +39,8 @@ def installed_provider(name: str) -> str:
     installed = {short_name(provider).lower(): str(provider) for provider in ort.get_available_providers()}
     if (found := installed.get(str(name).strip().lower().removesuffix(_SUFFIX.lower()))) is None:
         raise ProviderError(
-            f"This ONNX Runtime has no provider {name!r}; it has {listing(map(short_name, installed.values()))}."
+            f"This ONNX Runtime has no provider {name!r}; it has {listing(map(short_name, installed.values()))}.",
+            code="device-unavailable",
         )
     return found
 
@@ -62,9 +64,13 @@ def start(
         session = ort.InferenceSession(model, options, providers=[(provider, settings)], enable_fallback=0)
     except Exception as error:  # ONNX Runtime's exceptions share no base class
         kind = UnsupportedError if _LACKING.search(str(error)) else RunError
-        raise kind(explain(error, graph, "ONNX Runtime refuses the graph")) from error
+        code: Code = "missing-kernel" if "Could not find an implementation" in str(error) else "runtime-refused"
+        raise kind(explain(error, graph, "ONNX Runtime refuses the graph", code=code)) from error
     if provider not in session.get_providers():
-        raise ProviderError(f"The provider {short_name(provider)} didn't start; check its libraries and driver.")
+        raise ProviderError(
+            f"The provider {short_name(provider)} didn't start; check its libraries and driver.",
+            code="device-unavailable",
+        )
     return session
 
 
@@ -73,7 +79,7 @@ def run(session: Any, feed: dict[str, Any], graph: Graph) -> dict[str, Any]:
     try:
         results = session.run(None, feed)
     except Exception as error:
-        raise RunError(explain(error, graph, "ONNX Runtime fails")) from error
+        raise RunError(explain(error, graph, "ONNX Runtime fails", code="runtime-failed")) from error
     return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
 
 
@@ -90,9 +96,9 @@ def flattened(name: str, result: Any) -> Iterator[tuple[str, Array]]:
         yield name, np.asarray(result)
 
 
-def explain(error: Exception, graph: Graph, lead: str) -> Finding:
+def explain(error: Exception, graph: Graph, lead: str, *, code: Code) -> Finding:
     """Shorten an error to a finding at its node."""
-    text, nodes = str(error), graph._nodes_by_name
+    text, nodes = str(error), ir_of(graph).nodes
     node = next((nodes[name] for match in _NODE.findall(text) for name in match if name in nodes), None)
-    finding = finding_at(node, "run", f"{lead}: {' '.join(_NOISE.sub('', text).split())[:400]}")
+    finding = finding_at(node, "run", f"{lead}: {' '.join(_NOISE.sub('', text).split())[:400]}", code=code)
     return dataclasses.replace(finding, details=text)

@@ -11,7 +11,7 @@ import onnxruntime as ort
 
 from workbench.edits.opsets import InlineFunctions
 from workbench.files import StrPath
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.io.lazy_weights import converted, replace_tensors
 from workbench.graphs.naming import FreshNames
 from workbench.graphs.traversal import all_nodes, all_values
@@ -33,10 +33,10 @@ class Simulated(OnnxRuntime):
 
     def __init__(self, graph: Graph | StrPath) -> None:
         super().__init__(graph)
-        values = self._graph._values_by_name.values()
+        values = ir_of(self._graph).values.values()
         self._halves = {value.name: value.dtype.numpy() for value in values if value.dtype and value.dtype in _HALVES}
-        inlined = self._graph.apply(InlineFunctions()) if self._graph._ir.functions else self._graph
-        self._executed = Graph(_widened(inlined._copy_ir()), inlined.name)
+        inlined = self._graph.apply(InlineFunctions()) if ir_of(self._graph).model.functions else self._graph
+        self._executed = Graph(_widened(ir_of(inlined).editable_copy()), inlined.name)
 
     @property
     def label(self) -> str:

@@ -14,7 +14,7 @@ from workbench.inputs.batches import Batch
 from workbench.inputs.parsing import dtype_named
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.models.arrays import dtype_name, to_array, to_tensor
-from workbench.models.model import Model, require_model
+from workbench.models.model import Model, caller_of, require_model
 from workbench.models.signature import Tensors
 from workbench.models.state_guard import guarded_state
 from workbench.runners.layers import Layers
@@ -35,7 +35,7 @@ class PyTorch(Runner):
         self._model = _on_device(require_model(model, "runners.PyTorch"), device)
         self._autocast = None if autocast is None else dtype_named(str(autocast))
         if autocast is not None and self._autocast not in ("float16", "bfloat16"):
-            raise InputError(f"autocast must be 'float16' or 'bfloat16', not {autocast!r}.")
+            raise InputError(f"autocast must be 'float16' or 'bfloat16', not {autocast!r}.", code="bad-option")
 
     @property
     def label(self) -> str:
@@ -43,34 +43,34 @@ class PyTorch(Runner):
             f"autocast to {precision_label({self._autocast})}" if self._autocast else precision_label(self._dtypes())
         )
         script = "TorchScript in " * isinstance(self._model.module, torch.jit.ScriptModule)
-        return f"{script}PyTorch {torch.__version__.partition('+')[0]}, {self._model._device.type.upper()}, {precision}"
+        return f"{script}PyTorch {torch.__version__.partition('+')[0]}, {caller_of(self._model).device.type.upper()}, {precision}"
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         return tuple(TensorInfo(tensor.name, tensor.dtype, None) for tensor in self._model.inputs)
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
-        device = self._model._device
+        device = caller_of(self._model).device
         tensors = {tensor.name: to_tensor(inputs[tensor.name]).to(device) for tensor in self.inputs}
         try:
             with _true_fp32(device):
                 return {name: to_array(tensor) for name, tensor in self._call(tensors).items()}
         except Exception as error:
-            raise RunError(finding_from(error, "run", "PyTorch fails")) from error
+            raise RunError(finding_from(error, "run", "PyTorch fails", code="pytorch-failed")) from error
 
     def _call(self, tensors: Tensors) -> Tensors:
         dtype = getattr(torch, self._autocast) if self._autocast else None
         with (
             guarded_state(self._model.module),
-            torch.autocast(self._model._device.type, dtype, enabled=dtype is not None),
+            torch.autocast(caller_of(self._model).device.type, dtype, enabled=dtype is not None),
         ):
-            return self._model._call(tensors)
+            return caller_of(self._model).call(tensors)
 
     def _layers(self, inputs: Arrays) -> Layers | None:
         return ModuleLayers(self._model.module, lambda: self.run(inputs))
 
     def _dtypes(self) -> set[str]:
-        tensors = [*self._model.module.parameters(), *self._model._arguments.tensors.values()]
+        tensors = [*self._model.module.parameters(), *caller_of(self._model).arguments.tensors.values()]
         return {dtype_name(tensor.dtype) for tensor in tensors} | {self._autocast or ""}
 
     def _make_up_inputs(self) -> list[Batch]:
@@ -87,9 +87,13 @@ def _on_device(model: Model, device: str | None) -> Model:
     try:
         target = torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        raise ProviderError(f"PyTorch can't use the device {device!r}: {first_line(error)}") from error
+        raise ProviderError(
+            f"PyTorch can't use the device {device!r}: {first_line(error)}", code="device-unavailable"
+        ) from error
     return (
-        model if target == model._device else dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
+        model
+        if target == caller_of(model).device
+        else dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
     )
 
 

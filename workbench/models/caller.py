@@ -1,0 +1,108 @@
+"""Calling a PyTorch module with named tensors. This is how the rest of the library runs a `Model`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from workbench.errors import InputError
+from workbench.findings import mention
+from workbench.inputs.tensors import TensorInfo
+from workbench.models.arrays import dtype_name
+from workbench.models.signature import Arguments, Tensors, name_outputs, parameters_of
+from workbench.models.state_guard import guarded_state
+
+Wrapper = Callable[[], contextlib.AbstractContextManager[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Caller:
+    """A module, and all that it takes to call it.
+
+    Attributes:
+        name: What the model is called in messages.
+        module: The module.
+        method: The name of the method to call.
+        example: The example arguments, or None if there are none yet.
+        wanted_outputs: The names of the outputs to keep, or None for all.
+        known_outputs: The outputs for the example. Empty until the module has run.
+        free_axes: The axes that ``dynamic=True`` frees, by input.
+        wrappers: Context managers that are entered around each call, such as an export's workarounds.
+    """
+
+    name: str
+    module: torch.nn.Module
+    method: str = "forward"
+    example: Arguments | None = None
+    wanted_outputs: tuple[str, ...] | None = None
+    known_outputs: tuple[TensorInfo, ...] = ()
+    free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    wrappers: tuple[Wrapper, ...] = ()
+
+    @property
+    def arguments(self) -> Arguments:
+        """The example arguments. Raises InputError if there are none."""
+        if self.example is None:
+            names = [parameter.name for parameter in parameters_of(getattr(self.module, self.method))] or ["x"]
+            shape = mention("example", f"{names[0]}=1x3x224x224")
+            raise InputError(
+                f"{self.name} needs example inputs for {self.method}({', '.join(names)}). "
+                f"Load it with a tuple of tensors as the example, or with a shape such as {shape}.",
+                code="needs-example",
+            )
+        return self.example
+
+    @property
+    def device(self) -> torch.device:
+        """The device of the module's weights, or else that of the example."""
+        given = self.example.tensors.values() if self.example else ()
+        tensors = itertools.chain(self.module.parameters(), self.module.buffers(), given)
+        return next((tensor.device for tensor in tensors), torch.device("cpu"))
+
+    @property
+    def has_script(self) -> bool:
+        """Whether any part of the module is TorchScript."""
+        return any(isinstance(part, torch.jit.ScriptModule) for part in self.module.modules())
+
+    def fresh_tensors(self) -> Tensors:
+        """Copy the example's tensors to the module's device. They are copies, as a model may write into its inputs."""
+        return {name: tensor.detach().to(self.device, copy=True) for name, tensor in self.arguments.tensors.items()}
+
+    def call(self, tensors: Tensors) -> Tensors:
+        """Run the module inside its wrappers, and name its outputs. Use this inside `guarded_state`."""
+        with contextlib.ExitStack() as stack:
+            for wrapper in self.wrappers:
+                stack.enter_context(wrapper())
+            result = self.call_bare(tensors)
+        return name_outputs(result, tensors.keys(), self.wanted_outputs)
+
+    def call_bare(self, tensors: Tensors) -> Any:
+        """Run the module without wrappers, and return its result as it is. Use this inside `guarded_state`."""
+        function = self.module if self.method == "forward" else getattr(self.module, self.method)
+        return self.arguments.call(function, tensors)
+
+    def find_outputs(self) -> tuple[TensorInfo, ...]:
+        """Run the module on the example, and describe its outputs."""
+        with guarded_state(self.module):
+            return describe(self.call(self.fresh_tensors()))
+
+    def keeps_state(self) -> bool:
+        """Tell whether a second call, with the same inputs and random numbers, gives other results."""
+        results = []
+        with guarded_state(self.module), contextlib.suppress(Exception):  # a second call that fails tells as much
+            for _ in range(2):
+                with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+                    results.append([tensor.double().clone() for tensor in self.call(self.fresh_tensors()).values()])
+        if len(results) < 2 or [item.shape for item in results[0]] != [item.shape for item in results[1]]:
+            return len(results) > 0
+        return not all(a.allclose(b, 1e-2, 1e-4, equal_nan=True) for a, b in zip(*results, strict=True))
+
+
+def describe(tensors: Tensors) -> tuple[TensorInfo, ...]:
+    """Describe named tensors."""
+    return tuple(TensorInfo(name, dtype_name(tensor.dtype), tuple(tensor.shape)) for name, tensor in tensors.items())
