@@ -27,6 +27,11 @@ def text_box(label: str, value: str = "", *, placeholder: str = "", width: str =
     return ui.Text(value, description=label, placeholder=placeholder, style=LABEL_STYLE, layout={"width": width})
 
 
+def tick_box(label: str) -> ui.Checkbox:
+    """Make a labelled tick box."""
+    return ui.Checkbox(description=label, indent=False)
+
+
 def offer(widget: Any, options: Sequence[tuple[str, Any]], value: Any) -> None:
     """Give a list its options and its value. A value that is no option leaves nothing chosen."""
     values = [option for _, option in options]

@@ -1,42 +1,41 @@
-"""A fold-out form for a function's keyword options."""
+"""A fold-out form for a set of options. Its fields derive from the options' definitions."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import ipywidgets as ui
 
+from workbench.logs import ignoring
+from workbench.options.definition import Option, options_of
+
+from .controls import tick_box
+
 _LABEL = {"description_width": "110px"}
 
 
-def text_option(label: str, placeholder: str) -> ui.Text:
-    """Make a field whose placeholder shows what may be typed."""
-    return ui.Text(description=label, placeholder=placeholder, tooltip=placeholder, style=_LABEL)
+class OptionForm(ui.Accordion):
+    """One field for each option, by its name. An empty field leaves the option at its default.
 
+    ``elsewhere`` names the options for which the panel has a control of its own.
+    """
 
-def choice_option(label: str, choices: Sequence[tuple[str, Any]]) -> ui.Dropdown:
-    """Make a choice, of which the first is the default."""
-    return ui.Dropdown(description=label, options=choices, style=_LABEL)
-
-
-def tick_option(label: str) -> ui.Checkbox:
-    """Make a tick box."""
-    return ui.Checkbox(description=label, indent=False)
-
-
-class Options(ui.Accordion):
-    """Fields by option name. An empty field leaves the option at its default."""
-
-    def __init__(self, title: str, **fields: ui.ValueWidget) -> None:
-        self.fields = fields
-        super().__init__([ui.Box(list(fields.values())).add_class("wb-options")], titles=[title])
+    def __init__(self, title: str, option_set: type, *, elsewhere: Collection[str] = ()) -> None:
+        self._options = {name: item for name, item in options_of(option_set).items() if name not in elsewhere}
+        self.fields = {name: _field(name, item) for name, item in self._options.items()}
+        ticks_last = sorted(self.fields.values(), key=lambda field: isinstance(field, ui.Checkbox))
+        super().__init__([ui.Box(ticks_last).add_class("wb-options")], titles=[title])
 
     @property
     def given(self) -> dict[str, Any]:
-        """The options that were filled in."""
-        values = {name: field.value for name, field in self.fields.items() if field.layout.display != "none"}
-        return {name: typed for name, value in values.items() if (typed := _stripped(value))}
+        """The options that are on show, and not at their default."""
+        given = {}
+        for name, field in self.fields.items():
+            value = _read(field.value, self._options[name])
+            if field.layout.display != "none" and value not in ("", self._options[name].default):
+                given[name] = value
+        return given
 
     def fill(self, options: Mapping[str, Any]) -> None:
         """Show the options of a call, as far as a field can hold them."""
@@ -52,5 +51,21 @@ class Options(ui.Accordion):
         self.selected_index = 0
 
 
-def _stripped(value: Any) -> Any:
-    return value.strip() if isinstance(value, str) else value
+def _field(name: str, item: Option) -> ui.ValueWidget:
+    label = item.label or name.replace("_", " ").capitalize()
+    if item.default is False:
+        return tick_box(label)
+    choices = {"on": True, "off": False} if item.default is True else item.choices
+    if choices:
+        return ui.Dropdown(description=label, options=list(choices.items()), style=_LABEL)
+    return ui.Text(description=label, placeholder=item.hint, tooltip=item.hint, style=_LABEL)
+
+
+def _read(value: Any, item: Option) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if item.number and text:
+        with ignoring(ValueError, outcome="The text is passed on, so that the library refuses it by name"):
+            return item.number(text)
+    return text

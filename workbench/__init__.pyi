@@ -34,7 +34,7 @@ from .jobs import Job as Job
 from .loading.graph_files import diff as diff
 from .loading.load import load as load
 from .models.model import Model as Model
-from .precision.find_precision import find_precision as find_precision
+from .precision.change import find_precision as find_precision
 from .precision.mixed_precision import MixedPrecision as MixedPrecision
 from .profiling.timing import latency as latency
 from .profiling.timing import profile as profile

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import jinja2
@@ -46,6 +46,11 @@ def text_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[objec
 def count(number: int, noun: str) -> str:
     """Write a number with its noun, as in ``1 node`` and ``2,000 nodes``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def model_summary(model: Any) -> str:
+    """Write a PyTorch `Model`'s name and its number of parameters. It is here so that callers need not import torch."""
+    return f"{model.name}: {count(sum(weight.numel() for weight in model.module.parameters()), 'parameter')}"
 
 
 def file_size(size: int) -> str:

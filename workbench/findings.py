@@ -69,6 +69,9 @@ class Finding:
         object.__setattr__(self, "message", _unmarked(self.message))
         object.__setattr__(self, "fix", self.fix and _unmarked(self.fix))
 
+    def _mentioned_options(self) -> tuple[Mention, ...]:
+        return self._mentions
+
     def __str__(self) -> str:
         lines = [self.message]
         if self.node:
@@ -85,7 +88,7 @@ class Finding:
 
 def mentions_of(finding: Finding) -> tuple[Mention, ...]:
     """List the options that a finding's advice names."""
-    return finding._mentions
+    return finding._mentioned_options()
 
 
 def spelled(finding: Finding, spell: Callable[[Mention], str]) -> str:

@@ -15,11 +15,13 @@ from typing import Any, Generic, TypeVar
 
 from workbench import cell_progress
 from workbench.errors import CancelledError
+from workbench.logs import logger
 
 Result = TypeVar("Result")
 ProgressListener = Callable[[str, float | None], None]
 
 _current: ContextVar[Job[Any] | None] = ContextVar("job", default=None)
+_last_activity: ContextVar[str] = ContextVar("last_activity", default="")
 _stage: ContextVar[tuple[str, int, int] | None] = ContextVar("stage", default=None)
 
 
@@ -84,6 +86,9 @@ def report(activity: str, done: float | None = None) -> None:
     stop_if_cancelled()
     if outer := _stage.get():
         activity, done = outer[0], (outer[1] + (done or 0)) / outer[2]
+    if activity != _last_activity.get():
+        _last_activity.set(activity)
+        logger.info("%s", activity)
     if (job := _current.get()) is None:
         cell_progress.show(activity, done)
     elif job._on_progress:

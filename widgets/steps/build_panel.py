@@ -7,14 +7,13 @@ import re
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.options.build import BuildOptions
 
 from ..controls import LABEL_STYLE, row, set_visible, text_box
 from ..markup import render
-from ..option_form import Options, choice_option, text_option, tick_option
+from ..option_form import OptionForm
 from .folder_panel import FolderPanel
 from .panel import GraphPanel
-
-_COMPATIBILITIES = [("as this GPU allows", ""), ("any GPU from Ampere on", "ampere_plus"), ("this kind of GPU", "none")]
 
 
 class BuildPanel(GraphPanel):
@@ -29,18 +28,7 @@ class BuildPanel(GraphPanel):
         self._build = self.activity.button("Build engine", self._start, primary=True)
         self._warning, self._result = ui.HTML(), ui.HTML()
         self._shapes = ui.Textarea(description="Shapes", style=LABEL_STYLE, rows=2, layout={"width": "min(860px, 98%)"})
-        self._options = Options(
-            "Settings",
-            optimization_level=choice_option("Optimization", [("3, the default", ""), *((n, n) for n in "01245")]),
-            compatibility=choice_option("Runs on", _COMPATIBILITIES),
-            targets=text_option("RTX targets", "sm86, sm89"),
-            workspace=text_option("Workspace", "2GiB"),
-            timing_cache=text_option("Timing cache", "timing.cache"),
-            plugins=text_option("Plugins", "libmy_plugin.so, which is run"),
-            timeout=text_option("Time limit", "seconds"),
-            tf32=choice_option("TF32", [("on", ""), ("off", "off")]),
-            rebuild=tick_option("Build even if it is up to date"),
-        )
+        self._options = OptionForm("Settings", BuildOptions, elsewhere=["shapes"])
         folder = ui.Accordion([FolderPanel()], titles=["A folder of models"])
         asking = [self._warning, self._shapes, self._options, row(self._path, self._build)]
         self._lay_out([*asking, self.activity, self._result, folder])
@@ -48,8 +36,6 @@ class BuildPanel(GraphPanel):
     def _start(self) -> None:
         session, path = self._session, self._path.value.strip()
         options = self._options.given
-        options |= {"tf32": False} if "tf32" in options else {}
-        options |= {"optimization_level": int(level)} if (level := options.get("optimization_level")) else {}
         if text := self._shapes.value.strip():
             options["shapes"] = re.split(r"\n\s*\n", text)
         self.activity.run("Starting TensorRT", lambda: session.build(path, **options))

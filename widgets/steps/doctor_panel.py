@@ -9,11 +9,10 @@ import ipywidgets as ui
 
 import workbench as wb
 
-from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible
+from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible, tick_box
 from ..graph_view.explorer import Explorer
 from ..graph_view.netron_view import Tint
 from ..markup import render
-from ..option_form import tick_option
 from .panel import Panel
 
 _BLOCKED, _NEW = ("blocked", Tint("#c62828", "6 2")), ("added by the fix", Tint("#1769aa", "2 2"))
@@ -36,7 +35,7 @@ class DoctorPanel(Panel):
             description="Blockers", style=LABEL_STYLE, rows=4, layout={"width": "calc(100% - 4px)"}
         ).add_class("wb-blockers")
         self._quiet.observe(self._list, lambda _: self._discard())
-        self._narrowing = tick_option("Allow fixes that narrow what the model accepts")
+        self._narrowing = tick_box("Allow fixes that narrow what the model accepts")
         self._diagnose = button("Diagnose", self._start, primary=True)
         self._fixes = (
             button("Fix", partial(self._try, everything=False)),

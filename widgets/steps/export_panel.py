@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Collection
 from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.options.export import ExportOptions
 
 from ..controls import LABEL_STYLE, close_all, row, set_visible, text_box
 from ..graph_view.explorer import Explorer
 from ..markup import render
-from ..option_form import Options, choice_option, text_option
+from ..option_form import OptionForm
 from .panel import Panel
 
 _FILE_FORMATS = {"TorchScript": ("export_torchscript", "model.pt"), ".pt2": ("export_pt2", "model.pt2")}
-_ONLY_FOR_ONNX = ("exporter", "opset", "input_names", "output_names", "workarounds")
-_AUTOMATIC = ("automatic", None)
 
 
 class ExportPanel(Panel):
@@ -34,16 +35,7 @@ class ExportPanel(Panel):
         self._format.observe(lambda _: self._fit_format(), "value")
         self._path = text_box("File", width="240px")
         self._export = self.activity.button("Export to ONNX", self._start, primary=True)
-        self._options = Options(
-            "Dynamic axes and other options",
-            dynamic=text_option("Dynamic axes", "auto, or image:0=batch,2=height"),
-            exporter=choice_option("Exporter", [_AUTOMATIC, ("default", "default"), ("legacy", "legacy")]),
-            input_names=text_option("Input names", "all in order, or old=new"),
-            output_names=text_option("Output names", "all in order, or old=new"),
-            opset=choice_option("Opset", [_AUTOMATIC, *((str(opset), opset) for opset in range(23, 10, -1))]),
-            workarounds=text_option("Workarounds", "translations, eager_attention, freeze_sizes"),
-            autocast=choice_option("Autocast", [("off", None), ("float16", "float16"), ("bfloat16", "bfloat16")]),
-        )
+        self._options = OptionForm("Dynamic axes and other options", ExportOptions)
         self._result, self._file_result, self._attempt = ui.HTML(), ui.HTML(), ""
         self._wrong = ui.VBox()
         self._exported: wb.Graph | None = None
@@ -57,8 +49,9 @@ class ExportPanel(Panel):
         self._path.value = "" if is_onnx else _FILE_FORMATS[self._format.value][1]
         self._forget_attempt()
         set_visible(self._path, not is_onnx)
-        for part in (self._result, *(self._options.fields[name] for name in _ONLY_FOR_ONNX)):
-            set_visible(part, is_onnx)
+        set_visible(self._result, is_onnx)
+        for name, field in self._options.fields.items():
+            set_visible(field, is_onnx or name in _file_options(self._format.value))
         self.refresh()
 
     def _forget_attempt(self) -> None:
@@ -126,6 +119,11 @@ class ExportPanel(Panel):
             kept + (_checked(step.comparison) if step.comparison else "") + render("interface", step.graph)
             for step in session.history[:1]
         )
+
+
+def _file_options(file_format: str) -> Collection[str]:
+    """Name the options that the export to another format than ONNX takes."""
+    return inspect.signature(getattr(wb, _FILE_FORMATS[file_format][0])).parameters.keys()
 
 
 def _typed(names: Any) -> str:

@@ -9,9 +9,8 @@ import ipywidgets as ui
 import workbench as wb
 
 from ..activity import Activity
-from ..controls import row, text_box
+from ..controls import row, text_box, tick_box
 from ..markup import render, style_sheet
-from ..option_form import tick_option
 
 
 class FolderPanel(ui.VBox):
@@ -23,7 +22,7 @@ class FolderPanel(ui.VBox):
         self._folder = text_box("Models", str(folder), placeholder="a folder of .onnx files", width="280px")
         self._output = text_box("Engines", str(output), width="220px")
         self._config = text_box("Config", str(config or ""), placeholder="build.toml, or empty", width="260px")
-        self._trust = tick_option("I trust the plugins that the config names")
+        self._trust = tick_box("I trust the plugins that the config names")
         self._build = self._activity.button("Build all", self._start, primary=True)
         self._rows, self._code = ui.HTML(), ui.HTML()
         asking = [row(self._folder, self._output, self._config), row(self._build, self._trust)]

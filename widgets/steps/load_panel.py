@@ -11,9 +11,12 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.findings import mentions_of
+from workbench.options.definition import options_of
+from workbench.options.load import LoadOptions
 
-from ..controls import LABEL_STYLE, row
-from ..option_form import Options, text_option, tick_option
+from ..controls import LABEL_STYLE, row, tick_box
+from ..option_form import OptionForm
 from .panel import Panel
 
 _SUGGESTIONS = (
@@ -43,21 +46,10 @@ class LoadPanel(Panel):
         self._source.on_msg(self.activity.guarded(self._on_key))
         self._load = self.activity.button("Load", self._load_typed, primary=True)
         self._summary = ui.HTML()
-        self._trust = tick_option("Trust it to run code")
+        self._trust = tick_box(options_of(LoadOptions)["trust"].label)
         self._trust.tooltip = "Pickled modules, TorchScript and .pt2 files can run any code when they load."
         self._source.observe(lambda _: setattr(self._trust, "value", False), "value")  # consent is for one source
-        self._options = Options(
-            "Inputs, weights and other options",
-            example=text_option("Example inputs", "1x3x224x224, or image=cat.jpg; mask=mask.npy"),
-            weights=text_option("Weights", "last.ckpt, model.safetensors or random"),
-            config=text_option("Arguments", "config.yaml, or width=64, depth=4"),
-            method=text_option("Method", "forward"),
-            outputs=text_option("Outputs to keep", "all, unless you name some"),
-            subfolder=text_option("Subfolder", "a pipeline's part, such as vae"),
-            device=text_option("Device", "cpu or cuda"),
-            cache=tick_option("With a KV cache"),
-            allow_missing=tick_option("Allow missing weights"),
-        )
+        self._options = OptionForm("Inputs, weights and other options", LoadOptions, elsewhere=["trust"])
         self._lay_out([row(self._source, self._load, self._trust), self._options, self.activity, self._summary])
 
     def load(self, source: Any, **options: Any) -> None:
@@ -86,10 +78,10 @@ class LoadPanel(Panel):
             if session.model and isinstance(source, str):
                 session.model.inputs  # noqa: B018 (raises without an example, and this is the place to give one)
         except (wb.LoadError, wb.InputError) as error:
-            if any(f"{name}=" in str(error) for name in self._options.fields):
+            if any(option.name in self._options.fields for item in error.findings for option in mentions_of(item)):
                 self._options.unfold()
-            if "trust=True" in str(error):
-                advice = "If you trust where it came from, tick “Trust it to run code” and load it again."
+            if error.findings[0].code == "needs-trust":
+                advice = f"If you trust where it came from, tick “{self._trust.description}” and load it again."
                 raise wb.LoadError(dataclasses.replace(error.findings[0], fix=advice)) from error
             raise
         if self._exports and not session.history:

@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.number_formats import HALF_FORMATS
 
 from ..controls import LABEL_STYLE, row, set_visible, text_box
 from ..markup import render
@@ -30,7 +31,7 @@ class PrecisionPanel(GraphPanel):
         self._inputs = text_box("Inputs", placeholder="a folder of .npz files, one batch each", width="340px")
         self._tolerance = text_box("Tolerance", "1e-2", width="160px")
         self._dtype = ui.Dropdown(
-            description="Type", options=("float16", "bfloat16"), style=LABEL_STYLE, layout={"width": "150px"}
+            description="Type", options=list(HALF_FORMATS), style=LABEL_STYLE, layout={"width": "150px"}
         )
         self._find = self.activity.button("Find precision", self._start, primary=True)
         self._apply = self.activity.button("Apply", self._make_step, primary=True)
@@ -90,7 +91,7 @@ class PrecisionPanel(GraphPanel):
             self._studied, self._mixed = graph, mixed
             self._calls = [f"mixed = wb.find_precision({', '.join(arguments)})"]
 
-        self.activity.run("Measuring", partial(wb.find_precision, graph, inputs, **options), keep)
+        self.activity.run("Measuring", partial(self._session.find_precision, inputs, **options), keep)
 
     def _change(self, verb: str, nodes: str) -> None:
         def keep(mixed: wb.MixedPrecision) -> None:
@@ -100,12 +101,6 @@ class PrecisionPanel(GraphPanel):
         self.activity.run("Simulating", partial(getattr(self._mixed, verb), nodes), keep)
 
     def _make_step(self) -> None:
-        session = self._session
-
-        def work(edit: wb.edits.Edit) -> None:
-            if self._source(session) is not session.graph:
-                session.undo()
-            session.apply(edit, check=False)
-
-        if mixed := self._current(session):
-            self.activity.run("Converting", partial(work, mixed.edit))
+        mixed = self._current(self._session)
+        if mixed:
+            self.activity.run("Converting", partial(self._session.apply_precision, mixed, check=False))

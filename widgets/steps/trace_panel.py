@@ -9,9 +9,8 @@ import ipywidgets as ui
 
 import workbench as wb
 
-from ..controls import DataTable, Plot, row, set_visible, text_box
+from ..controls import DataTable, Plot, row, set_visible, text_box, tick_box
 from ..markup import render
-from ..option_form import tick_option
 from .panel import Panel
 
 _VIEWS = {
@@ -38,7 +37,7 @@ class TracePanel(Panel):
         self._detail_of: list[tuple[str, object]] = []
         self._view = ui.ToggleButtons(options=[(title, view) for view, (title, _) in _VIEWS.items()])
         self._view.observe(guarded(lambda _: self._show_view()), "value")
-        self._arguments = tick_option("Show arguments")
+        self._arguments = tick_box("Show arguments")
         self._arguments.observe(lambda _: self._trace_again(), "value")
         self._table, self._plot = DataTable(guarded(self._show_detail)), Plot()
         self._findings, self._caption, self._detail, self._saved = ui.HTML(), ui.HTML(), ui.HTML(), ui.HTML()

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import workbench as wb
+from workbench.number_formats import FP32, HALF_FORMATS, INPUT_FORMATS
 
 from ..graph_view.explorer import Selection
 
 Choices = Sequence[tuple[str, Any]]
 
 _MOST_CHOICES = 300
-_DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int8", "uint8", "bool")
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,12 @@ _NAME = Field("name", "New name")
 _ATTRIBUTES = Field("attributes", "Attributes", "axis=1, mode='linear'", optional=True)
 _DOMAIN = Field("domain", "Domain", "only for a plugin, such as trt.plugins", optional=True)
 _VALUES = Field("values", "Values", "0.5, or [1, 2, 3], or a .npy file")
-_DTYPE = Field("dtype", "Type", choices=[(name, name) for name in _DTYPES])
+_DTYPE = Field(
+    "dtype", "Type", choices=[(name, name) for name in sorted(INPUT_FORMATS, key=lambda name: name != FP32.name)]
+)
 _SHAPE = Field("shape", "Shape", "batch, 3, 224, 224")
 _PRECISION_FIELDS = (
-    Field("dtype", "Type", choices=[(name, name) for name in ("float16", "bfloat16")]),
+    Field("dtype", "Type", choices=[(name, name) for name in HALF_FORMATS]),
     Field("keep", "Keep in fp32", "names, op:Softmax, module:norm", optional=True),
     Field("keep_io_types", "Inputs and outputs", choices=[("stay fp32", True), ("are converted", False)]),
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from pathlib import Path
@@ -61,10 +62,9 @@ def build_folder(
     for file in files:
         rule, own = rules.rule_for(file, overrides)
         if not folder.is_dir():  # the options can mean no other model
-            rule = rule.model_copy(update={key: getattr(overrides, key) for key in overrides.model_fields_set})
-        tasks.append(
-            Task(file, output, rule, own if folder.is_dir() else frozenset(rule.model_fields_set), rebuild, is_named)
-        )
+            rule = dataclasses.replace(rule, **overrides)
+            own = frozenset(rules.keys_for(file, overrides))
+        tasks.append(Task(file, output, rule, own, rebuild, is_named))
     rows = {task.source: ModelBuild(task.source, "skipped" if task.rule.skip else "waiting") for task in tasks}
     findings = tuple(rules.idle_rules(files)) if folder.is_dir() else ()
 

@@ -7,46 +7,52 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
-from pydantic import BeforeValidator
 
 from workbench.edits.arguments.types import Names
-from workbench.errors import InputError, first_line, suggest
+from workbench.errors import InputError, first_line, listing, suggest
 from workbench.findings import Finding, mention
-from workbench.options.build import BuildOptions, FilePath, complaint
+from workbench.number_formats import FP32, HALF_FORMATS, format_named
+from workbench.options.build import BuildSettings, read_path
+from workbench.options.checking import checked
+from workbench.options.definition import option, options_of
+from workbench.precision.change import DEFAULT_TOLERANCE
 
 VERSION = 1
 _MOST_BYTES = 1_000_000
-_SPELLINGS = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+PRECISIONS = (FP32.short, *(item.short for item in HALF_FORMATS.values()))
+
+Keys = Mapping[str, Any]  # some of a rule's fields, checked
 
 
-def _precision(given: Any) -> Any:
-    return _SPELLINGS.get(word := str(given).strip().lower(), word)
+def _precision(given: Any) -> str:
+    found = format_named(str(given))
+    if found is None or found.short not in PRECISIONS:
+        raise ValueError(f"it should be one of {listing(map(repr, PRECISIONS))}")
+    return found.short
 
 
-class Rule(BuildOptions, frozen=True):
-    """All that can be said of one model: the options of `build`, and what comes before it."""
+@dataclass(frozen=True, kw_only=True)
+class Rule(BuildSettings):
+    """All that a config can say about one model: the settings of its build, and the conversion that comes first."""
 
-    skip: bool = False
-    precision: Annotated[Literal["fp32", "fp16", "bf16"], BeforeValidator(_precision)] = "fp32"
-    keep_fp32: Names = ()
-    inputs: FilePath | None = None
-    tolerance: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] = 1e-2
-
-    @property
-    def settings(self) -> BuildOptions:
-        """The options of `build` alone."""
-        return BuildOptions.model_construct(**{name: getattr(self, name) for name in BuildOptions.model_fields})
+    skip: bool = option(False, "Leave the model out.")
+    precision: str = option(FP32.short, "The precision to convert to.", read=_precision)
+    keep_fp32: Names = option((), "The operators, nodes or modules that stay in fp32.")
+    inputs: Path | None = option(None, "Real inputs, with which the nodes that need fp32 are found.", read=read_path)
+    tolerance: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] = option(
+        DEFAULT_TOLERANCE, "The relative L2 error that the conversion may cause."
+    )
 
 
 @dataclass(frozen=True)
 class Config:
-    """The rules of a file. Of several that fit, a later glob beats an earlier one, and a name beats all."""
+    """The rules of a file. Of several that fit a model, a later glob beats an earlier one, and a name beats all."""
 
-    defaults: Rule = field(default_factory=Rule)
-    rules: Mapping[str, Rule] = field(default_factory=dict)
+    defaults: Keys = field(default_factory=dict)
+    rules: Mapping[str, Keys] = field(default_factory=dict)
 
     @classmethod
     def open(cls, path: Path, *, trust: bool) -> Config:
@@ -65,20 +71,23 @@ class Config:
             raise InputError(f"{path.name}: write a table [models.NAME] for each rule.", code="bad-config")
         defaults = read_rule(data.get("defaults", {}), f"{path.name}, [defaults]", path.parent)
         rules = {name: read_rule(table, f"{path.name}, [models.{name}]", path.parent) for name, table in models.items()}
-        if not trust and any(rule.plugins for rule in (defaults, *rules.values())):
+        if not trust and any(rule.get("plugins") for rule in (defaults, *rules.values())):
             raise InputError(
                 f"{path.name} names plugin libraries, which run code; allow that with {mention('trust', True)}.",
                 code="needs-trust",
             )
         return cls(defaults, rules)
 
-    def rule_for(self, file: Path, overrides: Rule) -> tuple[Rule, frozenset[str]]:
-        """Give a model's rule, and the keys that were set for it by name and not along with other models."""
+    def keys_for(self, file: Path, overrides: Keys) -> Keys:
+        """Merge all that is set for a model. ``overrides`` beat the defaults, and the rules beat both."""
         fitting = sorted((name for name in self.rules if _fits(name, file)), key=lambda name: _is_name_of(name, file))
         layers = [self.defaults, overrides, *(self.rules[name] for name in fitting)]
-        merged = {key: getattr(rule, key) for rule in layers for key in rule.model_fields_set}
-        own = frozenset(key for name in fitting if _is_name_of(name, file) for key in self.rules[name].model_fields_set)
-        return Rule.model_construct(**merged), own
+        return {key: value for layer in layers for key, value in layer.items()}
+
+    def rule_for(self, file: Path, overrides: Keys) -> tuple[Rule, frozenset[str]]:
+        """Return a model's rule, and the keys that were set for it by name rather than along with other models."""
+        own = frozenset(key for name, keys in self.rules.items() if _is_name_of(name, file) for key in keys)
+        return Rule(**self.keys_for(file, overrides)), own
 
     def idle_rules(self, files: Sequence[Path]) -> list[Finding]:
         """Name the rules that fit no file."""
@@ -92,14 +101,13 @@ class Config:
         ]
 
 
-def read_rule(table: Any, place: str, folder: Path = Path()) -> Rule:
+def read_rule(table: Any, place: str, folder: Path = Path()) -> Keys:
     """Check a table of options. Relative paths start at ``folder``."""
+    given = _keys_checked(table, list(options_of(Rule)), place)
     try:
-        return Rule.model_validate(_keys_checked(table, list(Rule.model_fields), place), context=folder)
-    except pydantic.ValidationError as error:
-        raise InputError(f"{place}: {complaint(error)}", code="bad-option") from None
+        return checked(Rule, given, folder)
     except InputError as error:
-        raise error if str(error).startswith(place) else InputError(f"{place}: {error}", code="bad-option") from None
+        raise InputError(f"{place}: {error}", code=error.findings[0].code) from None
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -119,17 +127,17 @@ def _parse(path: Path) -> dict[str, Any]:
 def _keys_checked(table: Any, known: Sequence[str], place: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise InputError(f'{place} must be a table of settings, such as precision = "fp16".', code="bad-config")
-    checked: dict[str, Any] = {}
+    found: dict[str, Any] = {}
     for key, value in table.items():
         if (name := key.strip().lower().replace("-", "_")) not in known:
             is_dotted = isinstance(value, dict) and "[models." in place
             advice = 'A name with a dot needs quotes: [models."net.v2"].' if is_dotted else suggest(name, known)
-            advice = "It belongs under [defaults]." if name in Rule.model_fields else advice
+            advice = "It belongs under [defaults]." if name in options_of(Rule) else advice
             raise InputError(f"{place}: there is no key {key!r}. {advice}", code="unknown-name")
-        if name in checked:
+        if name in found:
             raise InputError(f"{place}: {name} is given twice.", code="bad-config")
-        checked[name] = value
-    return checked
+        found[name] = value
+    return found
 
 
 def _is_name_of(name: str, file: Path) -> bool:

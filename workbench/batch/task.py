@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.batch.config import Rule
+from workbench.batch.config import PRECISIONS, Rule
 from workbench.batch.folder_build import ModelBuild, Status
 from workbench.batch.half_precision import conversion_key, convert, query_for
 from workbench.engines.build import BuildRequest
-from workbench.engines.engine import Engine
+from workbench.engines.engine import Engine, record_of
 from workbench.errors import CancelledError, InputError, WorkbenchError, finding_from
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
 from workbench.loading.graph_files import as_graph
+from workbench.number_formats import FP32, HALF_FORMATS
 
 _SIGN = "made-by-workbench.txt"
 
@@ -57,7 +59,9 @@ def run_task(task: Task) -> ModelBuild:
     findings = (*(Finding("build", remark, code="setting-ignored") for remark in remarks), *engine.findings)
     shared = {entry: fits for entry, fits in names.items() if entry[0] not in task.own}
     status: Status = "up to date" if engine.reused else "built"
-    return ModelBuild(task.source, status, engine, engine._record.verdict, findings, time.monotonic() - start, shared)
+    return ModelBuild(
+        task.source, status, engine, record_of(engine).verdict, findings, time.monotonic() - start, shared
+    )
 
 
 def failure(task: Task, error: BaseException, seconds: float = 0.0) -> ModelBuild:
@@ -68,7 +72,7 @@ def failure(task: Task, error: BaseException, seconds: float = 0.0) -> ModelBuil
         if isinstance(error, WorkbenchError)
         else (finding_from(error, "build", lead, code="unexpected-error"),)
     )
-    names = [task.output / f"{task.source.stem}_{precision}.engine" for precision in ("fp32", "fp16", "bf16")]
+    names = [task.output / f"{task.source.stem}_{precision}.engine" for precision in PRECISIONS]
     old = [path.name for path in ([task.output] if task.is_named else names) if path.is_file()]
     findings += tuple(Finding("build", f"{name} is left from an earlier build.", code="stale-engine") for name in old)
     return ModelBuild(task.source, "failed", findings=findings, seconds=seconds)
@@ -79,12 +83,12 @@ def _fitted(task: Task, graph: Graph) -> tuple[Rule, dict[tuple[str, str], bool]
     rule, inputs = task.rule, {tensor.name for tensor in graph.inputs}
     names = {("shapes", name): name in inputs for profile in rule.shapes for name in profile}
     if "float32" not in ir_of(graph).float_types:
-        rule = rule.model_copy(update={"precision": "fp32"})  # there is nothing to convert
+        rule = dataclasses.replace(rule, precision="fp32")  # there is nothing to convert
     if rule.precision != "fp32":
         names |= {("keep_fp32", text): query_for(graph, text) is not None for text in rule.keep_fp32}
     if "shapes" not in task.own:
         shapes = [{key: value for key, value in profile.items() if key in inputs} for profile in rule.shapes]
-        rule = rule.model_copy(update={"shapes": list(filter(None, shapes))})
+        rule = dataclasses.replace(rule, shapes=list(filter(None, shapes)))
     return rule, names
 
 
@@ -93,7 +97,7 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
     name = f"{task.source.stem}_{rule.precision if converts else _own_precision(graph)}"
     path = task.output if task.is_named else task.output / f"{name}.engine"
     file = path.parent / "converted" / f"{path.stem}.onnx" if converts else task.source
-    request = BuildRequest(graph, path, rule.settings, str(file), conversion_key(rule))
+    request = BuildRequest(graph, path, rule, str(file), conversion_key(rule))
     if not task.rebuild and (engine := request.up_to_date()):
         return engine
     if not converts:
@@ -103,15 +107,15 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
             f"The converted graph would replace {file}, which is yours; choose another folder for engines.",
             code="would-overwrite",
         )
-    half, verdict, findings = convert(graph, rule)
-    engine = request.build(half, findings, verdict)
+    conversion = convert(graph, rule)
+    engine = request.build(conversion.graph, conversion.findings, conversion.verdict)
     if not file.parent.exists():
         file.parent.mkdir(exist_ok=True)
         file.with_name(_SIGN).write_text("workbench build writes converted graphs here, and replaces them.\n")
-    half.save(file)
+    conversion.graph.save(file)
     return engine
 
 
 def _own_precision(graph: Graph) -> str:
     types = ir_of(graph).float_types
-    return "fp16" if "float16" in types else "bf16" if "bfloat16" in types else "fp32"
+    return next((item.short for item in HALF_FORMATS.values() if item.name in types), FP32.short)

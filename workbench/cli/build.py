@@ -9,12 +9,13 @@ import typer
 
 from workbench.cli import flags
 from workbench.cli.output import BLOCKED, GOOD, INCONCLUSIVE, Outcome, finding_as_data
+from workbench.options.build import BuildOptions
 
 if TYPE_CHECKING:
     from workbench.batch.folder_build import FolderBuild, ModelBuild
 
 
-@flags.with_flags(flags.BUILD)
+@flags.with_flags(BuildOptions)
 def build(
     context: typer.Context,
     source: Annotated[Path, typer.Argument(help="A folder of ONNX files, or one file.")],
@@ -41,7 +42,11 @@ def build(
     def work() -> int:
         from workbench.batch.build_folder import build_folder
 
-        chosen = flags.build_options(context.params) | flags.given(context.params, ("precision", "keep_fp32"))
+        chosen = flags.given(context, BuildOptions)
+        if precision is not None:
+            chosen["precision"] = precision
+        if keep_fp32:
+            chosen["keep_fp32"] = "\n".join(keep_fp32)
         result = build_folder(source, output, config=config, trust=trust, on_update=tell, **chosen)
         outcome.say(result.summary, models=list(map(_as_data, result.models)))
         if any(model.status == "failed" or model.verdict == "mismatch" for model in result.models):

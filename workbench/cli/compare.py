@@ -11,6 +11,7 @@ from workbench.cli import flags
 from workbench.cli.output import STATUS_OF_VERDICT, Outcome
 from workbench.display import text_table
 from workbench.errors import InputError
+from workbench.options.load import LoadOptions
 
 if TYPE_CHECKING:
     from workbench.comparison.comparison import Comparison
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _BOUND = "NUMBER|OUTPUT=NUMBER"
 
 
-@flags.with_flags(flags.LOAD)
+@flags.with_flags(LoadOptions)
 def compare(
     context: typer.Context,
     reference: Annotated[
@@ -43,7 +44,7 @@ def compare(
         import workbench as wb
 
         bounds = {"tolerance": "\n".join(tolerance or ()), "atol": "\n".join(atol or ())}
-        first, second = _subjects([reference, candidate], flags.given(context.params, flags.LOAD))
+        first, second = _subjects([reference, candidate], flags.given(context, LoadOptions))
         if provider:
             try:
                 second = wb.runners.OnnxRuntime(second, provider=provider)

@@ -10,15 +10,18 @@ import typer
 
 from workbench.cli import flags, precision
 from workbench.cli.output import BLOCKED, GOOD, STATUS_OF_VERDICT, Outcome, finding_as_data
-from workbench.display import count
+from workbench.display import count, model_summary
 from workbench.engines.installation import why_no_tensorrt
+from workbench.options.build import BuildOptions, BuildSettings
+from workbench.options.export import ExportOptions
+from workbench.options.load import LoadOptions
 
 if TYPE_CHECKING:
     from workbench.doctor.results import Repair
     from workbench.session.session import Session
 
 
-@flags.with_flags(flags.LOAD, flags.EXPORT, flags.BUILD)
+@flags.with_flags(LoadOptions, ExportOptions, BuildOptions)
 def convert(
     context: typer.Context,
     source: flags.Source,
@@ -39,17 +42,15 @@ def convert(
     folder = output.expanduser()
 
     def work() -> int:
-        from workbench.options.build import BuildOptions
         from workbench.session.session import Session
 
         half_precision = precision.PrecisionFlags.asked_for(fp16, bf16, inputs, tolerance, keep)
-        building = flags.build_options(context.params)
-        settings = {name: value for name, value in building.items() if name != "rebuild"}
-        BuildOptions.read(**settings)  # a mistake shows before the slow work
-        session = Session(source, **flags.given(context.params, flags.LOAD))
-        outcome.say(f"Loaded   {session.model._summary() if session.model else session.graph.name}")
+        settings = flags.given(context, BuildSettings)
+        BuildSettings(**settings)  # a mistake shows before the slow work
+        session = Session(source, **flags.given(context, LoadOptions))
+        outcome.say(f"Loaded   {model_summary(session.model) if session.model else session.graph.name}")
         outcome.remark((session.model or session.graph).findings)
-        exporting = flags.given(context.params, flags.EXPORT)
+        exporting = flags.given(context, ExportOptions)
         repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **settings)
         _tell(repair, session, outcome)
         if repair.graph is None:
@@ -62,7 +63,7 @@ def convert(
             outcome.verdict(comparison)
         try:
             if not repair.remaining:
-                _build(session, folder, building, outcome)
+                _build(session, folder, flags.given(context, BuildOptions), outcome)
         finally:
             report = session.save_report(folder / "report.html", comparison=comparison)
             outcome.say(f"Wrote    {report}", report=report)

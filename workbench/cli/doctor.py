@@ -6,9 +6,12 @@ import typer
 
 from workbench.cli import flags
 from workbench.cli.output import BLOCKED, GOOD, Outcome
+from workbench.options.build import BuildOptions, BuildSettings
+from workbench.options.export import ExportOptions
+from workbench.options.load import LoadOptions
 
 
-@flags.with_flags(flags.LOAD, flags.EXPORT, flags.BUILD)
+@flags.with_flags(LoadOptions, ExportOptions, BuildOptions)
 def doctor(context: typer.Context, source: flags.Source, as_json: flags.AsJson = False) -> None:
     """List all that keeps a model from a TensorRT engine. Nothing is changed or written."""
     outcome = Outcome(as_json, source=source, skipped=[])
@@ -17,9 +20,9 @@ def doctor(context: typer.Context, source: flags.Source, as_json: flags.AsJson =
         from workbench.doctor.diagnose import diagnose
         from workbench.loading.load import load
 
-        settings = {name: value for name, value in flags.build_options(context.params).items() if name != "rebuild"}
-        subject = load(source, **flags.given(context.params, flags.LOAD))
-        result = diagnose(subject, **flags.given(context.params, flags.EXPORT), **settings)
+        settings = flags.given(context, BuildSettings)
+        subject = load(source, **flags.given(context, LoadOptions))
+        result = diagnose(subject, **flags.given(context, ExportOptions), **settings)
         outcome.say(result.summary)
         outcome.remark(result.findings)
         outcome.skipped(result.skipped)

@@ -11,9 +11,9 @@ import typer
 
 from workbench.cli import flags
 from workbench.cli.output import GOOD, Outcome
-from workbench.display import count, file_size
+from workbench.display import count, file_size, model_summary
 from workbench.errors import InputError, listing
-from workbench.graphs.graph import ir_of
+from workbench.options.load import LoadOptions
 
 if TYPE_CHECKING:
     from workbench.graphs.graph import Graph
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_CHANGES = 60
 
 
-@flags.with_flags(flags.LOAD)
+@flags.with_flags(LoadOptions)
 def inspect(
     context: typer.Context,
     source: flags.Source,
@@ -39,7 +39,7 @@ def inspect(
         from workbench.loading.graph_files import diff
         from workbench.loading.load import load
 
-        loaded = load(source, **flags.given(context.params, flags.LOAD))
+        loaded = load(source, **flags.given(context, LoadOptions))
         if isinstance(loaded, Graph):
             _graph(loaded, find, outcome)
         elif find or against:
@@ -64,6 +64,8 @@ def inspect(
 
 
 def _graph(graph: Graph, query: str | None, outcome: Outcome) -> None:
+    from workbench.graphs.graph import ir_of
+
     model, nodes = ir_of(graph).model, graph.nodes
     producer = f"{model.producer_name or ''} {model.producer_version or ''}".strip() or "an unnamed tool"
     opsets = {domain or "ai.onnx": version for domain, version in model.opset_imports.items()}
@@ -71,8 +73,9 @@ def _graph(graph: Graph, query: str | None, outcome: Outcome) -> None:
     facts = {"ir_version": model.ir_version, "opsets": opsets, "producer": producer, "nodes": len(nodes)}
     outcome.say(f"Graph    {count(len(nodes), 'node')}; IR {model.ir_version}; {versions}; by {producer}", **facts)
     _interface(graph.inputs, graph.outputs, outcome)
-    values = sum(math.prod(weight._stored.shape.numpy()) for weight in graph.weights)
-    size = sum(weight._stored.nbytes for weight in graph.weights)
+    stored = ir_of(graph).stored_tensors
+    values = sum(math.prod(tensor.shape.numpy()) for tensor in stored)
+    size = sum(tensor.nbytes for tensor in stored)
     types = listing(dtype for dtype, _ in Counter(weight.dtype for weight in graph.weights).most_common())
     line = f"{count(len(graph.weights), 'tensor')}, {count(values, 'value')}, {file_size(size)}" + f" ({types})" * bool(
         types
@@ -94,7 +97,7 @@ def _model(model: Model, outcome: Outcome) -> None:
     from workbench.tracing.trace import trace
 
     traced = trace(model)
-    outcome.say(f"Model    {model._summary()}", parameters=traced.modules[0].parameters)
+    outcome.say(f"Model    {model_summary(model)}", parameters=traced.modules[0].parameters)
     _interface(model.inputs, model.outputs, outcome)
     outcome.say(f"FLOPs    {traced.flops:,} in matrix products", flops=traced.flops)
     _operators(Counter(call.op for call in traced.nodes or traced._calls_at("aten")), outcome)

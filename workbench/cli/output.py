@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import contextlib
 import json
+import logging
 import math
 import re
+import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 from tqdm import tqdm
 
 from workbench.errors import InputError, LoadError, WorkbenchError
-from workbench.findings import Finding
+from workbench.findings import Finding, Mention, spelled
 from workbench.jobs import Job
+from workbench.logs import logger
 
 if TYPE_CHECKING:
     from workbench.comparison.comparison import Comparison
 
 GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}
+_QUOTES = "'\""
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_SWITCH = re.compile(r"\b(trust|allow_missing|allow_narrowing|cache|layers)=True")
-_OPTION = re.compile(r"\b(example|weights|config|subfolder|exporter|dynamic|inputs)=(?=['\s:.,]|$)")
 
 
 class Outcome:
@@ -40,7 +42,7 @@ class Outcome:
         """Report something in words, and as data."""
         self.facts.update(facts)
         if self._stdout:
-            tqdm.write(_for_terminal(line), file=self._stdout)
+            tqdm.write(_printable(line), file=self._stdout)
 
     def remark(self, findings: Iterable[Finding]) -> None:
         """Report findings."""
@@ -50,7 +52,7 @@ class Outcome:
     def show(self, findings: Iterable[Finding]) -> None:
         """Print findings that have their place elsewhere in the JSON."""
         for finding in findings:
-            self.say(f"  {finding}".replace("\n", "\n  "))
+            self.say(f"  {spelled(finding, _as_flag)}".replace("\n", "\n  "))
 
     def skipped(self, reasons: Iterable[str]) -> None:
         """Report checks and steps that were left out."""
@@ -73,7 +75,9 @@ class Outcome:
             status = BAD_INPUT if isinstance(error, LoadError | InputError) else BLOCKED
             self.facts["error"] = str(error)
             self.facts["findings"].extend(map(finding_as_data, error.findings))
-            typer.echo(_for_terminal(f"Error: {error}"), err=True)
+            logger.debug("The command failed", exc_info=True)
+            text = "\n".join(spelled(finding, _as_flag) for finding in error.findings)
+            typer.echo(_printable(f"Error: {text}"), err=True)
         if not self._stdout:
             typer.echo(json.dumps(_finite({"status": status, **self.facts}), indent=2, default=str))
         raise typer.Exit(status)
@@ -98,10 +102,33 @@ def _with_progress(work: Callable[[], int]) -> int:
         return job.result()
 
 
-def _for_terminal(text: str) -> str:
-    """Name flags in place of the library's options, and keep a model's names from steering the terminal."""
-    text = _OPTION.sub(r"--\1 ", _SWITCH.sub(lambda found: f"--{found[1].replace('_', '-')}", text))
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], re.sub(r"(--\w+) ([\s:.,]|$)", r"\1\2", text))
+@contextlib.contextmanager
+def showing_log(verbose: bool) -> Iterator[None]:
+    """With ``verbose``, print the library's log on stderr."""
+    if not verbose:
+        yield
+        return
+    handler, level = logging.StreamHandler(sys.stderr), logger.level
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.removeHandler(handler)
+
+
+def _as_flag(option: Mention) -> str:
+    flag = f"--{option.name.replace('_', '-')}"
+    if option.value in ("", "True"):
+        return flag
+    return f"{flag} {shlex.quote(option.value.strip(_QUOTES))}"
+
+
+def _printable(text: str) -> str:
+    """Escape control characters, so that a name in a model can't steer the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _finite(fact: Any) -> Any:
@@ -116,6 +143,6 @@ def _finite(fact: Any) -> Any:
 def finding_as_data(finding: Finding) -> dict[str, Any]:
     """Give a finding as JSON has it."""
     source = str(finding.source) if finding.source else None
-    facts = {name: getattr(finding, name) for name in ("stage", "message", "node", "op_type", "module", "fix")}
+    facts = {name: getattr(finding, name) for name in ("code", "stage", "message", "node", "op_type", "module", "fix")}
     of_the_doctor = {name: getattr(finding, name) for name in ("nodes", "remedy", "narrows") if hasattr(finding, name)}
     return facts | {"source": source} | of_the_doctor

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.cli.output import BLOCKED, GOOD, Outcome, finding_as_data
 from workbench.display import text_table
 from workbench.errors import InputError
+from workbench.number_formats import BF16, FP16
 
 if TYPE_CHECKING:
     from workbench.comparison.comparison import Comparison
@@ -20,10 +21,8 @@ if TYPE_CHECKING:
 class PrecisionFlags:
     """What the flags ask of `find_precision`."""
 
-    dtype: str
     inputs: Sequence[Path] | None
-    tolerance: float
-    keep: Sequence[str]
+    options: dict[str, Any]
 
     @classmethod
     def asked_for(
@@ -38,26 +37,22 @@ class PrecisionFlags:
                     "--inputs, --tolerance and --keep go with --fp16 or --bf16.", code="inapplicable-option"
                 )
             return None
-        return cls(
-            "float16" if fp16 else "bfloat16", inputs or None, 1e-2 if tolerance is None else tolerance, keep or ()
-        )
+        queries = [query.strip() for text in keep or () for query in text.split(",") if query.strip()]
+        options: dict[str, Any] = {"dtype": FP16.name if fp16 else BF16.name, "keep": queries}
+        if tolerance is not None:
+            options["tolerance"] = tolerance
+        return cls(inputs or None, options)
 
-    def convert(self, session: Session, outcome: Outcome) -> tuple[int, Comparison]:
-        """Make the conversion a step, tell of it, and hold the result against the original.
+    def convert(self, session: Session, outcome: Outcome) -> tuple[int, Comparison | None]:
+        """Make the conversion a step, report it, and compare the result with the original.
 
         The exit status that comes with it is 1 if nothing could be converted.
         """
-        from workbench.comparison.tolerances import elementwise_tolerance
-        from workbench.precision.find_precision import find_precision
-
-        keep = [query.strip() for text in self.keep for query in text.split(",") if query.strip()]
-        mixed = find_precision(session.graph, self.inputs, tolerance=self.tolerance, dtype=self.dtype, keep=keep)
+        mixed = session.find_precision(self.inputs, **self.options)
         facts = {name: getattr(mixed, name) for name in ("verdict", "reason", "error", "held_back_error")}
-        facts |= {"dtype": self.dtype, "pinned": list(map(finding_as_data, mixed.reasons.values()))}
+        facts |= {"dtype": mixed.edit.dtype, "pinned": list(map(finding_as_data, mixed.reasons.values()))}
         outcome.say(f"Mixed    {mixed}", precision=facts)
         if mixed.pinned:
             outcome.say(text_table("", *mixed._table()))
         outcome.remark(mixed.findings)
-        session.apply(mixed.edit, check=False)
-        status = GOOD if mixed.converted else BLOCKED
-        return status, session.compare(inputs=self.inputs, tolerance=elementwise_tolerance(self.tolerance, self.dtype))
+        return GOOD if mixed.converted else BLOCKED, session.apply_precision(mixed)

@@ -10,9 +10,10 @@ import typer
 from workbench.cli import flags
 from workbench.cli.output import BLOCKED, STATUS_OF_VERDICT, Outcome
 from workbench.display import count
+from workbench.options.load import LoadOptions
 
 
-@flags.with_flags(flags.LOAD)
+@flags.with_flags(LoadOptions)
 def replay(
     context: typer.Context,
     recipe: Annotated[Path, typer.Argument(help="A recipe.json.")],
@@ -31,7 +32,7 @@ def replay(
         from workbench.session.session import Session
 
         steps = Recipe.open(recipe, trust=context.params["trust"])
-        session = Session(source, **flags.given(context.params, flags.LOAD))
+        session = Session(source, **flags.given(context, LoadOptions))
         result = session.replay(steps)
         outcome.facts["steps"] = [str(step) for step in session.history[1:]]
         for number, step in enumerate(session.history[1:], 1):

@@ -11,12 +11,13 @@ import numpy as np
 from workbench import jobs
 from workbench.comparison.comparison import Comparison
 from workbench.comparison.metrics import measure
-from workbench.comparison.tolerances import Tolerances, default_tolerance
+from workbench.comparison.tolerances import Tolerances
 from workbench.comparison.verdicts import Evidence, Trial
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_number_type
+from workbench.number_formats import default_tolerance
 from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases
 
 _DEFAULTS = Tolerances()

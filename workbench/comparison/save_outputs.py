@@ -10,8 +10,8 @@ from workbench.errors import InputError, RunError
 from workbench.files import StrPath, replacing
 from workbench.findings import mention
 from workbench.inputs.tensors import Arrays
-from workbench.runners.outputs_file import FORMAT, VERSION, Entry, Index, RunWriter, StoredRun
-from workbench.runners.runner import Runner
+from workbench.runners.outputs_file import FORMAT, Entry, Index, RunWriter, StoredRun
+from workbench.runners.runner import Runner, layers_of
 from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs
 
@@ -36,8 +36,8 @@ def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = No
             *baseline.findings or [f"There are no inputs to run on; pass {mention('inputs')}."], code="no-inputs"
         )
     index = Index(
-        format=FORMAT,
-        version=VERSION,
+        format=FORMAT.name,
+        version=FORMAT.version,
         label=baseline.label,
         dtypes=sorted(runner._dtypes()),
         random_outputs=sorted(baseline._random),
@@ -54,7 +54,7 @@ def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = No
 
 
 def _write_layers(writer: RunWriter, runner: Runner, inputs: Arrays) -> dict[str, Entry]:
-    if (layers := runner._layers(inputs)) is None:
+    if (layers := layers_of(runner, inputs)) is None:
         raise InputError(
             f"{runner.label} shows nothing but its outputs, so it has no layers to save.", code="no-layers"
         )

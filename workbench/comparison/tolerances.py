@@ -10,17 +10,10 @@ from dataclasses import dataclass
 
 from workbench.errors import InputError, suggest
 from workbench.inputs.tensors import Array
-
-_BY_TYPE = {"float64": 2e-4, "float32": 2e-4, "float16": 2e-2, "bfloat16": 1e-1}
-_COARSEST = 0.15  # the 8-bit floats
+from workbench.number_formats import default_tolerance
 
 _Parsed = float | Mapping[str, float] | None
 Bound = _Parsed | str
-
-
-def default_tolerance(*dtypes: str) -> float:
-    """Give the tolerance of the least precise floating-point type among ``dtypes``."""
-    return max((_BY_TYPE.get(dtype, _COARSEST) for dtype in dtypes if "float" in dtype), default=0.0)
 
 
 def elementwise_tolerance(relative_l2: float, dtype: str) -> float:

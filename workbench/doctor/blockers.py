@@ -9,7 +9,9 @@ from typing import Any
 
 from workbench.display import count
 from workbench.errors import listing
-from workbench.findings import Finding
+from workbench.findings import Finding, Mention
+
+_NARROWING = Mention("allow_narrowing", "True")
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +32,9 @@ class Blocker(Finding):
     _fix_name: str | None = None  # where the check itself knows the fix
     _only_sizes: Mapping[str, int] = field(default_factory=dict, compare=False)  # at which the graph still runs
 
+    def _mentioned_options(self) -> tuple[Mention, ...]:
+        return (*super()._mentioned_options(), _NARROWING) if self.narrows else super()._mentioned_options()
+
     @classmethod
     def of(cls, finding: Finding, **more: Any) -> Blocker:
         """Make a finding a blocker."""
@@ -49,8 +54,12 @@ class Blocker(Finding):
         )
 
     def __str__(self) -> str:
-        remedy = self.remedy and f"Repair: {self.remedy}{', which needs allow_narrowing=True' * self.narrows}."
-        return "\n  ".join(filter(None, (super().__str__(), self.repeats, remedy)))
+        lines = [super().__str__(), self.repeats]
+        if self.remedy and self.narrows:
+            lines.append(f"Repair: {self.remedy}, which needs {_NARROWING}.")
+        elif self.remedy:
+            lines.append(f"Repair: {self.remedy}.")
+        return "\n  ".join(filter(None, lines))
 
 
 def grouped(blockers: Iterable[Blocker]) -> list[Blocker]:

@@ -10,10 +10,12 @@ from workbench.doctor.results import Diagnosis
 from workbench.errors import InputError, listing, suggest
 from workbench.graphs.graph import Graph
 from workbench.loading.load import load
-from workbench.options.build import BuildOptions
+from workbench.options.build import BuildSettings
+from workbench.options.definition import options_of
+from workbench.options.export import ExportOptions
 
 NO_GRAPH = "There is no ONNX graph, so ONNX Runtime and TensorRT were not tried."
-_EXPORT_OPTIONS = ("dynamic", "opset", "exporter", "input_names", "output_names", "autocast", "workarounds")
+_EXPORT_OPTIONS = options_of(ExportOptions)
 
 
 def diagnose(source: Any, **options: Any) -> Diagnosis:
@@ -38,9 +40,9 @@ def diagnose(source: Any, **options: Any) -> Diagnosis:
     return Diagnosis((*found, *examined.blockers), tuple(examined.skipped), graph)
 
 
-def split_options(subject: object, options: Mapping[str, Any]) -> tuple[dict[str, Any], BuildOptions]:
+def split_options(subject: object, options: Mapping[str, Any]) -> tuple[dict[str, Any], BuildSettings]:
     """Tell the options of `export` from those of `build`."""
-    known = [*_EXPORT_OPTIONS, *BuildOptions.model_fields]
+    known = [*_EXPORT_OPTIONS, *options_of(BuildSettings)]
     for name in options.keys() - known:
         raise InputError(f"There is no option {name!r}. {suggest(name, known)}", code="unknown-name")
     exporting = {name: value for name, value in options.items() if name in _EXPORT_OPTIONS and value is not None}
@@ -48,6 +50,4 @@ def split_options(subject: object, options: Mapping[str, Any]) -> tuple[dict[str
         raise InputError(
             f"This is an ONNX graph already, so it takes no {listing(exporting)}.", code="inapplicable-option"
         )
-    return exporting, BuildOptions.read(
-        **{name: value for name, value in options.items() if name not in _EXPORT_OPTIONS}
-    )
+    return exporting, BuildSettings(**{name: value for name, value in options.items() if name not in _EXPORT_OPTIONS})

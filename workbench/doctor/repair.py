@@ -17,7 +17,7 @@ from workbench.doctor.results import AppliedFix, Repair
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.loading.load import load
-from workbench.options.build import BuildOptions
+from workbench.options.build import BuildSettings
 from workbench.recipes.recipe import Recipe, recorded_step
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class GraphRepairer:
     """One graph on its way through the fixes."""
 
     def __init__(
-        self, model: Model | None, graph: Graph, settings: BuildOptions, *, allow_narrowing: bool, only: Finding | None
+        self, model: Model | None, graph: Graph, settings: BuildSettings, *, allow_narrowing: bool, only: Finding | None
     ) -> None:
         self._verifier, self._settings = FixVerifier(model, graph), settings
         self._allow_narrowing, self._only = allow_narrowing, only

@@ -105,3 +105,8 @@ class Repair:
 
     def _repr_html_(self) -> str:
         return card(self.summary, [*(f"Applied: {fix}" for fix in self.applied), *self.remaining, *self.skipped])
+
+
+def graphs_of(repair: Repair) -> tuple[Graph, ...]:
+    """Return the graph before a repair's first edit, and the graph after each step of its recipe."""
+    return repair._graphs

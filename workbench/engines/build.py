@@ -13,10 +13,10 @@ from typing import Any, Literal
 from workbench import jobs
 from workbench.engines import silent_changes
 from workbench.engines.build_errors import broken_bound, build_error
-from workbench.engines.engine import Engine
+from workbench.engines.engine import Engine, engine_from_record
 from workbench.engines.installation import installed_modules, why_no_tensorrt
 from workbench.engines.profiles import Profiles, with_ranks
-from workbench.engines.records import FORMAT, VERSION, Builder, Record, hash_file, hash_graph
+from workbench.engines.records import Builder, Record, hash_file, hash_graph
 from workbench.engines.trtexec import command_for
 from workbench.engines.worker_process import Transcript, WorkerProcess
 from workbench.errors import BuildError, InputError, LoadError
@@ -24,64 +24,32 @@ from workbench.files import StrPath, replacing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of, typical_shapes_of
 from workbench.loading.graph_files import as_graph
-from workbench.options.build import BuildOptions
-from workbench.options.shape_ranges import GivenShapes, Profile
+from workbench.options.build import BuildOptions, BuildSettings
+from workbench.options.checking import as_json
+from workbench.options.definition import takes_keywords
+from workbench.options.shape_ranges import Profile
 
 _LARGE_BYTES = 32_000_000
 
 
-def build(
-    graph: Graph | StrPath,
-    path: StrPath,
-    *,
-    shapes: GivenShapes | None = None,
-    optimization_level: int = 3,
-    compatibility: str = "auto",
-    targets: str | Sequence[str] = (),
-    workspace: int | str | None = None,
-    tf32: bool = True,
-    timing_cache: StrPath | None = None,
-    plugins: StrPath | Sequence[StrPath] = (),
-    timeout: float | None = None,
-    rebuild: bool = False,
-) -> Engine:
+@takes_keywords(BuildOptions)
+def build(graph: Graph | StrPath, path: StrPath, options: BuildOptions) -> Engine:
     """Build a TensorRT engine in a child process, unless the one at ``path`` is up to date.
 
     Args:
         graph: A graph or an ONNX file. Its types decide the engine's precision.
         path: The engine file. One that is there is replaced only when the build succeeds.
-        shapes: For each dynamic input, its smallest, usual and largest shape; or a list of such profiles. A range
-            is proposed for an input that is left out, and reported in the engine's findings.
-        optimization_level: From 0, the quickest to build, to 5.
-        compatibility: ``ampere_plus`` for any GPU from Ampere on, ``none`` for this kind of GPU alone, or ``auto``
-            for the first if this GPU allows it. Classic TensorRT only.
-        targets: Compute capabilities such as ``sm86``. TensorRT-RTX only.
-        workspace: The most scratch memory for a layer: bytes, or text such as ``2GiB``.
-        tf32: Let fp32 products round their inputs to 10 bits, as TensorRT does by default.
-        timing_cache: A file that makes later builds quicker. Classic TensorRT only.
-        plugins: Libraries to load, and to put into the engine. Naming one is consent to run it.
-        timeout: Seconds after which TensorRT is stopped.
-        rebuild: Build even if the engine is up to date.
+        options: See `BuildOptions`.
 
     Raises:
         BuildError: TensorRT is missing, refuses the graph, crashes or runs out of time.
         InputError: A setting is wrong or doesn't fit the graph, or the file can't be written.
     """
-    settings = BuildOptions.read(
-        shapes=shapes,
-        optimization_level=optimization_level,
-        compatibility=compatibility,
-        targets=targets,
-        workspace=workspace,
-        tf32=tf32,
-        timing_cache=timing_cache,
-        plugins=plugins,
-        timeout=timeout,
-    )
-    request = BuildRequest(
-        loaded := as_graph(graph, "build"), Path(path).expanduser(), settings, None if loaded is graph else str(graph)
-    )
-    return (not rebuild and request.up_to_date()) or request.build(loaded)
+    loaded = as_graph(graph, "build")
+    onnx_file = None if loaded is graph else str(graph)
+    request = BuildRequest(loaded, Path(path).expanduser(), options, onnx_file)
+    engine = None if options.rebuild else request.up_to_date()
+    return engine or request.build(loaded)
 
 
 @dataclass(frozen=True)
@@ -95,7 +63,7 @@ class BuildRequest:
 
     source: Graph
     path: Path
-    settings: BuildOptions
+    settings: BuildSettings
     onnx_file: str | None
     conversion: dict[str, Any] = field(default_factory=dict)
 
@@ -125,7 +93,7 @@ class BuildRequest:
                 started = worker.wait_for("started") if is_same else None
             if started and _is_as_good(record.builder, Builder.model_validate(started), self.settings):
                 command = self._command(record.builder, record.shapes)
-                return Engine._of(self.path, record.model_copy(update={"command": command}), reused=True)
+                return engine_from_record(self.path, record.model_copy(update={"command": command}), reused=True)
         return None
 
     def build(
@@ -150,8 +118,6 @@ class BuildRequest:
                 Finding("build", event["text"], code="setting-ignored") for event in transcript.of_kind("notice")
             )
             record = Record(
-                format=FORMAT,
-                version=VERSION,
                 model=self.source.name,
                 model_hash=hashing.result(),
                 settings=self._asked,
@@ -168,7 +134,7 @@ class BuildRequest:
             )
             jobs.report("Built", 1.0)
             record.write(self.path)
-        return Engine._of(self.path, record, reused=False)
+        return engine_from_record(self.path, record, reused=False)
 
     def _from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
         """Spare a large model the copy. Its file may lack the node names by which an error is led to its place."""
@@ -190,20 +156,21 @@ class BuildRequest:
 
     @functools.cached_property
     def _asked(self) -> dict[str, Any]:
-        asked = self.settings.model_dump(mode="json", exclude={"timeout", "timing_cache", "plugins"})
+        asked = as_json(BuildSettings, self.settings)
+        del asked["timeout"], asked["timing_cache"]  # the engine is the same whatever they are
         plugins = [{"name": plugin.name, "hash": hash_file(plugin)} for plugin in self.settings.plugins]
         return asked | {"plugins": plugins, **self.conversion}
 
 
 def run_build(
-    graph: Graph, engine: Path, settings: BuildOptions, profiles: Profiles, file: Path | None = None
+    graph: Graph, engine: Path, settings: BuildSettings, profiles: Profiles, file: Path | None = None
 ) -> Transcript:
     """Have a child write the engine, or raise BuildError. A proposed profile that doesn't fit is narrowed."""
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         jobs.report("Handing the graph to TensorRT", 0.0)
         onnx_file = file or graph.save(Path(folder, "model.onnx"), external_data=True)
         cache = Path(folder, "timing.cache")
-        request = {"task": "build", "modules": installed_modules(), "settings": settings.model_dump(mode="json")}
+        request = {"task": "build", "modules": installed_modules(), "settings": as_json(BuildSettings, settings)}
         request |= {"onnx": str(onnx_file), "engine": str(engine), "new_cache": str(cache)}
         while True:
             with WorkerProcess(request | {"profiles": profiles.complete}, settings.timeout) as worker:
@@ -221,7 +188,7 @@ def run_build(
     return transcript
 
 
-def _is_as_good(old: Builder, new: Builder, settings: BuildOptions) -> bool:
+def _is_as_good(old: Builder, new: Builder, settings: BuildSettings) -> bool:
     """Only TensorRT-RTX builds the same engine whatever the GPU."""
     minds_gpu = new.module == "tensorrt" or "current" in settings.targets
     return (old.module, old.version) == (new.module, new.version) and not (minds_gpu and old.gpu != new.gpu)

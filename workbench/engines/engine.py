@@ -58,13 +58,7 @@ class Engine:
             raise LoadError(
                 f"{path.name} is not the file that its record describes; build it again.", code="changed-file"
             )
-        return cls._of(path, record, reused=False)
-
-    @classmethod
-    def _of(cls, path: Path, record: Record, *, reused: bool) -> Engine:
-        shared = ("inputs", "outputs", "shapes", "settings", "command", "findings", "log")
-        facts = {name: getattr(record, name) for name in shared}
-        return cls(path, path.stat().st_size, str(record.builder), **facts, reused=reused, _record=record)
+        return engine_from_record(path, record, reused=False)
 
     def __str__(self) -> str:
         state = "up to date" if self.reused else "built"
@@ -76,3 +70,15 @@ class Engine:
     def _repr_html_(self) -> str:
         rows = [("input", item) for item in self.inputs] + [("output", item) for item in self.outputs]
         return card(f"Engine {self}", [*self.findings, f"The same build: {self.command}"], ("", "tensor"), rows)
+
+
+def engine_from_record(path: Path, record: Record, *, reused: bool) -> Engine:
+    """Describe the engine file at ``path`` by its record."""
+    shared = ("inputs", "outputs", "shapes", "settings", "command", "findings", "log")
+    facts = {name: getattr(record, name) for name in shared}
+    return Engine(path, path.stat().st_size, str(record.builder), **facts, reused=reused, _record=record)
+
+
+def record_of(engine: Engine) -> Record:
+    """Return all that was recorded about an engine's build."""
+    return engine._record

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import types
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 import xxhash
 
 from workbench.engines.installation import PRODUCTS
 from workbench.errors import LoadError
+from workbench.file_formats import FileFormat
 from workbench.files import replacing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
@@ -20,9 +20,40 @@ from workbench.graphs.io.writer import take_weight
 from workbench.graphs.traversal import proto_parts, proto_tensors
 from workbench.inputs.tensors import TensorInfo
 from workbench.options.shape_ranges import Profile
+from workbench.source_lines import SourceLine
 
-FORMAT: Final = "onnx-workbench engine"
-VERSION: Final = 1
+FORMAT = FileFormat("onnx-workbench engine", 1, "record of an engine")
+
+
+class _StoredFinding(pydantic.BaseModel, from_attributes=True):
+    """A finding as a record holds it. Records from before findings had codes lack ``code``."""
+
+    stage: str
+    message: str
+    node: str | None = None
+    module: str | None = None
+    source: SourceLine | None = None
+    fix: str | None = None
+    details: str = ""
+    op_type: str | None = None
+    code: str | None = None
+
+
+def _read_finding(given: Any) -> Finding:
+    if isinstance(given, Finding):
+        return given
+    stored = _StoredFinding.model_validate(given)
+    return Finding(**{name: value for name, value in stored if value is not None})
+
+
+def _write_finding(finding: Finding) -> dict[str, Any]:
+    stored = _StoredFinding.model_validate(finding)
+    if finding.source:  # its folders would tell about the person's machine
+        stored.source = dataclasses.replace(finding.source, file=Path(finding.source.file).name)
+    return stored.model_dump(mode="json", exclude={"code"} if finding.code == "other" else None)
+
+
+_RecordedFinding = Annotated[Finding, pydantic.PlainValidator(_read_finding), pydantic.PlainSerializer(_write_finding)]
 
 
 class Gpu(pydantic.BaseModel, frozen=True):
@@ -54,8 +85,8 @@ class Record(pydantic.BaseModel, frozen=True):
         verdict: That of a conversion which came before the build, if one did.
     """
 
-    format: Literal["onnx-workbench engine"]
-    version: Literal[1]
+    format: str = FORMAT.name
+    version: Literal[1] = 1
     model: str
     model_hash: str
     settings: dict[str, Any]
@@ -67,7 +98,7 @@ class Record(pydantic.BaseModel, frozen=True):
     dtypes: tuple[str, ...]
     verdict: Literal["match", "mismatch", "inconclusive"] | None
     command: str
-    findings: tuple[Finding, ...]
+    findings: tuple[_RecordedFinding, ...]
     log: str
 
     @classmethod
@@ -75,31 +106,16 @@ class Record(pydantic.BaseModel, frozen=True):
         """Read an engine's record, or raise LoadError."""
         path = record_path(engine)
         try:
-            data = json.loads(path.read_bytes())
-            if data["format"] == FORMAT and data["version"] > VERSION:
-                raise LoadError(
-                    f"{path.name} is at version {data['version']}, and needs a newer onnx-workbench.",
-                    code="newer-version",
-                )
-            return cls.model_validate(data)
+            data = path.read_bytes()
         except OSError as error:
-            raise LoadError(
-                f"Can't read {path}, the record that belongs beside the engine: {error.strerror}.",
-                code="unreadable-file",
-            ) from error
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise LoadError(f"{path.name} is damaged, or is no record of an engine.", code="damaged-file") from error
+            message = f"Can't read {path}, the record that belongs beside the engine: {error.strerror}."
+            raise LoadError(message, code="unreadable-file") from error
+        return FORMAT.read(data, cls, path.name)
 
     def write(self, engine: Path) -> None:
-        """Write it beside an engine. Source lines lose their folders."""
-        findings = [
-            dataclasses.replace(item, source=dataclasses.replace(item.source, file=Path(item.source.file).name))
-            if item.source
-            else item
-            for item in self.findings
-        ]
+        """Write the record beside an engine."""
         with replacing(record_path(engine)) as scratch:
-            scratch.write_text(self.model_copy(update={"findings": tuple(findings)}).model_dump_json(indent=2), "utf-8")
+            scratch.write_text(self.model_dump_json(indent=2), "utf-8")
 
 
 def record_path(engine: Path) -> Path:

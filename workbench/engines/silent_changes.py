@@ -15,9 +15,8 @@ from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import TensorInfo
-from workbench.options.build import BuildOptions
-
-_DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
+from workbench.number_formats import name_from_tensorrt
+from workbench.options.build import BuildSettings
 
 
 def as_tensors(parsed: Sequence[Event], declared: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
@@ -27,12 +26,12 @@ def as_tensors(parsed: Sequence[Event], declared: Sequence[TensorInfo]) -> tuple
     def described(tensor: Event) -> TensorInfo:
         axes = dict(enumerate(shapes.get(tensor["name"], ())))
         shape = tuple(axes.get(index) if size < 0 else size for index, size in enumerate(tensor["shape"]))
-        return TensorInfo(tensor["name"], _DTYPES.get(tensor["dtype"], tensor["dtype"].lower()), shape)
+        return TensorInfo(tensor["name"], name_from_tensorrt(tensor["dtype"]), shape)
 
     return tuple(map(described, parsed))
 
 
-def ignored_settings(settings: BuildOptions, builder: Builder) -> Iterator[Finding]:
+def ignored_settings(settings: BuildSettings, builder: Builder) -> Iterator[Finding]:
     """Name those that mean nothing to this TensorRT."""
     if builder.module == "tensorrt":
         ignored = {"targets": "it builds for the GPU that it runs on"} if settings.targets else {}

@@ -8,27 +8,41 @@ from collections.abc import Iterator, Sequence
 
 from workbench.engines.records import Builder
 from workbench.engines.worker.build_engine import wants_ampere_plus
-from workbench.options.build import BuildOptions
+from workbench.options.build import TRTEXEC_FLAGS, BuildSettings
+from workbench.options.definition import options_of
 from workbench.options.shape_ranges import Profile
 
 
-def command_for(builder: Builder, onnx: str, engine: str, settings: BuildOptions, profiles: Sequence[Profile]) -> str:
+def command_for(builder: Builder, onnx: str, engine: str, settings: BuildSettings, profiles: Sequence[Profile]) -> str:
     """Write it for a POSIX shell. Settings that the builder ignores are left out."""
     is_rtx = builder.module == "tensorrt_rtx"
-    ampere_plus = not is_rtx and wants_ampere_plus(settings.compatibility, builder.gpu.capability if builder.gpu else 0)
     words = ["tensorrt_rtx" if is_rtx else "trtexec", f"--onnx={onnx}", f"--saveEngine={engine}", "--skipInference"]
-    words += ["--stronglyTyped"] * (not is_rtx and builder.version.startswith("10."))
+    if not is_rtx and builder.version.startswith("10."):
+        words.append("--stronglyTyped")
     words += _shapes(profiles)
-    words += [f"--builderOptimizationLevel={settings.optimization_level}"] * (settings.optimization_level != 3)
-    words += ["--noTF32"] * (not settings.tf32) + ["--hardwareCompatibilityLevel=ampere+"] * ampere_plus
-    if settings.workspace is not None:
-        words.append(f"--memPoolSize=workspace:{settings.workspace / 2**20:.10g}M")
-    if is_rtx and (numbers := [target.removeprefix("sm") for target in settings.targets if target != "current"]):
-        words.append(f"--computeCapabilities={','.join(numbers)}")
-    words += ["--useGpu"] * (is_rtx and "current" in settings.targets)
-    words += [f"--timingCacheFile={settings.timing_cache}"] * (not is_rtx and settings.timing_cache is not None)
-    words += [f"--{flag}={path}" for path in settings.plugins for flag in ("dynamicPlugins", "setPluginsToSerialize")]
+    options = options_of(BuildSettings)
+    for name, flag in TRTEXEC_FLAGS.items():
+        if getattr(settings, name) != options[name].default:
+            words.append(flag(getattr(settings, name)))
+    words += _rtx_flags(settings) if is_rtx else _classic_flags(builder, settings)
+    for path in settings.plugins:
+        words += [f"--dynamicPlugins={path}", f"--setPluginsToSerialize={path}"]
     return shlex.join([*words, "--profilingVerbosity=detailed"])
+
+
+def _rtx_flags(settings: BuildSettings) -> Iterator[str]:
+    numbers = [target.removeprefix("sm") for target in settings.targets if target != "current"]
+    if numbers:
+        yield f"--computeCapabilities={','.join(numbers)}"
+    if "current" in settings.targets:
+        yield "--useGpu"
+
+
+def _classic_flags(builder: Builder, settings: BuildSettings) -> Iterator[str]:
+    if wants_ampere_plus(settings.compatibility, builder.gpu.capability if builder.gpu else 0):
+        yield "--hardwareCompatibilityLevel=ampere+"
+    if settings.timing_cache is not None:
+        yield f"--timingCacheFile={settings.timing_cache}"
 
 
 def _shapes(profiles: Sequence[Profile]) -> Iterator[str]:

@@ -11,10 +11,9 @@ from workbench.errors import InputError, listing
 from workbench.inputs.parsing import parse_list
 from workbench.inputs.tensors import TensorInfo
 from workbench.models.model import Model, caller_of
+from workbench.options.export import GivenAxes
 
 AxisNames = dict[int, str]
-GivenAxes = Mapping[str, Mapping[int, str] | Sequence[int]] | str | bool | None
-
 _TYPED_AXIS = re.compile(r"(?:(?P<tensor>[^\s:=]+)\s*:\s*)?(?P<axis>-?\d+)(?:\s*=\s*(?P<name>[\w+ ]+))?")
 
 

@@ -10,8 +10,7 @@ from workbench.errors import InputError, listing, suggest
 from workbench.inputs.parsing import parse_list
 from workbench.inputs.tensors import TensorInfo
 from workbench.models.model import Model
-
-GivenNames = Sequence[str] | Mapping[str, str] | str | None
+from workbench.options.export import GivenNames
 
 
 def renames(model: Model, input_names: GivenNames, output_names: GivenNames) -> dict[str, str]:

@@ -13,9 +13,9 @@ from workbench import jobs
 from workbench.comparison.exported_graph import ExportedGraph
 from workbench.errors import ExportError, InputError, listing
 from workbench.exporting.default_exporter import export_default
-from workbench.exporting.dynamic_axes import DynamicAxes, GivenAxes
+from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.legacy_exporter import export_legacy
-from workbench.exporting.names import GivenNames, renames
+from workbench.exporting.names import renames
 from workbench.exporting.optimizer import tidy
 from workbench.exporting.output_shapes import describe_outputs_truly
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
@@ -30,49 +30,35 @@ from workbench.graphs.traversal import all_nodes, own_values
 from workbench.models.capture.flat_module import unwrapped
 from workbench.models.console_output import collected_output
 from workbench.models.model import Model, caller_of, require_model
+from workbench.options.definition import takes_keywords
+from workbench.options.export import ExportOptions
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
 
 _OLDEST_OPSET, _OLDEST_DEFAULT_OPSET = 7, 18
 
 
-def export(
-    model: Model,
-    *,
-    dynamic: GivenAxes = None,
-    opset: int | None = None,
-    exporter: str | None = None,
-    input_names: GivenNames = None,
-    output_names: GivenNames = None,
-    autocast: str | None = None,
-    workarounds: str | Sequence[str] = (),
-) -> ExportedGraph:
+@takes_keywords(ExportOptions)
+def export(model: Model, options: ExportOptions) -> ExportedGraph:
     """Export a model to ONNX, and check the result against the model.
 
     Args:
         model: What `load` returned. It is exported in eval mode, and left as it was.
-        dynamic: The axes whose size may vary, such as ``{"image": {0: "batch"}}``. True picks the usual ones.
-        opset: The ONNX opset. By default, the exporter's.
-        exporter: ``"default"`` or ``"legacy"``. TorchScript models and opsets below 18 get the legacy one unasked.
-        input_names: Other names for the inputs: a list of all, or a dict from old to new.
-        output_names: The same for the outputs.
-        autocast: ``"float16"`` or ``"bfloat16"``, to run the reference under autocast. The graph is not affected.
-        workarounds: Any of ``translations``, ``eager_attention``, ``no_cache``, ``freeze_sizes`` and
-            ``freeze_values``. `repair` finds those that a model needs.
+        options: See `ExportOptions`.
 
     Raises:
         ExportError: The export fails, or disagrees with the model. In that case its ``graph`` is the wrong export.
         InputError: An option doesn't fit the model.
     """
-    aids = Workarounds(require_model(model, "export"), workarounds)
-    model = aids.model
+    aids = Workarounds(require_model(model, "export"), options.workarounds)
+    model, opset = aids.model, options.opset
     if opset is not None and (type(opset) is not int or not _OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version()):
         raise InputError(
             f"opset must be a number from {_OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}.", code="bad-option"
         )
-    legacy = _is_legacy(exporter, model, opset)
-    new_names = renames(model, input_names, output_names)
-    axes = DynamicAxes.of(model, dynamic, new_names)
-    verifier = Verifier(model, axes, autocast)
+    legacy = _is_legacy(options.exporter, model, opset)
+    new_names = renames(model, options.input_names, options.output_names)
+    axes = DynamicAxes.of(model, options.dynamic, new_names)
+    verifier = Verifier(model, axes, options.autocast)
     jobs.report("Exporting")
     exporter_of, inputs = export_legacy if legacy else export_default, verifier.capture_inputs
     try:

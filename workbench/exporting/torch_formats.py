@@ -18,7 +18,7 @@ from workbench.comparison.comparison import Comparison
 from workbench.display import card, file_size
 from workbench.errors import ExportError, finding_from
 from workbench.exporting.capture_limits import CaptureLimits, limits_of_program, limits_of_trace
-from workbench.exporting.dynamic_axes import DynamicAxes, GivenAxes
+from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.files import StrPath, replacing
 from workbench.models.capture.context import capture_finding, capturing
@@ -26,6 +26,7 @@ from workbench.models.capture.flat_module import flat_module
 from workbench.models.console_output import collected_output
 from workbench.models.model import Model, require_model
 from workbench.models.torch_private import sizes_of_one_allowed
+from workbench.options.export import GivenAxes
 from workbench.runners.torch.programs import ProgramRunner
 from workbench.source_lines import without_folders
 

@@ -127,4 +127,4 @@ def wrong_export_findings(result: Comparison, suspects: Sequence[Finding]) -> li
 def warn_if_inconclusive(result: Comparison) -> None:
     """Keep an export that could not be checked from passing for a verified one in a script. A job shows its verdict."""
     if result.verdict == "inconclusive" and not jobs.in_job():
-        warnings.warn(f"The export could not be verified. {result.reason}", stacklevel=3)
+        warnings.warn(f"The export could not be verified. {result.reason}", stacklevel=4)

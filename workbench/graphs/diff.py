@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.display import card, count
+from workbench.graphs.dtypes import dtype_name
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.matching import Pairs, pair_by_name, pair_by_structure
-from workbench.graphs.nodes import Node, describe_node, describe_value, dtype_name
+from workbench.graphs.nodes import Node, describe_node, describe_value
 from workbench.graphs.operators import stored_tensor
 from workbench.graphs.traversal import all_nodes, subgraphs_of
 from workbench.inputs.tensors import format_shape

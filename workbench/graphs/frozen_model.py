@@ -12,6 +12,7 @@ import onnx_ir as ir
 from workbench.errors import InputError, suggest
 from workbench.graphs.io import protos
 from workbench.graphs.io.lazy_weights import hold_by_reference
+from workbench.graphs.operators import stored_tensor
 from workbench.graphs.traversal import all_nodes, all_values
 
 
@@ -42,6 +43,12 @@ class FrozenModel:
         """NumPy's names for the floating-point types that occur in the model."""
         dtypes = {value.dtype for value in all_values(self.model)}
         return frozenset(dtype.numpy().name for dtype in dtypes if dtype and dtype.is_floating_point())
+
+    @property
+    def stored_tensors(self) -> list[ir.TensorProtocol]:
+        """The tensors of all initializers and Constant nodes, small ones included."""
+        tensors = map(stored_tensor, self.values.values())
+        return [tensor for tensor in tensors if tensor is not None]
 
     @property
     def weight_bytes(self) -> int:

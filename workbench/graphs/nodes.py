@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from workbench.graphs.dtypes import dtype_name
 from workbench.graphs.io.protos import is_disguised
 from workbench.graphs.provenance import module_of, source_of
 from workbench.inputs.tensors import TensorInfo, format_shape
@@ -59,11 +60,6 @@ def _dimension(size: int | ir.SymbolicDim) -> int | str | None:
     if isinstance(size, int):
         return size if size >= 0 else None  # some exporters write -1 for "any"
     return size.value or None
-
-
-def dtype_name(dtype: ir.DataType) -> str:
-    """Name a type as NumPy does."""
-    return dtype.name.lower() if dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED) else dtype.numpy().name
 
 
 def _plain(attribute: ir.Attr) -> Any:

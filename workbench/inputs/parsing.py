@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.findings import mention
+from workbench.number_formats import INPUT_FORMATS, format_named
 
 MOST_ELEMENTS = 1_000_000_000
 _SHAPE = re.compile(
@@ -18,17 +19,6 @@ _SHAPE = re.compile(
 _ALMOST_A_SHAPE = re.compile(r"[\[(]?\s*(\w*\s*[x×,]\s*)+\d+(\s*[x×,]\s*\w*)*\s*[\])]?|\d+(\s*[x×,]\s*\w*)+", re.I)
 _NAMED = re.compile(r"(?P<name>[A-Za-z_][\w.]*)\s*(?:=|:(?=\s*[\d\[(]))\s*(?P<value>.*)")
 _BETWEEN_ENTRIES = re.compile(r"[;\r\n]|(?<=[\w\])])(?:\s*,\s*|\s+)(?=[A-Za-z_][\w.]*\s*(?:=|:\s*[\d\[(]))")
-_DTYPES = {
-    **{name: name for name in ("float64", "float32", "float16", "bfloat16", "int64", "int32", "int8", "uint8", "bool")},
-    "float": "float32",
-    "fp32": "float32",
-    "half": "float16",
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "double": "float64",
-    "long": "int64",
-    "int": "int64",
-}
 
 
 @dataclass(frozen=True)
@@ -61,14 +51,15 @@ def parse_shape(text: str) -> TypedShape | None:
         return None
     dtype = dtype_named(match["dtype"] or "")
     if match["dtype"] and not dtype:
-        choices = ", ".join(dict.fromkeys(_DTYPES.values()))
+        choices = ", ".join(INPUT_FORMATS)
         raise InputError(f"{match['dtype']!r} in {text!r} is no type; choose from {choices}.", code="bad-example")
     return TypedShape(tuple(map(int, re.findall(r"-?\d+", match["sizes"]))), dtype)
 
 
 def dtype_named(text: str) -> str | None:
     """Give NumPy's name for a type that is spelt as ``fp16``, ``half`` or ``torch.float16``."""
-    return _DTYPES.get(text.strip().lower().removeprefix("torch."))
+    found = format_named(text)
+    return found.name if found else None
 
 
 def parse_list(text: str) -> list[str]:

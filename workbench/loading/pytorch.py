@@ -16,7 +16,7 @@ from workbench.findings import Finding, mention
 from workbench.loading.addresses import Address
 from workbench.models.assemble import assemble
 from workbench.models.checkpoints.reader import Checkpoint
-from workbench.models.configs import GivenConfig, plain_arguments
+from workbench.models.configs import plain_arguments
 from workbench.models.model import Model
 from workbench.models.sources.demos import load_demo
 from workbench.models.sources.factories import call_factory, load_named_factory
@@ -25,14 +25,16 @@ from workbench.models.sources.pretrained import load_pretrained
 from workbench.models.sources.source import Loaded
 from workbench.models.sources.timm_models import load_timm
 from workbench.models.sources.torchvision_models import load_torchvision
+from workbench.options.load import LoadOptions
 
 _UNTRAINED = Finding("load", "The weights are untrained, so the outputs mean nothing.", code="untrained-weights")
 
 
-def load_pytorch(source: Any, *, weights: Any, config: GivenConfig, subfolder: str | None, **options: Any) -> Model:
+def load_pytorch(source: Any, options: LoadOptions) -> Model:
     """Load any source but an ONNX file."""
+    weights = options.weights
     untrained = isinstance(weights, str) and weights.strip().lower() == "random"
-    loaded = _fetch(source, weights, config, subfolder, options["trust"], untrained)
+    loaded = _fetch(source, options, untrained)
     is_new = isinstance(source, Address) and source.kind == "factory"
     if untrained or (is_new and weights is None):
         remark = (
@@ -45,12 +47,11 @@ def load_pytorch(source: Any, *, weights: Any, config: GivenConfig, subfolder: s
             )
         )
         loaded = dataclasses.replace(loaded, findings=(*loaded.findings, remark))
-    return assemble(loaded, weights=None if untrained else weights, **options)
+    return assemble(loaded, dataclasses.replace(options, weights=None) if untrained else options)
 
 
-def _fetch(
-    source: Any, weights: Any, config: GivenConfig, subfolder: str | None, trust: bool, untrained: bool
-) -> Loaded:
+def _fetch(source: Any, options: LoadOptions, untrained: bool) -> Loaded:
+    weights, config, subfolder, trust = options.weights, options.config, options.subfolder, options.trust
     kind = (
         source.kind if isinstance(source, Address) else "module" if isinstance(source, torch.nn.Module) else "callable"
     )

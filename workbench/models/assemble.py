@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -26,26 +26,17 @@ from workbench.models.sources.timm_models import timm_usage
 from workbench.models.sources.torchvision_models import torchvision_usage
 from workbench.models.sources.transformers_usage import transformers_usage
 from workbench.models.torch_private import without_wrappers
+from workbench.options.load import LoadOptions
 
 _KEEPS_STATE = "The model keeps state: a second call gives other results. An export computes only the first call."
 _LIKELY_CAUSES = ("config-used", "unused-weights")
 
 
-def assemble(
-    loaded: Loaded,
-    *,
-    example: Any,
-    weights: Any,
-    method: str | None,
-    outputs: Sequence[str] | None,
-    cache: bool,
-    allow_missing: bool,
-    device: str | None,
-    trust: bool,
-) -> Model:
+def assemble(loaded: Loaded, options: LoadOptions) -> Model:
     """Put the weights in, work out the call, and run it once."""
+    example, weights, outputs, device = options.example, options.weights, options.outputs, options.device
     module = without_wrappers(loaded.module)
-    method = _checked_method(module, method or loaded.method)
+    method = _checked_method(module, options.method or loaded.method)
     wanted = None if outputs is None else tuple(parse_list(outputs) if isinstance(outputs, str) else outputs)
     if wanted == ():
         raise LoadError("outputs is empty; leave it out to keep all.", code="bad-option")
@@ -53,12 +44,12 @@ def assemble(
     with _told_too(findings), _undone_on_failure(module) if weights is not None else contextlib.nullcontext():
         if weights is not None:
             jobs.report("Loading the weights")
-            missing, report = load_weights(module, weights, trust=trust)
+            missing, report = load_weights(module, weights, trust=options.trust)
             findings += report
         if device:
             with load_errors(f"Can't move the model to {device}", code="device-unavailable"):
                 module.to(device)
-        usage = (loaded.usage if method == loaded.method else None) or _usage_of(module, method, cache)
+        usage = (loaded.usage if method == loaded.method else None) or _usage_of(module, method, options.cache)
         model = model_for(Caller(loaded.name, module, method, wanted_outputs=wanted, free_axes=usage.free_axes))
         if example is not None or usage.example:
             jobs.report("Running the example")
@@ -69,7 +60,7 @@ def assemble(
                 findings.append(
                     Finding("load", _KEEPS_STATE, fix="Pass the state in and out as tensors.", code="keeps-state")
                 )
-        findings += judge_missing(model, missing, allowed=allow_missing)
+        findings += judge_missing(model, missing, allowed=options.allow_missing)
     return dataclasses.replace(model, findings=tuple(findings))
 
 

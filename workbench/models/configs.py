@@ -19,8 +19,8 @@ from workbench.findings import Finding, mention
 from workbench.inputs.parsing import split_keywords
 from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.signature import parameters_of
+from workbench.options.load import GivenConfig
 
-GivenConfig = Mapping[str, Any] | StrPath | Sequence[Mapping[str, Any] | StrPath] | None
 Section = tuple[str, Mapping[str, Any]]
 
 _WHOLE_CONFIG = ("cfg", "config", "conf", "args", "opt", "opts", "hparams", "params", "h")

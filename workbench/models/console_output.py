@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from workbench.logs import logger as own_logger
+
 
 class _Diverted:
     """A stream that sends one thread's writes elsewhere."""
@@ -31,7 +33,7 @@ def collected_output() -> Iterator[io.StringIO]:
     log, thread = io.StringIO(), threading.get_ident()
 
     def divert(record: logging.LogRecord) -> bool:
-        if threading.get_ident() != thread:
+        if threading.get_ident() != thread or record.name == own_logger.name:
             return True
         with contextlib.suppress(Exception):  # as logging itself does with a malformed record
             log.write(f"{record.name}: {record.getMessage()}\n")

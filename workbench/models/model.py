@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from workbench.display import card, count
+from workbench.display import card, model_summary
 from workbench.errors import InputError
 from workbench.findings import Finding
 from workbench.inputs.tensors import Array, TensorInfo, format_shape
@@ -55,14 +55,14 @@ class Model:
         return self._caller.known_outputs or self._caller.find_outputs()
 
     def __repr__(self) -> str:
-        return f"<Model {summary_of(self)}>"
+        return f"<Model {model_summary(self)}>"
 
     def _repr_html_(self) -> str:
         rows = []
         if self._caller.example:
             for role, tensors in (("input", self.inputs), ("output", self.outputs)):
                 rows += [(role, tensor.name, tensor.dtype, format_shape(tensor.shape)) for tensor in tensors]
-        return card(f"PyTorch model {summary_of(self)}", self.findings, ("", "name", "type", "shape"), rows)
+        return card(f"PyTorch model {model_summary(self)}", self.findings, ("", "name", "type", "shape"), rows)
 
 
 def model_for(caller: Caller, findings: Iterable[Finding] = ()) -> Model:
@@ -78,11 +78,6 @@ def caller_of(model: Model) -> Caller:
 def with_caller(model: Model, **changes: Any) -> Model:
     """Return the same model, with some fields of its `Caller` changed."""
     return model_for(dataclasses.replace(caller_of(model), **changes), model.findings)
-
-
-def summary_of(model: Model) -> str:
-    """Give a model's name and its number of parameters."""
-    return f"{model.name}: {count(sum(weight.numel() for weight in model.module.parameters()), 'parameter')}"
 
 
 def require_model(model: object, action: str) -> Model:

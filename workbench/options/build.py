@@ -1,17 +1,20 @@
-"""What can be asked of a build."""
+"""The options of `build`."""
 
 from __future__ import annotations
 
+import numbers
 import os
 import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field
+from annotated_types import Gt, Interval
 
-from workbench.errors import InputError
 from workbench.inputs.parsing import parse_list, unquoted
+from workbench.options.checking import checked
+from workbench.options.definition import option
 from workbench.options.shape_ranges import Profile, read_profiles
 
 
@@ -30,54 +33,106 @@ def _targets(given: Any) -> Any:
 
 def _size(given: Any) -> Any:
     """Read 2G, 2GB and 2GiB alike, as trtexec and Polygraphy do."""
-    if isinstance(given, str) and (match := re.fullmatch(r"([\d.]+)\s*([kmgt])i?b?", given.strip(), re.I)):
-        return int(float(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1))
-    return given
-
-
-def _plausible(size: int) -> int:
-    if not 2**16 <= size < 2**63:
-        raise ValueError(f"{size} would be bytes; give a unit, as in 2GiB")
+    size = given
+    if isinstance(given, str):
+        match = re.fullmatch(r"([\d.]+)\s*([kmgt])i?b?", given.strip(), re.I)
+        if match:
+            size = int(float(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1))
+        elif re.fullmatch(r"-?\d+(\.0*)?", given.strip()):
+            size = float(given)
+    if isinstance(size, numbers.Real) and not 2**16 <= float(size) < 2**63:
+        raise ValueError(f"{float(size):.0f} would be bytes; give a unit, as in 2GiB")
     return size
 
 
+def read_path(given: Any) -> Any:
+    """Read a path that may have been pasted with quotes, or start with ``~``."""
+    return Path(unquoted(os.fspath(given))).expanduser() if isinstance(given, str | os.PathLike) else given
+
+
 def _paths(given: Any) -> Any:
-    return [given] if isinstance(given, os.PathLike) else parse_list(given) if isinstance(given, str) else given
+    if isinstance(given, os.PathLike):
+        given = [given]
+    elif isinstance(given, str):
+        given = parse_list(given)
+    return [read_path(item) for item in given] if isinstance(given, Iterable) else given
 
 
-def _absolute(given: Any, info: pydantic.ValidationInfo) -> Any:
-    if not isinstance(given, str | os.PathLike):
-        return given
-    return Path(info.context or ".", Path(unquoted(os.fspath(given))).expanduser()).absolute()
+@dataclass(frozen=True, kw_only=True)
+class BuildSettings:
+    """What TensorRT is asked for. Each value is checked and converted to its type when the settings are made."""
+
+    shapes: list[Profile] = option(
+        None,
+        "One optimization profile, as in 'min=x:1x8 opt=x:2x8 max=x:4x8' or x:1x8.",
+        doc="For each dynamic input, its smallest, usual and largest shape; or a list of such profiles. A range is "
+        "proposed for an input that is left out, and reported in the engine's findings.",
+        repeat="list",
+        read=read_profiles,
+    )
+    optimization_level: Annotated[int, Interval(ge=0, le=5)] = option(
+        3,
+        "How hard TensorRT looks for fast kernels: from 0, the quickest to build, to 5. By default 3.",
+        label="Optimization",
+        choices={"3, the default": 3} | {str(level): level for level in (0, 1, 2, 4, 5)},
+        number=int,
+    )
+    compatibility: Literal["auto", "ampere_plus", "none"] = option(
+        "auto",
+        "ampere_plus for any GPU from Ampere on, none for this kind of GPU alone, or auto for ampere_plus if this GPU "
+        "allows it. Classic TensorRT only.",
+        label="Runs on",
+        choices={"as this GPU allows": "auto", "any GPU from Ampere on": "ampere_plus", "this kind of GPU": "none"},
+        read=_word,
+    )
+    targets: tuple[str, ...] = option(
+        (),
+        "The compute capabilities to build for, such as sm86,sm89. TensorRT-RTX only.",
+        label="RTX targets",
+        hint="sm86, sm89",
+        repeat="lines",
+        read=_targets,
+    )
+    workspace: int | None = option(
+        None, "The most scratch memory for a layer: bytes, or a size such as 2GiB.", hint="2GiB", read=_size
+    )
+    tf32: bool = option(
+        True,
+        "Keep all digits in fp32 matrix products.",
+        doc="Let fp32 matrix products round their inputs to 10 bits, as TensorRT does by default.",
+        label="TF32",
+    )
+    timing_cache: Path | None = option(
+        None, "A file that makes later builds quicker. Classic TensorRT only.", hint="timing.cache", read=read_path
+    )
+    plugins: tuple[Path, ...] = option(
+        (),
+        "Plugin libraries to load, and to put into the engine. Naming one is consent to run it.",
+        hint="libmy_plugin.so, which is run",
+        repeat="list",
+        flag="--plugin",
+        read=_paths,
+    )
+    timeout: Annotated[float, Gt(0)] | None = option(
+        None, "Seconds after which TensorRT is stopped.", label="Time limit", hint="seconds", number=float
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in checked(type(self), vars(self)).items():
+            object.__setattr__(self, name, value)
 
 
-FilePath = Annotated[Path, BeforeValidator(_absolute)]  # a relative one starts at the folder in the context
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(BuildSettings):
+    """The settings, and what `build` does about an engine that is there already."""
+
+    rebuild: bool = option(False, "Build even if the engine is up to date.", label="Build even if it is up to date")
 
 
-class BuildOptions(pydantic.BaseModel, frozen=True, extra="forbid"):
-    """The options of `build`, which describes them."""
-
-    shapes: Annotated[list[Profile], BeforeValidator(read_profiles)] = []
-    optimization_level: Annotated[int, Field(ge=0, le=5)] = 3
-    compatibility: Annotated[Literal["auto", "ampere_plus", "none"], BeforeValidator(_word)] = "auto"
-    targets: Annotated[tuple[str, ...], BeforeValidator(_targets)] = ()
-    workspace: Annotated[int, BeforeValidator(_size), AfterValidator(_plausible)] | None = None
-    tf32: bool = True
-    timing_cache: FilePath | None = None
-    plugins: Annotated[tuple[FilePath, ...], BeforeValidator(_paths)] = ()
-    timeout: Annotated[float, Field(gt=0)] | None = None
-
-    @classmethod
-    def read(cls, **options: Any) -> BuildOptions:
-        """Check a person's options, or raise InputError."""
-        try:
-            return cls(**options)
-        except pydantic.ValidationError as error:
-            raise InputError(complaint(error), code="bad-option") from None
-
-
-def complaint(error: pydantic.ValidationError) -> str:
-    """Say in a sentence what is wrong with the first bad option."""
-    first = error.errors()[0]
-    reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
-    return f"{first['loc'][0]} can't be {str(first['input'])[:60]!r}: {reason}."
+# How trtexec and tensorrt_rtx spell a setting that is not at its default. engines/trtexec.py has the settings whose
+# flags depend on which TensorRT builds.
+TRTEXEC_FLAGS: dict[str, Callable[[Any], str]] = {
+    "optimization_level": lambda level: f"--builderOptimizationLevel={level}",
+    "tf32": lambda _: "--noTF32",
+    "workspace": lambda size: f"--memPoolSize=workspace:{size / 2**20:.10g}M",
+}

@@ -19,6 +19,7 @@ from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import nodes_in, subgraphs_of
 from workbench.precision.ranges import Ranges
 from workbench.precision.simulator import PrecisionSimulator
+from workbench.sampling.batches import GivenInputs
 
 PINNED = "You pinned it."
 
@@ -98,6 +99,7 @@ class PrecisionAnalysis:
     ranges: Ranges
     headroom: float
     findings: tuple[Finding, ...]
+    inputs: GivenInputs | None
 
     def result(self, kept: Mapping[str, str], held_back_error: float | None = None) -> MixedPrecision:
         """Convert and judge, given the reason for each node that is kept by choice."""
@@ -174,6 +176,16 @@ class PrecisionAnalysis:
 
     def _products(self, names: Iterable[str]) -> int:
         return sum(ir_of(self.simulator.graph).nodes[name].op_type in PRODUCTS for name in names)
+
+
+def analysis_of(mixed: MixedPrecision) -> PrecisionAnalysis:
+    """Return the measurements behind a result."""
+    return mixed._analysis
+
+
+def source_graph_of(mixed: MixedPrecision) -> Graph:
+    """Return the graph that was converted."""
+    return analysis_of(mixed).simulator.source
 
 
 def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, releasing: bool = False) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.edits.precision.constants import finite_peak
 from workbench.inputs.tensors import Array, Arrays
-from workbench.runners.runner import Runner
+from workbench.runners.runner import Runner, layers_of
 
 _SAMPLE = 4096
 
@@ -36,7 +36,7 @@ Ranges = Mapping[str, Range]
 
 def measure_ranges(runner: Runner, inputs: Arrays) -> dict[str, Range]:
     """Run one batch, and give the range of each input and each result of the main graph's nodes."""
-    layers = runner._layers(inputs)
+    layers = layers_of(runner, inputs)
     assert layers is not None
     ranges = {}
     for tensors in (inputs.items(), layers.stream()):

@@ -12,10 +12,11 @@ from workbench.comparison.baseline import inputs_for
 from workbench.comparison.metrics import masked, measure
 from workbench.comparison.verdicts import Trial
 from workbench.edits.precision.constants import Limits
-from workbench.edits.precision.convert import HALVES, ConvertPrecision, make_ready
-from workbench.edits.precision.plan import SHORT_NAMES, HalfPlan
+from workbench.edits.precision.convert import ConvertPrecision, make_ready
+from workbench.edits.precision.plan import HalfPlan
 from workbench.errors import RunError
 from workbench.graphs.draft import Change, Draft
+from workbench.graphs.dtypes import onnx_type, short_name
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.randomness import random_outputs
 from workbench.inputs.tensors import Array, Arrays
@@ -41,8 +42,8 @@ class PrecisionSimulator:
 
     def __init__(self, graph: Graph, dtype: str, trials: Sequence[Trial]) -> None:
         self.source, self.graph, self.dtype, self.trials = graph, graph.apply(_MakeReady()), dtype, trials
-        kind = HALVES[dtype][0]
-        self.short, self.limits = SHORT_NAMES[kind], Limits.of(kind)
+        kind = onnx_type(dtype)
+        self.short, self.limits = short_name(kind), Limits.of(kind)
         plan = HalfPlan(ir_of(self.graph).model, kind)
         self.free = {node.name or "": node for node in plan.slots}
         self.fixed = {node.name or "": reason for node, reason in plan.fixed.items()}

@@ -87,19 +87,7 @@ class Recipe:
                 f"replay takes a Graph, and got a {type(graph).__name__}; Session.replay exports first.",
                 code="wrong-argument-type",
             )
-        return [graph, *self._graphs(graph)][-1]
-
-    def _graphs(self, graph: Graph) -> Iterator[Graph]:
-        for number, step in enumerate(self.steps, 1):
-            jobs.report(f"Step {number}: {step}", (number - 1) / len(self.steps))
-            try:
-                _check_targets(step, graph)
-                graph = graph.apply(*step.edits)
-            except EditError as error:
-                first, *others = error.findings
-                message = f"Step {number} ({step}) doesn't fit this graph. {first.message}"
-                raise EditError(dataclasses.replace(first, message=message), *others) from error
-            yield graph
+        return [graph, *replayed_graphs(self, graph)][-1]
 
     def __repr__(self) -> str:
         return f"<Recipe: {'; '.join(map(str, self.steps)) or 'no steps'}>"
@@ -107,6 +95,20 @@ class Recipe:
     def _repr_html_(self) -> str:
         lines = [f"Exported with {python_for(dict(self.export))}."] if self.export else []
         return card(f"Recipe: {count(len(self.steps), 'step')}", lines, ("step", "edits"), enumerate(self.steps, 1))
+
+
+def replayed_graphs(recipe: Recipe, graph: Graph) -> Iterator[Graph]:
+    """Make a recipe's steps on a graph, and yield the graph after each."""
+    for number, step in enumerate(recipe.steps, 1):
+        jobs.report(f"Step {number}: {step}", (number - 1) / len(recipe.steps))
+        try:
+            _check_targets(step, graph)
+            graph = graph.apply(*step.edits)
+        except EditError as error:
+            first, *others = error.findings
+            message = f"Step {number} ({step}) doesn't fit this graph. {first.message}"
+            raise EditError(dataclasses.replace(first, message=message), *others) from error
+        yield graph
 
 
 def recorded_step(edits: Sequence[Edit], before: Graph, after: Graph) -> RecipeStep:

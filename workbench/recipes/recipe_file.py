@@ -15,11 +15,14 @@ from workbench.edits.arguments.literals import json_for
 from workbench.edits.arguments.user_code import Code
 from workbench.edits.edit import EDITS, Edit, arguments_of
 from workbench.errors import LoadError, WorkbenchError, suggest
+from workbench.file_formats import FileFormat
 from workbench.findings import mention
 from workbench.graphs.draft import Target
+from workbench.options.definition import options_of
+from workbench.options.export import ExportOptions
 from workbench.recipes.fingerprints import Fingerprint
 
-FORMAT, VERSION = "onnx-workbench recipe", 1
+FORMAT = FileFormat("onnx-workbench recipe", 1, "recipe")
 _MOST_BYTES = 1_000_000_000
 
 
@@ -52,10 +55,17 @@ class _StoredStep(_Strict):
 class _Stored(_Strict):
     format: str
     version: int
-    export: dict[
-        Literal["dynamic", "opset", "exporter", "input_names", "output_names", "autocast", "workarounds"], Any
-    ] = {}
+    export: dict[str, Any] = {}
     steps: list[_StoredStep]
+
+    @pydantic.field_validator("export")
+    @classmethod
+    def _known_options(cls, given: dict[str, Any]) -> dict[str, Any]:
+        known = options_of(ExportOptions)
+        for name in given:
+            if name not in known:
+                raise ValueError(f"there is no export option {name!r}")
+        return given
 
 
 def as_text(steps: Sequence[RecipeStep], export: Mapping[str, Any]) -> str:
@@ -67,42 +77,24 @@ def as_text(steps: Sequence[RecipeStep], export: Mapping[str, Any]) -> str:
         }
         for step in steps
     ]
-    content = {"format": FORMAT, "version": VERSION, "export": json_for(dict(export)), "steps": stored}
+    content = {"format": FORMAT.name, "version": FORMAT.version, "export": json_for(dict(export)), "steps": stored}
     return json.dumps(content, indent=2, default=str) + "\n"
 
 
 def read(path: Path, *, trust: bool) -> tuple[tuple[RecipeStep, ...], dict[str, Any]]:
     """Read a recipe's steps and export options. Nothing in it is run."""
-    content = _parse(path)
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise LoadError(f'{path.name} is no recipe: it lacks "format": "{FORMAT}".', code="wrong-file-kind")
-    if isinstance(version := content.get("version"), int) and version > VERSION:
-        raise LoadError(
-            f"{path.name} is a recipe of version {version}, which needs a newer onnx-workbench.", code="newer-version"
-        )
-    try:
-        stored = _Stored.model_validate(content)
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise LoadError(
-            f"{path.name} is not a valid recipe, at {place}: {problem['msg']}.", code="damaged-file"
-        ) from error
+    stored = FORMAT.read(_read_bytes(path), _Stored, path.name, pairs_hook=_object)
     steps = tuple(_step(step, f"Step {number} of {path.name}", trust) for number, step in enumerate(stored.steps, 1))
     return steps, {name: _with_axis_numbers(value) for name, value in stored.export.items()}
 
 
-def _parse(path: Path) -> Any:
+def _read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"it is past the limit of {_MOST_BYTES:,} bytes")
-        return json.loads(path.read_bytes(), object_pairs_hook=_object)
+            raise LoadError(f"{path.name} is past the limit of {_MOST_BYTES:,} bytes.", code="past-limit")
+        return path.read_bytes()
     except OSError as error:
         raise LoadError(f"Can't read the recipe {path}: {error.strerror}.", code="unreadable-file") from error
-    except RecursionError as error:
-        raise LoadError(f"{path.name} is nested too deeply for a recipe.", code="damaged-file") from error
-    except ValueError as error:
-        raise LoadError(f"{path.name} can't be read as a JSON recipe: {error}.", code="damaged-file") from error
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from workbench.errors import InputError
-from workbench.precision.mixed_precision import MixedPrecision
+from workbench.precision.mixed_precision import MixedPrecision, analysis_of
 from workbench.reports.style import CANDIDATE_COLOUR, ERROR_COLOUR, REFERENCE_COLOUR, NotebookFigure, literal
 
 _FLOOR, _CEILING = 1e-10, 1e12  # a mask's 1e38 would squeeze all else into a line
@@ -21,7 +21,7 @@ def plot_ranges(mixed: MixedPrecision, *, node: str | None = None) -> Figure:
     """
     if not isinstance(mixed, MixedPrecision):
         raise InputError("plot_ranges takes what wb.find_precision returns.", code="wrong-argument-type")
-    simulator, chosen = mixed._analysis.simulator, {*mixed.pinned, *mixed.converted}
+    simulator, chosen = analysis_of(mixed).simulator, {*mixed.pinned, *mixed.converted}
     if node is not None:
         mixed.graph.node(node)
     seen = {
@@ -44,10 +44,10 @@ def plot_ranges(mixed: MixedPrecision, *, node: str | None = None) -> Figure:
         if (places := np.flatnonzero(wanted)).size:
             axes.vlines(places, usual[places], peaks[places], colour, lw=min(2, 300 / len(seen)), alpha=0.6)
             axes.scatter(places, peaks[places], 40 if len(seen) < 60 else 14, colour, marker=marker, label=label, lw=0)
-    safe = limits.most / mixed._analysis.headroom
+    safe = limits.most / analysis_of(mixed).headroom
     lines = (
         (limits.most, ERROR_COLOUR, "-", f"overflow at {limits.most:.5g}"),
-        (safe, ERROR_COLOUR, "--", f"{mixed._analysis.headroom:.3g}× headroom"),
+        (safe, ERROR_COLOUR, "--", f"{analysis_of(mixed).headroom:.3g}× headroom"),
         (limits.normal, "grey", ":", f"digits are lost below {limits.normal:.1g}"),
     )
     for height, colour, style, label in (line for line in lines if _FLOOR < line[0] < _CEILING):

@@ -14,10 +14,12 @@ import numpy as np
 import pydantic
 
 from workbench.errors import LoadError, first_line
+from workbench.file_formats import FileFormat
 from workbench.inputs.tensors import Array, Arrays
 from workbench.runners.layers import Layers, Role
 
-FORMAT, VERSION, _INDEX = "onnx-workbench outputs", 1, "index.json"
+FORMAT = FileFormat("onnx-workbench outputs", 1, "file of saved outputs")
+_INDEX = "index.json"
 _MOST_INDEX_BYTES = 200_000_000
 
 
@@ -93,13 +95,8 @@ class RunReader:
         with self._reading():
             if self._archive.getinfo(_INDEX).file_size > _MOST_INDEX_BYTES:
                 raise ValueError(f"its index is past the limit of {_MOST_INDEX_BYTES:,} bytes")
-            text = self._archive.read(_INDEX)
-            if (version := pydantic.create_model("Head", version=int).model_validate_json(text).version) > VERSION:  # type: ignore[attr-defined]
-                raise LoadError(
-                    f"{self.path.name} is of version {version}, which needs a newer onnx-workbench.",
-                    code="newer-version",
-                )
-            if (index := Index.model_validate_json(text)).format != FORMAT or not index.runs:
+            index = FORMAT.read(self._archive.read(_INDEX), Index, self.path.name)
+            if not index.runs:
                 raise ValueError("its index lists no runs")
             return index
 

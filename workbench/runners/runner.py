@@ -96,14 +96,13 @@ class Runner(abc.ABC):
         return f"<Runner: {self.label}>"
 
 
+def layers_of(runner: Runner, inputs: Arrays) -> Layers | None:
+    """Return the inner tensors of one run, or None if the runtime doesn't show them."""
+    return runner._layers(inputs)
+
+
 def aliases(own: Mapping[str, str], others: Mapping[str, str]) -> dict[str, str]:
     """Given the former names of two runners, tell what the other calls this one's inputs and outputs."""
     theirs = {old: new for new, old in others.items()}
     unrenamed = {old: new for old, new in theirs.items() if old not in own.values()}
     return unrenamed | {new: theirs.get(old, old) for new, old in own.items()}
-
-
-def precision_label(dtypes: set[str]) -> str:
-    """Name the floating-point types among ``dtypes``."""
-    short = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
-    return " and ".join(name for dtype, name in short.items() if dtype in dtypes) or "no floats"

@@ -11,6 +11,7 @@ from workbench.engines.engine import SUFFIXES, Engine
 from workbench.errors import InputError
 from workbench.graphs.graph import Graph, ir_of
 from workbench.loading.load import load
+from workbench.number_formats import HALF_FORMATS
 from workbench.runners.runner import Runner
 
 
@@ -30,7 +31,7 @@ def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
 
         if for_speed:
             return OnnxRuntime(subject, optimize=True)
-        return (Simulated if ir_of(subject).float_types & {"float16", "bfloat16"} else OnnxRuntime)(subject)
+        return (Simulated if ir_of(subject).float_types & HALF_FORMATS.keys() else OnnxRuntime)(subject)
     if isinstance(subject, Engine):
         from workbench.runners.tensorrt import TensorRT
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.engines.build_errors import crash_message, first_error
-from workbench.engines.engine import Engine
+from workbench.engines.engine import Engine, record_of
 from workbench.engines.installation import PRODUCTS, installed_modules
 from workbench.engines.messages import tidy
 from workbench.engines.worker.common import Event
@@ -22,7 +22,8 @@ from workbench.files import StrPath
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, format_shape
-from workbench.runners.runner import Runner, UnsupportedError, precision_label
+from workbench.number_formats import precision_label
+from workbench.runners.runner import Runner, UnsupportedError
 
 
 class EngineLayer(NamedTuple):
@@ -55,8 +56,8 @@ class TensorRT(Runner):
 
     @property
     def label(self) -> str:
-        tf32 = " with TF32" * bool(self._engine.settings.get("tf32") and "float32" in self._engine._record.dtypes)
-        return f"{self._engine.builder}, {self._place}, {precision_label(set(self._engine._record.dtypes))}{tf32}"
+        tf32 = " with TF32" * bool(self._engine.settings.get("tf32") and "float32" in record_of(self._engine).dtypes)
+        return f"{self._engine.builder}, {self._place}, {precision_label(set(record_of(self._engine).dtypes))}{tf32}"
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -103,7 +104,7 @@ class TensorRT(Runner):
 
     def _dtypes(self) -> set[str]:
         # TF32 rounds as fp16 does.
-        return {*self._engine._record.dtypes, *["float16"] * bool(self._engine.settings.get("tf32"))}
+        return {*record_of(self._engine).dtypes, *["float16"] * bool(self._engine.settings.get("tf32"))}
 
     def _takes(self, batch: Batch) -> bool:
         return batch.fits(self.inputs) and self._profile_for(batch.arrays) is not None
@@ -120,7 +121,7 @@ class TensorRT(Runner):
 
     def _started(self) -> WorkerProcess:
         if self._worker is None:
-            path, module = self._engine.path, self._engine._record.builder.module
+            path, module = self._engine.path, record_of(self._engine).builder.module
             if module not in installed_modules():
                 raise self._elsewhere(f"it needs {PRODUCTS[module]}, which is not installed")
             request = {"task": "run", "modules": [module], "engine": str(path), "has_plugins": self._has_plugins}

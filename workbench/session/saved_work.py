@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pydantic
 
 from workbench.comparison.compare import compare
-from workbench.engines.engine import Engine
+from workbench.engines.engine import Engine, record_of
 from workbench.errors import InputError, LoadError, WorkbenchError
+from workbench.file_formats import FileFormat
 from workbench.files import replacing
 from workbench.findings import Finding, mention
-from workbench.graphs.graph import Graph, ir_of, metadata_of
+from workbench.graphs.graph import Graph, GraphMetadata, ir_of, metadata_of
 from workbench.inputs.array_files import read_arrays
 from workbench.inputs.batches import Batch
 from workbench.loading.addresses import parse_address
 from workbench.loading.load import load
+from workbench.logs import ignoring
 from workbench.recipes.recipe import Recipe
+from workbench.session.code import storable
+from workbench.session.history import History, recipe_of
+from workbench.session.state import DEFAULT_ENGINE_PATH, SessionState
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
 
-FORMAT: Final = "onnx-workbench session"
-VERSION: Final = 1
+FORMAT = FileFormat("onnx-workbench session", 1, "index of saved work")
 INDEX = "session.json"
 _GRAPH, _STEPS, _BATCHES = "original.onnx", "steps.json", "inputs.npz"
 
@@ -51,8 +52,8 @@ class Index(pydantic.BaseModel):
         engines: The engine file of each step that has one, and its hash.
     """
 
-    format: Literal["onnx-workbench session"] = FORMAT
-    version: Literal[1] = VERSION
+    format: str = FORMAT.name
+    version: Literal[1] = 1
     name: str
     source: str | None
     is_pytorch: bool
@@ -64,95 +65,132 @@ class Index(pydantic.BaseModel):
     former_names: dict[str, str] = {}
 
 
-@dataclass(frozen=True)
-class Work:
-    """What a folder held. The ``graph``'s findings say why the ``model`` is missing, if it is."""
-
-    index: Index
-    model: Model | None
-    graph: Graph | None
-    recipe: Recipe
-
-    def engine(self, step: int) -> Engine | None:
-        """Give a step's engine, if that file is still the same."""
-        with contextlib.suppress(KeyError, LoadError):
-            path, digest = self.index.engines[step]
-            return engine if (engine := Engine.open(path))._record.engine_hash == digest else None
-        return None
+def reloadable_source(state: SessionState) -> str | None:
+    """Return the source from which the model can be loaded again, if it and all its options can be written down."""
+    return state.source if storable(state.load_options).keys() == state.load_options.keys() else None
 
 
-def write(folder: Path, index: Index, graph: Graph | None, recipe: Recipe) -> None:
-    """Write the files, the index last."""
-    if (
-        folder.is_dir()
-        and not (folder / INDEX).exists()
-        and any((folder / name).exists() for name in (_GRAPH, _STEPS, _BATCHES))
-    ):
-        raise InputError(f"{folder} has files that saving would replace; choose a new folder.", code="would-overwrite")
-    with contextlib.suppress(LoadError):
-        if (old := _read_index(folder)).name != index.name:
-            raise InputError(
-                f"{folder} holds the work on {old.name}; choose another folder, or delete that one.",
-                code="would-overwrite",
+def write(folder: Path, state: SessionState) -> None:
+    """Write a session's files, the index last."""
+    _refuse_foreign_folder(folder, state.name)
+    steps = (*state.history.steps, *state.history.undone)
+    graph = steps[0].graph if steps else None
+    metadata = metadata_of(graph) if graph else GraphMetadata()
+    index = Index(
+        name=state.name,
+        source=reloadable_source(state),
+        is_pytorch=state.model is not None,
+        has_graph=graph is not None,
+        undone=len(state.history.undone),
+        options={
+            "load": storable(state.load_options),
+            "trace": storable(state.trace_options),
+            "build": storable(state.build_options),
+            "compare": storable(state.compare_options),
+        },
+        engines={
+            number: (str(step.engine.path), record_of(step.engine).engine_hash)
+            for number, step in enumerate(steps)
+            if step.engine
+        },
+        batches=[
+            _StoredBatch(
+                label=item.label, names=list(item.arrays), slack=dict(item.slack), ignored=sorted(item.ignored)
             )
-    batches: Sequence[Batch] = metadata_of(graph).batches if graph else ()
-    index.batches = [
-        _StoredBatch(label=item.label, names=list(item.arrays), slack=dict(item.slack), ignored=sorted(item.ignored))
-        for item in batches
-    ]
-    index.former_names = dict(metadata_of(graph).former_names) if graph else {}
+            for item in metadata.batches
+        ],
+        former_names=dict(metadata.former_names),
+    )
     with replacing(folder / INDEX) as scratch:
         scratch.write_text(index.model_dump_json(indent=2), "utf-8")
-        recipe.save(folder / _STEPS)
+        recipe_of(steps, state.export_options).save(folder / _STEPS)
         if graph:
             graph.save(folder / _GRAPH)
-        if batches:
-            with replacing(folder / _BATCHES) as store, store.open("wb") as file:
-                np.savez(
-                    file,
-                    *(
-                        array.astype(np.float32) if array.dtype.kind == "V" else array
-                        for item in batches
-                        for array in item.arrays.values()
-                    ),
-                )
+        if metadata.batches:
+            _write_batches(folder / _BATCHES, metadata.batches)
 
 
-def read(folder: Path, *, trust: bool) -> Work:
-    """Read a folder, or raise LoadError."""
+def read(folder: Path, *, trust: bool) -> SessionState:
+    """Read a folder, or raise LoadError. If the model can't be loaded again, the first graph's findings say why."""
     index, recipe = _read_index(folder), Recipe.open(folder / _STEPS, trust=trust)
     graph = _read_graph(folder, index) if index.has_graph else None
-    model, trouble = None, None
+    model = None
     if index.is_pytorch:
         try:
             model = _model(index, graph, trust)
         except WorkbenchError as error:
             if graph is None:
                 raise
-            trouble = (
-                f"The PyTorch model is not loaded, so steps are held against its export. {error.findings[0].message}"
-            )
-    if graph and trouble:
-        findings = (Finding("load", trouble, code="model-not-reloaded"), *graph.findings)
-        graph = Graph(ir_of(graph).model, graph.name, findings, metadata_of(graph))
-    return Work(index, model, graph, recipe)
+            graph = _without_model(graph, error.findings[0])
+    if model is None and graph is None:
+        raise LoadError(f"{folder / INDEX} is damaged: it lists neither a model nor a graph.", code="damaged-file")
+    history = _history(graph, recipe, index) if graph else History()
+    engines = [step.engine.path for step in (*history.steps, *history.undone) if step.engine]
+    return SessionState(
+        model,
+        index.source if model else str(folder / _GRAPH),
+        history,
+        engine_path=engines[-1] if engines else DEFAULT_ENGINE_PATH,
+        load_options=index.options.get("load", {}) if model else {},
+        trace_options=index.options.get("trace", {}),
+        export_options=recipe.export,
+        build_options=index.options.get("build", {}),
+        compare_options=index.options.get("compare", {}),
+    )
+
+
+def _refuse_foreign_folder(folder: Path, name: str) -> None:
+    if not (folder / INDEX).exists():
+        if any((folder / file).exists() for file in (_GRAPH, _STEPS, _BATCHES)):
+            message = f"{folder} has files that saving would replace; choose a new folder."
+            raise InputError(message, code="would-overwrite")
+        return
+    with ignoring(LoadError, outcome="The index that is there can't be read, so it is replaced"):
+        old = _read_index(folder)
+        if old.name != name:
+            message = f"{folder} holds the work on {old.name}; choose another folder, or delete that one."
+            raise InputError(message, code="would-overwrite")
+
+
+def _write_batches(path: Path, batches: Sequence[Batch]) -> None:
+    arrays = [array for batch in batches for array in batch.arrays.values()]
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        # A .npz file can't hold bfloat16, which NumPy takes for raw bytes.
+        np.savez(file, *(array.astype(np.float32) if array.dtype.kind == "V" else array for array in arrays))
+
+
+def _history(graph: Graph, recipe: Recipe, index: Index) -> History:
+    history = History.starting_at(graph).replay(recipe)
+    for number, step in enumerate(history.steps):
+        if number in index.engines:
+            history = history.with_results(step.graph, engine=_engine(*index.engines[number]))
+    for _ in range(min(index.undone, len(history.steps) - 1)):
+        history = history.undo()
+    return history
+
+
+def _engine(path: str, digest: str) -> Engine | None:
+    """Open a step's engine, if that file is still the one that the step built."""
+    with ignoring(LoadError, outcome=f"The step is opened without its engine {path}"):
+        engine = Engine.open(path)
+        if record_of(engine).engine_hash == digest:
+            return engine
+    return None
+
+
+def _without_model(graph: Graph, cause: Finding) -> Graph:
+    message = f"The PyTorch model is not loaded, so steps are compared with its export. {cause.message}"
+    finding = dataclasses.replace(cause, stage="load", message=message, code="model-not-reloaded")
+    return Graph(ir_of(graph).model, graph.name, (finding, *graph.findings), metadata_of(graph))
 
 
 def _read_index(folder: Path) -> Index:
     try:
-        data = json.loads((folder / INDEX).read_bytes())
-        if data["format"] == FORMAT and data["version"] > VERSION:
-            raise LoadError(
-                f"{folder} was saved at version {data['version']}, and needs a newer onnx-workbench.",
-                code="newer-version",
-            )
-        return Index.model_validate(data)
+        data = (folder / INDEX).read_bytes()
     except OSError as error:
-        raise LoadError(
-            f"{folder} holds no saved work: {INDEX} can't be read ({error.strerror}).", code="unreadable-file"
-        ) from error
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise LoadError(f"{folder / INDEX} is damaged, or is not from Session.save.", code="damaged-file") from error
+        message = f"{folder} holds no saved work: {INDEX} can't be read ({error.strerror})."
+        raise LoadError(message, code="unreadable-file") from error
+    return FORMAT.read(data, Index, str(folder / INDEX))
 
 
 def _read_graph(folder: Path, index: Index) -> Graph:
@@ -172,7 +210,9 @@ def _read_graph(folder: Path, index: Index) -> Graph:
 
 def _model(index: Index, graph: Graph | None, trust: bool) -> Model:
     if index.source is None:
-        raise LoadError("It was an object in Python, or was loaded with such.", code="model-not-reloaded")
+        raise LoadError(
+            "It was given as a Python object, or with options that can't be saved.", code="model-not-reloaded"
+        )
     if not trust and parse_address(index.source).kind == "factory":
         raise LoadError(f"{index.source} is code, which is run only with {mention('trust', True)}.", code="needs-trust")
     options: Mapping[str, Any] = index.options.get("load", {})

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from workbench.graphs.dtypes import HALF_TYPES
 from workbench.graphs.graph import ir_of
 from workbench.graphs.operators import stored_tensor
 from workbench.inputs.tensors import Array, is_float
@@ -14,7 +15,6 @@ from workbench.runners.layers import Layers
 
 _MOVERS = {"Cast", "Constant", "Expand", "Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"}
 _HEAVY = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def answerable(nodes: Sequence[ir.Node]) -> ir.Node:
@@ -37,7 +37,7 @@ def culprit(nodes: Sequence[ir.Node], other: Layers) -> ir.Node:
     ]
     if not strange and other.graph is not None:
         strange = [node for node in nodes if node.name not in ir_of(other.graph).nodes and node.op_type != "Constant"]
-        if any(node.op_type not in _MOVERS and node.outputs[0].dtype in _HALVES for node in nodes):
+        if any(node.op_type not in _MOVERS and node.outputs[0].dtype in HALF_TYPES for node in nodes):
             strange = [node for node in strange if node.op_type != "Cast"]  # they only lead to the nodes that round
     return answerable(strange or nodes)
 

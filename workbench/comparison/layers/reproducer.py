@@ -19,7 +19,7 @@ from workbench.graphs.graph import Graph
 from workbench.graphs.regions import outer_reads
 from workbench.inputs.tensors import Array, Arrays, is_number_type
 from workbench.runners.layers import Layers
-from workbench.runners.outputs_file import FORMAT, VERSION, Index, RunWriter, StoredRun
+from workbench.runners.outputs_file import FORMAT, Index, RunWriter, StoredRun
 
 
 def save_reproducer(scan: LayerScan, layer: LayerComparison, folder: Path) -> Path:
@@ -39,7 +39,13 @@ def save_reproducer(scan: LayerScan, layer: LayerComparison, folder: Path) -> Pa
     with replacing(folder / "recorded.npz") as scratch, (writer := RunWriter(scratch)).archive:
         run = StoredRun(label=scan.batch.label, inputs=writer.add_all(inputs), outputs=writer.add_all(ends))
         writer.finish(
-            Index(format=FORMAT, version=VERSION, label=source.label, dtypes=sorted(source._dtypes()), runs=[run])
+            Index(
+                format=FORMAT.name,
+                version=FORMAT.version,
+                label=source.label,
+                dtypes=sorted(source._dtypes()),
+                runs=[run],
+            )
         )
     with replacing(folder / "reproduce.py") as scratch:
         scratch.write_bytes(resources.files("workbench.runners.ort").joinpath("reproduce.py").read_bytes())

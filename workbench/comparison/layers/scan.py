@@ -20,7 +20,7 @@ from workbench.comparison.layers.culprits import answerable, culprit
 from workbench.comparison.layers.pairing import pair_layers
 from workbench.comparison.metrics import measure
 from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Status
-from workbench.comparison.tolerances import Tolerances, default_tolerance
+from workbench.comparison.tolerances import Tolerances
 from workbench.errors import InputError, RunError
 from workbench.graphs.graph import ir_of
 from workbench.graphs.provenance import module_of, source_of
@@ -28,6 +28,7 @@ from workbench.graphs.randomness import random_values
 from workbench.graphs.regions import nodes_behind, outer_reads
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
+from workbench.number_formats import default_tolerance
 from workbench.runners.layers import Layers
 from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases
 

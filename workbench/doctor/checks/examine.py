@@ -16,7 +16,7 @@ from workbench.engines.build_errors import BAD_PROFILE
 from workbench.engines.installation import why_no_tensorrt
 from workbench.graphs.graph import Graph
 from workbench.inputs.tensors import Arrays
-from workbench.options.build import BuildOptions
+from workbench.options.build import BuildSettings
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Examination:
     sample: Arrays | None
 
 
-def examine_graph(graph: Graph, settings: BuildOptions) -> Examination:
+def examine_graph(graph: Graph, settings: BuildSettings) -> Examination:
     """Check a graph as it is written, in ONNX Runtime and in TensorRT. A node is blamed by the most telling of them."""
     invalid, doubles = list(invalid_parts(graph)), list(float64_parts(graph))
     run = RunCheck(graph, has_plugins=bool(settings.plugins))

@@ -24,7 +24,8 @@ from workbench.graphs.shapes.symbolic import attributes_key
 from workbench.graphs.shapes.typical import usual_shapes
 from workbench.graphs.traversal import nodes_in, subgraphs_of
 from workbench.inputs.tensors import Arrays
-from workbench.options.build import BuildOptions
+from workbench.options.build import BuildSettings
+from workbench.runners.runner import layers_of
 from workbench.runners.selection import runner_for
 
 _MOST_ROUNDS = 8
@@ -40,7 +41,7 @@ class BuildCheck:
         skipped: Why it could not go on past them, if it could not.
     """
 
-    def __init__(self, graph: Graph, settings: BuildOptions, sample: Arrays | None) -> None:
+    def __init__(self, graph: Graph, settings: BuildSettings, sample: Arrays | None) -> None:
         self._graph, self._settings, self._sample = graph, settings, sample
         self.blockers: list[Blocker] = []
         self.skipped: list[str] = []
@@ -116,7 +117,7 @@ class BuildCheck:
         shapes: dict[str, tuple[int, ...]] = {}
         if self._sample is not None and names:
             with runner_for(self._graph) as runner, contextlib.suppress(RunError):
-                for name, array in layers.stream() if (layers := runner._layers(self._sample)) else ():
+                for name, array in layers.stream() if (layers := layers_of(runner, self._sample)) else ():
                     shapes |= {name: array.shape} if name in names else {}
         return shapes
 

@@ -15,18 +15,18 @@ from workbench.edits.edit import Edit, edit
 from workbench.edits.opsets import InlineFunctions
 from workbench.edits.precision.constants import Limits, loss_of, to_half
 from workbench.edits.precision.exact_nodes import exact_inputs
-from workbench.edits.precision.plan import FOLLOW_READERS, FULL, SHORT_NAMES, TAKE_ANY_TYPE, HalfPlan, Slots
+from workbench.edits.precision.plan import FOLLOW_READERS, FULL, TAKE_ANY_TYPE, HalfPlan, Slots
 from workbench.errors import EditError, listing
 from workbench.graphs.draft import Draft
+from workbench.graphs.dtypes import onnx_type, short_name
 from workbench.graphs.operators import constant_of, opset_of, schema_of
 from workbench.graphs.provenance import inherit_origin
 from workbench.graphs.queries import select
 from workbench.graphs.shapes.declared import fill_in_shapes
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 from workbench.graphs.traversal import all_nodes, all_values, nodes_in, subgraphs_of
+from workbench.number_formats import HALF_FORMATS
 
-# The type, and the first opset whose Cast takes it.
-HALVES = {"float16": (ir.DataType.FLOAT16, 6), "bfloat16": (ir.DataType.BFLOAT16, 13)}
 _KEPT = "workbench.kept"  # metadata outlives the inlining of functions, and names don't
 
 _Use = tuple[ir.Node, int]
@@ -48,20 +48,20 @@ class ConvertPrecision(Edit):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.dtype not in HALVES:
+        if self.dtype not in HALF_FORMATS:
             raise EditError(f"Half precision is float16 or bfloat16, not {self.dtype}.", code="bad-edit-argument")
 
     def __str__(self) -> str:
         kept = listing(self.keep) if len(self.keep) < 4 else count(len(self.keep), "node")
-        return f"Convert to {SHORT_NAMES[HALVES[self.dtype][0]]}" + f", keeping {kept} in fp32" * bool(self.keep)
+        return f"Convert to {HALF_FORMATS[self.dtype].short}" + f", keeping {kept} in fp32" * bool(self.keep)
 
     def _change(self, draft: Draft) -> None:
         kept = self._prepare(draft)
-        _Conversion(draft, HALVES[self.dtype][0]).run(kept, convert_ends=not self.keep_io_types)
+        _Conversion(draft, onnx_type(self.dtype)).run(kept, convert_ends=not self.keep_io_types)
 
     def _prepare(self, draft: Draft) -> set[ir.Node]:
         """Make the model ready, and give the nodes to keep."""
-        model, oldest = draft.model, HALVES[self.dtype][1]
+        model, oldest = draft.model, HALF_FORMATS[self.dtype].cast_opset
         if opset_of(model) < oldest:
             raise EditError(
                 f"{self.dtype} needs opset {oldest} or later; use ConvertOpset first.", code="unknown-operator"
@@ -103,7 +103,7 @@ class _Conversion:
 
     def __init__(self, draft: Draft, dtype: ir.DataType) -> None:
         self._draft, self._dtype = draft, dtype
-        self._short, self._limits = SHORT_NAMES[dtype], Limits.of(dtype)
+        self._short, self._limits = short_name(dtype), Limits.of(dtype)
         self._slots: dict[ir.Node, Slots] = {}
         self._ends: set[ir.Value] = set()  # the inputs and outputs that are converted too
         self._flushed: dict[str, int] = {}
@@ -188,11 +188,11 @@ class _Conversion:
         assert graph is not None
         twin = ir.Value(type=ir.TensorType(dtype), shape=value.shape)
         if as_result:
-            value.name, twin.name = self._draft.tensor_names.like(f"{name}_{SHORT_NAMES[value.dtype or FULL]}"), name
+            value.name, twin.name = self._draft.tensor_names.like(f"{name}_{short_name(value.dtype or FULL)}"), name
             graph.outputs[:] = [twin if result is value else result for result in graph.outputs]
         else:
-            twin.name = self._draft.tensor_names.like(f"{name}_{SHORT_NAMES[dtype]}")
-        node_name = self._draft.node_names.like(f"{name}_to_{SHORT_NAMES[dtype]}")
+            twin.name = self._draft.tensor_names.like(f"{name}_{short_name(dtype)}")
+        node_name = self._draft.node_names.like(f"{name}_to_{short_name(dtype)}")
         cast = ir.node("Cast", [value], {"to": int(dtype)}, outputs=[twin], name=node_name)
         if maker:
             maker.append(cast)

@@ -9,11 +9,11 @@ import onnx
 import onnx_ir as ir
 
 from workbench.edits.precision.exact_nodes import exact_inputs, exact_nodes
+from workbench.graphs.dtypes import short_name
 from workbench.graphs.operators import opset_of, schema_of
 from workbench.graphs.traversal import all_nodes, subgraphs_of
 
 FULL = ir.DataType.FLOAT
-SHORT_NAMES = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16", FULL: "fp32"}
 TAKE_ANY_TYPE = ("Shape", "Size", "Cast")
 FOLLOW_READERS = ("Cast", "ConstantOfShape")
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
@@ -51,7 +51,7 @@ class HalfPlan:
             elif slots := self._slots(node, schema):
                 self.slots[node] = slots
             else:
-                self.fixed[node] = f"{node.op_type} has no {SHORT_NAMES[dtype]} form at opset {opset_of(model)}."
+                self.fixed[node] = f"{node.op_type} has no {short_name(dtype)} form at opset {opset_of(model)}."
                 self.lacking.append(node)
 
     def _slots(self, node: ir.Node, schema: onnx.defs.OpSchema) -> Slots | None:

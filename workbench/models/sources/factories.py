@@ -16,9 +16,10 @@ import torch
 from workbench.errors import LoadError, suggest
 from workbench.findings import Finding
 from workbench.models.checkpoints.reader import Checkpoint
-from workbench.models.configs import GivenConfig, factory_arguments
+from workbench.models.configs import factory_arguments
 from workbench.models.load_errors import load_errors
 from workbench.models.sources.source import Loaded
+from workbench.options.load import GivenConfig
 from workbench.source_lines import source_line
 
 

@@ -96,7 +96,7 @@ class GraphLayers(Layers):
             return array.astype(dtype, copy=False) if is_number_type(dtype) else array
 
     def weights(self, sizes: Collection[int]) -> Iterable[Array]:
-        stored = (weight._stored for weight in self._runner._graph.weights)
+        stored = ir_of(self._runner._graph).stored_tensors
         return (tensor.numpy() for tensor in stored if math.prod(tensor.shape.numpy()) in sizes)
 
     def _run(self, nodes: Sequence[ir.Node], known: Mapping[str, Any]) -> dict[str, Any]:

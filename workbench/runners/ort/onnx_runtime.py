@@ -20,11 +20,12 @@ from workbench.graphs.traversal import nodes_in
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
+from workbench.number_formats import precision_label
 from workbench.runners.layers import Layers
 from workbench.runners.ort import sessions
 from workbench.runners.ort.graph_layers import GraphLayers
 from workbench.runners.ort.sessions import CPU, short_name
-from workbench.runners.runner import ProviderError, Runner, UnsupportedError, precision_label
+from workbench.runners.runner import ProviderError, Runner, UnsupportedError
 from workbench.sampling import random_inputs
 
 
@@ -115,7 +116,7 @@ class OnnxRuntime(Runner):
         return GraphLayers(self, inputs)
 
     def _dtypes(self) -> set[str]:
-        return ir_of(self._graph).float_types
+        return set(ir_of(self._graph).float_types)
 
     def _checked_on(self) -> list[Batch]:
         batches = (batch.renamed(self._former_names()) for batch in metadata_of(self._graph).batches)

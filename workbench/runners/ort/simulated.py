@@ -11,15 +11,16 @@ import onnxruntime as ort
 
 from workbench.edits.opsets import InlineFunctions
 from workbench.files import StrPath
+from workbench.graphs.dtypes import HALF_TYPES
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.io.lazy_weights import converted, replace_tensors
 from workbench.graphs.naming import FreshNames
 from workbench.graphs.traversal import all_nodes, all_values
 from workbench.inputs.tensors import Array
+from workbench.number_formats import precision_label
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
-from workbench.runners.runner import precision_label
 
-_HALVES, _FULL = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16), ir.DataType.FLOAT
+_FULL = ir.DataType.FLOAT
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
@@ -34,7 +35,9 @@ class Simulated(OnnxRuntime):
     def __init__(self, graph: Graph | StrPath) -> None:
         super().__init__(graph)
         values = ir_of(self._graph).values.values()
-        self._halves = {value.name: value.dtype.numpy() for value in values if value.dtype and value.dtype in _HALVES}
+        self._halves = {
+            value.name: value.dtype.numpy() for value in values if value.dtype and value.dtype in HALF_TYPES
+        }
         inlined = self._graph.apply(InlineFunctions()) if ir_of(self._graph).model.functions else self._graph
         self._executed = Graph(_widened(ir_of(inlined).editable_copy()), inlined.name)
 
@@ -60,16 +63,16 @@ def _widened(model: ir.Model) -> ir.Model:
             if (
                 (attribute := node.attributes.get(name))
                 and attribute.type == ir.AttributeType.INT
-                and attribute.value in _HALVES
+                and attribute.value in HALF_TYPES
             ):
                 node.attributes[name] = ir.AttrInt64(name, _FULL)
         for value, dtype in rounded if node.op_type != "Constant" else ():
-            if dtype is not None and dtype in _HALVES and value.name:
+            if dtype is not None and dtype in HALF_TYPES and value.name:
                 _round_after(node, value, dtype, tensors, nodes)
     for value in all_values(model):
-        if value.type is not None and value.dtype in _HALVES and not value.meta.get("rounds"):
+        if value.type is not None and value.dtype in HALF_TYPES and not value.meta.get("rounds"):
             value.type = _full(value.type)
-    replace_tensors(model, lambda tensor: converted(tensor, _FULL) if tensor.dtype in _HALVES else tensor)
+    replace_tensors(model, lambda tensor: converted(tensor, _FULL) if tensor.dtype in HALF_TYPES else tensor)
     return model
 
 

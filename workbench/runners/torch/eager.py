@@ -17,8 +17,9 @@ from workbench.models.arrays import dtype_name, to_array, to_tensor
 from workbench.models.model import Model, caller_of, require_model
 from workbench.models.signature import Tensors
 from workbench.models.state_guard import guarded_state
+from workbench.number_formats import HALF_FORMATS, precision_label
 from workbench.runners.layers import Layers
-from workbench.runners.runner import ProviderError, Runner, precision_label
+from workbench.runners.runner import ProviderError, Runner
 from workbench.runners.torch.module_layers import ModuleLayers
 from workbench.sampling.variations import fresh
 
@@ -34,7 +35,7 @@ class PyTorch(Runner):
     def __init__(self, model: Model, *, device: str | None = None, autocast: str | None = None) -> None:
         self._model = _on_device(require_model(model, "runners.PyTorch"), device)
         self._autocast = None if autocast is None else dtype_named(str(autocast))
-        if autocast is not None and self._autocast not in ("float16", "bfloat16"):
+        if autocast is not None and self._autocast not in HALF_FORMATS:
             raise InputError(f"autocast must be 'float16' or 'bfloat16', not {autocast!r}.", code="bad-option")
 
     @property
@@ -43,7 +44,8 @@ class PyTorch(Runner):
             f"autocast to {precision_label({self._autocast})}" if self._autocast else precision_label(self._dtypes())
         )
         script = "TorchScript in " * isinstance(self._model.module, torch.jit.ScriptModule)
-        return f"{script}PyTorch {torch.__version__.partition('+')[0]}, {caller_of(self._model).device.type.upper()}, {precision}"
+        device = caller_of(self._model).device.type.upper()
+        return f"{script}PyTorch {torch.__version__.partition('+')[0]}, {device}, {precision}"
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:

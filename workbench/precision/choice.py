@@ -1,11 +1,10 @@
-"""`find_precision`: which nodes must stay in fp32?"""
+"""Choosing the nodes that stay in fp32, from their ranges and from simulated errors."""
 
 from __future__ import annotations
 
 import hashlib
 import math
-import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from workbench import jobs
 from workbench.comparison.baseline import inputs_for
@@ -13,10 +12,8 @@ from workbench.comparison.compare import baseline_for
 from workbench.comparison.verdicts import Trial
 from workbench.edits.precision.convert import ConvertPrecision
 from workbench.errors import InputError, RunError
-from workbench.files import StrPath
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
-from workbench.loading.graph_files import as_graph
 from workbench.precision.mixed_precision import PINNED, MixedPrecision, PrecisionAnalysis, chosen_nodes
 from workbench.precision.ranges import Ranges, measure_ranges, merged
 from workbench.precision.risks import at_risk, headroom_for
@@ -29,30 +26,14 @@ _ENOUGH_BATCHES = 8
 _MORE_INPUTS = f"Give {_ENOUGH_BATCHES} or more batches of real inputs, as varied as the model will meet."
 
 
-def find_precision(
-    graph: Graph | StrPath,
-    inputs: GivenInputs | None = None,
-    *,
-    tolerance: float = 1e-2,
-    dtype: str = "float16",
-    keep: Sequence[str] = (),
+def search_precision(
+    graph: Graph, edit: ConvertPrecision, inputs: GivenInputs | None, tolerance: float
 ) -> MixedPrecision:
-    """Convert a graph to half precision, and keep as little of it in fp32 as a simulation on the CPU allows.
-
-    Args:
-        graph: A graph or an ONNX file.
-        inputs: As for `compare`. The more batches and the more varied, the less has to be kept as a precaution.
-        tolerance: The relative L2 error that each output may have.
-        dtype: ``float16`` or ``bfloat16``.
-        keep: Nodes that stay in fp32 in any case: names, globs, ``op:TYPE`` or ``module:PATH``.
-    """
-    graph, wish = as_graph(graph, "find_precision"), ConvertPrecision(dtype, keep=keep)  # type: ignore[arg-type]
-    if not isinstance(tolerance, numbers.Real) or not 0 <= float(tolerance) < math.inf:
-        raise InputError(f"tolerance takes a number from 0 up, such as 1e-2, not {tolerance!r}.", code="bad-option")
-    simulator = PrecisionSimulator(graph, wish.dtype, _trials(graph, inputs))
+    """Find the fewest nodes that must stay in fp32, besides those that ``edit`` keeps."""
+    simulator = PrecisionSimulator(graph, edit.dtype, _trials(graph, inputs))
     if not simulator.free and not simulator.fixed:
         raise InputError(f"{graph.name} has no fp32 nodes to convert.", code="no-match")
-    wished = dict.fromkeys(chosen_nodes(simulator, wish.keep), PINNED)
+    wished = dict.fromkeys(chosen_nodes(simulator, edit.keep), PINNED)
     ranges = dict(zip(simulator.trials, _ranges_by_batch(simulator), strict=True))
     evidence = 1 if inputs is None else len(simulator.trials)
     findings = list(_doubts(inputs is None, evidence))
@@ -73,7 +54,7 @@ def find_precision(
         wished = first if held_back_error <= tolerance else wished
     reasons = _choose(simulator, ranges, evidence, tolerance, wished)
     analysis = PrecisionAnalysis(
-        simulator, float(tolerance), merged(ranges.values()), headroom_for(evidence), tuple(findings)
+        simulator, float(tolerance), merged(ranges.values()), headroom_for(evidence), tuple(findings), inputs
     )
     return analysis.result(reasons, held_back_error)
 

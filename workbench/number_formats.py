@@ -1,0 +1,73 @@
+"""The table of number formats: what each is called in NumPy, ONNX, TensorRT and by people, and how precise it is.
+
+Elsewhere a format goes by its NumPy name, such as ``float16``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    """One type of tensor element.
+
+    Attributes:
+        name: Its name in NumPy and PyTorch.
+        short: Its name in labels and file names.
+        onnx: Its name in ONNX's ``TensorProto.DataType``.
+        tensorrt: Its name in TensorRT's ``DataType``, if TensorRT has it.
+        bits: The size of an element.
+        aliases: Other names that people type for it.
+        tolerance: The relative error that a comparison allows it by default. Integers must be equal.
+        cast_opset: The first opset whose Cast gives it.
+    """
+
+    name: str
+    short: str
+    onnx: str
+    tensorrt: str | None
+    bits: int
+    aliases: tuple[str, ...] = ()
+    tolerance: float = 0.0
+    cast_opset: int = 6
+
+
+FP64 = NumberFormat("float64", "fp64", "DOUBLE", None, 64, ("double",), tolerance=2e-4)
+FP32 = NumberFormat("float32", "fp32", "FLOAT", "FLOAT", 32, ("float",), tolerance=2e-4)
+FP16 = NumberFormat("float16", "fp16", "FLOAT16", "HALF", 16, ("half",), tolerance=2e-2)
+BF16 = NumberFormat("bfloat16", "bf16", "BFLOAT16", "BF16", 16, tolerance=1e-1, cast_opset=13)
+FP8 = NumberFormat("float8_e4m3fn", "fp8", "FLOAT8E4M3FN", "FP8", 8, tolerance=0.15, cast_opset=19)
+INT64 = NumberFormat("int64", "int64", "INT64", "INT64", 64, ("long", "int"))
+INT32 = NumberFormat("int32", "int32", "INT32", "INT32", 32)
+INT8 = NumberFormat("int8", "int8", "INT8", "INT8", 8)
+UINT8 = NumberFormat("uint8", "uint8", "UINT8", "UINT8", 8)
+BOOL = NumberFormat("bool", "bool", "BOOL", "BOOL", 8)
+
+FORMATS = {item.name: item for item in (FP64, FP32, FP16, BF16, FP8, INT64, INT32, INT8, UINT8, BOOL)}
+HALF_FORMATS = {item.name: item for item in (FP16, BF16)}
+# Those that an example or a new tensor can be given. PyTorch can't draw random values in FP8.
+INPUT_FORMATS = {name: item for name, item in FORMATS.items() if item is not FP8}
+
+_BY_SPELLING = {word: item for item in INPUT_FORMATS.values() for word in (item.name, item.short, *item.aliases)}
+
+
+def format_named(text: str) -> NumberFormat | None:
+    """Find the format that a person means by ``fp16``, ``half``, ``torch.float16`` and the like."""
+    return _BY_SPELLING.get(text.strip().lower().removeprefix("torch."))
+
+
+def name_from_tensorrt(tensorrt_name: str) -> str:
+    """Translate the name of a TensorRT type to NumPy's."""
+    return next((item.name for item in FORMATS.values() if item.tensorrt == tensorrt_name), tensorrt_name.lower())
+
+
+def default_tolerance(*dtypes: str) -> float:
+    """Return the tolerance of the least precise floating-point type. One that isn't in the table counts as FP8."""
+    return max((FORMATS.get(dtype, FP8).tolerance for dtype in dtypes if "float" in dtype), default=0.0)
+
+
+def precision_label(dtypes: Collection[str]) -> str:
+    """Name the precisions that a model computes in, as in ``fp32 and fp16``."""
+    return " and ".join(item.short for item in (FP64, FP32, FP16, BF16) if item.name in dtypes) or "no floats"
