@@ -1,0 +1,70 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+import workbench as wb
+from workbench.edits import RenameNode, ScaleWeight
+
+
+def test_an_edit_gets_its_own_verdict_when_another_thread_edits_before_the_check(chain):
+    session, others = wb.Session(chain), []
+
+    def interfere():
+        stop_observing()
+        with ThreadPoolExecutor(1) as other_thread:
+            others.append(other_thread.submit(session.apply, ScaleWeight("gain", 2)).result(timeout=60))
+
+    stop_observing = session.observe(interfere)  # it is called between the edit and its check
+    assert session.apply(RenameNode("clip", "relu")).verdict == "match"
+    assert [result.verdict for result in others] == ["mismatch"]
+    assert [step.comparison.verdict for step in session.history[1:]] == ["match", "mismatch"]
+
+
+def test_two_threads_lose_no_edit_and_read_no_half_change(chain):
+    session, start = wb.Session(chain), threading.Barrier(2)
+
+    def rename(first):
+        start.wait()
+        for number in range(20):
+            old = f"{first}{number - 1}" if number else first
+            assert session.apply(RenameNode(old, f"{first}{number}")).verdict == "match"
+            assert f"{first}{number}" in session.code()
+            assert session.recipe.replay(chain).node(f"{first}{number}")
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(rename, ["clip", "flip"]))
+    assert [node.name for node in session.graph.nodes] == ["scale", "clip19", "flip19"]
+    assert [step.comparison.verdict for step in session.history[1:]] == ["match"] * 40
+
+
+def test_undo_and_redo_on_one_thread_leave_the_other_a_whole_history(chain):
+    session, done = wb.Session(chain), threading.Event()
+    session.apply(RenameNode("clip", "relu"), check=False)
+
+    def toggle():
+        while not done.wait(0.001):
+            session.undo()
+            session.redo()
+
+    with ThreadPoolExecutor(1) as other_thread:
+        toggling = other_thread.submit(toggle)
+        try:
+            for number in range(10):
+                reopened = wb.Session.open(session.save(f"work{number}"))
+                assert len(reopened.history) + len(reopened.undone) == 2
+        finally:
+            done.set()
+        toggling.result()
+
+
+def test_two_threads_that_need_the_graph_share_one_export():
+    session, start = wb.Session(torch.nn.Linear(3, 2), example=(torch.randn(2, 3),)), threading.Barrier(2)
+
+    def first_graph(_):
+        start.wait()
+        return session.graph
+
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(first_graph, range(2))
+    assert first is second is session.graph
