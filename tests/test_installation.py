@@ -10,9 +10,13 @@ from pathlib import Path
 
 import pytest
 
+import workbench as wb
 from support.lab import fetch, running_lab
 
+pytestmark = pytest.mark.early
+
 ROOT = Path(__file__).parents[1]
+INSTALLED_AS = {"workbench": "workbench", "widgets": "workbench_widgets", "notebooks": "workbench/notebooks"}
 
 
 def call(*command, cwd=None):
@@ -39,31 +43,38 @@ def install(requirement, prefix):
     """Make an environment with the package alone in it, which borrows the dependencies of this one."""
     venv.create(prefix, symlinks=True)
     pip = (sys.executable, "-m", "pip", "--python", prefix / "bin" / "python")
-    call(*pip, "install", "--no-deps", requirement)
+    call(*pip, "install", "--no-deps", "--no-compile", requirement)
     (next(prefix.glob("lib/*/site-packages")) / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     for shared in ("share", "etc"):
         (prefix / shared).symlink_to(Path(sys.prefix, shared))
     return prefix / "bin"
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_it_works_when_installed(route, repository, tmp_path):
-    if route == "wheel":
-        call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", repository)
-    requirement = next(tmp_path.glob("dist/*.whl")) if route == "wheel" else f"git+{repository.as_uri()}"
-    scripts = install(requirement, tmp_path / "environment")
-    installed = {file.name for file in scripts.parent.glob("lib/*/site-packages/workbench*/**/*")}
-    wanted = {
-        file.name for folder in ("workbench", "widgets", "notebooks") for file in (repository / folder).rglob("*")
-    }
-    assert wanted <= installed
+def assert_whole(scripts, repository):
+    """Hold each installed file to its source, then remove the sources and import what was installed."""
+    packages = next(scripts.parent.glob("lib/*/site-packages"))
+    for folder, place in INSTALLED_AS.items():
+        for file in filter(Path.is_file, (repository / folder).rglob("*")):
+            assert (packages / place / file.relative_to(repository / folder)).read_bytes() == file.read_bytes()
     shutil.rmtree(repository)
+    where = "import workbench as wb, workbench_widgets as w; w.Workbench(); print(wb.__file__, w.__file__, sep='\\n')"
+    assert [Path(file).parents[1] for file in call(scripts / "python", "-c", where).splitlines()] == [packages] * 2
 
-    where = "import workbench_widgets as w; w.Workbench(); print(w.__file__)"
-    assert call(scripts / "python", "-c", where).startswith(str(scripts.parent))
+
+def test_a_wheel_converts_a_model_and_opens_the_notebooks(repository, tmp_path):
+    call(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", repository)
+    scripts = install(next(tmp_path.glob("dist/*.whl")), tmp_path / "environment")
+    assert_whole(scripts, repository)
     report = json.loads(call(scripts / "workbench", "convert", "demo:classifier", "-o", "out", "--json"))
     assert report["verdict"] == "match"
-    assert "skipped" in report or Path("out/model.engine").exists()
+    assert Path("out/model.engine").exists() == (wb.why_no_tensorrt() is None)
     with running_lab(tmp_path, [scripts / "workbench"]) as url, fetch(url()) as page:
         assert "/lab/tree/01-tour.ipynb" in page.url
         assert (tmp_path / "notebooks" / "01-tour.ipynb").exists()
+
+
+def test_git_gives_the_same_files_and_command(repository, chain, tmp_path):
+    scripts = install(f"git+{repository.as_uri()}", tmp_path / "environment")
+    assert_whole(scripts, repository)
+    report = json.loads(call(scripts / "workbench", "inspect", chain.save("model.onnx"), "--json"))
+    assert report["operators"] == {"Mul": 1, "Relu": 1, "Neg": 1}

@@ -5,7 +5,24 @@ import nbclient
 import nbformat
 import pytest
 
+pytestmark = pytest.mark.early
+
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
+SLOW_CELL = """
+import pathlib, time
+import workbench as wb
+
+wb.find_precision(wb.load("model.onnx"))
+while not pathlib.Path("seen").exists():
+    time.sleep(0.05)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _own_ipython_profile(tmp_path, monkeypatch):
+    """Kernels that run side by side would lock each other out of one history file."""
+    (tmp_path / "ipython").mkdir()
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
 
 
 @pytest.mark.parametrize(
@@ -27,15 +44,15 @@ def test_a_notebook_is_stored_clean_runs_unsolved_and_takes_its_solution(path, m
     assert all((path.parent / link).exists() for link in re.findall(r"\((\S+\.ipynb)\)", ending.source))
 
 
-def test_a_slow_call_in_a_cell_shows_progress_until_the_cell_ends():
-    shown = []
-
+def test_a_call_in_a_slow_cell_shows_progress_until_the_cell_ends(chain):
     class Client(nbclient.NotebookClient):
         def process_message(self, message, *rest):
-            shown.extend(message["content"].get("data", {}).values())
+            if re.match(r"\[\d+ s\] \w+", message["content"].get("data", {}).get("text/plain", "")):
+                Path("seen").touch()
             return super().process_message(message, *rest)
 
-    cell = nbformat.v4.new_code_cell("import workbench as wb\ngraph = wb.export(wb.load('demo:classifier'))")
-    Client(nbformat.v4.new_notebook(cells=[cell]), timeout=600).execute()
-    assert any(re.match(r"\[\d+ s\] \w+", text) for text in shown)
+    chain.save("model.onnx")
+    cell = nbformat.v4.new_code_cell(SLOW_CELL)
+    Client(nbformat.v4.new_notebook(cells=[cell]), timeout=120).execute()
+    assert Path("seen").exists()
     assert [output.data for output in cell.outputs] == [{"text/plain": ""}]

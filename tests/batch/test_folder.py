@@ -1,18 +1,16 @@
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import workbench as wb
 from support import halves
+from support.cli import invoke, report_of
 from support.graphs import needs_tensorrt, noise, open_text
 from support.widgets import press, text_of
 from workbench.batch.config import Config, Rule
-from workbench.cli import app
 from workbench_widgets import FolderPanel
 
 pytestmark = needs_tensorrt
@@ -48,8 +46,8 @@ def statuses(result):
 
 
 def run(arguments):
-    result = CliRunner().invoke(app, f"build {arguments} --json")
-    return result.exit_code, json.loads(result.stdout)
+    report = report_of(f"build {arguments}")
+    return report["status"], report
 
 
 def test_a_pipeline_is_built_and_a_rerun_resumes(pipeline):
@@ -141,11 +139,12 @@ def test_a_name_that_no_model_has_and_a_missed_tolerance_are_told(chain):
     result = wb.build_folder("onnx", "out", shapes="imput:1x4", keep_fp32="Softmx", precision="fp16", tolerance=1e-6)
     assert [finding.message.split("'")[1] for finding in result.findings] == ["imput", "Softmx"]
     assert result.summary == "1 built, 1 with the verdict mismatch"
-    assert CliRunner().invoke(app, "compare onnx/a.onnx out/a_fp16.engine").exit_code in (0, 3)
+    assert invoke("compare onnx/a.onnx out/a_fp16.engine").exit_code in (0, 3)
 
 
 def test_a_converted_graph_replaces_no_file_of_the_persons(chain):
     chain.save("a.onnx")
     mine = chain.save("converted/a.onnx").read_bytes()
-    assert wb.build_folder("a.onnx", "a.engine", precision="fp16").models[0].status == "failed"
+    (model,) = wb.build_folder("a.onnx", "a.engine", precision="fp16").models
+    assert (model.status, "which is yours" in model.findings[0].message) == ("failed", True)
     assert Path("converted/a.onnx").read_bytes() == mine

@@ -1,12 +1,10 @@
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
+from support.cli import report_of
 from support.graphs import noise, open_text
-from workbench.cli import app
 
 
 @pytest.fixture(autouse=True)
@@ -17,10 +15,7 @@ def _files():
 
 
 def compare(line):
-    result = CliRunner().invoke(app, ["compare", *line.split(), "--json"], catch_exceptions=False)
-    report = json.loads(result.stdout, parse_constant=pytest.fail)
-    assert report["status"] == result.exit_code
-    return report
+    return report_of(f"compare {line}")
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,20 @@
 import inspect
-import json
+import shlex
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import workbench as wb
+from support.cli import invoke, report_of
 from support.graphs import needs_tensorrt, noise, open_text, run_file
 from support.models import write_net
-from workbench.cli import app
 from workbench.cli.convert import convert as convert_command
 
 
 def convert(*arguments):
-    result = CliRunner().invoke(app, ["convert", *arguments, "-o", "out", "--json"], catch_exceptions=False)
-    report = json.loads(result.stdout)
-    assert report["status"] == result.exit_code
-    return report
+    return report_of(shlex.join(["convert", *arguments, "-o", "out"]))
 
 
 @pytest.fixture
@@ -45,7 +41,7 @@ def test_without_tensorrt_everything_else_works():
 
 
 def test_bad_input_is_one_line_and_status_2():
-    result = CliRunner().invoke(app, ["convert", "missing.onnx", "-o", "out"])
+    result = invoke(["convert", "missing.onnx", "-o", "out"])
     assert result.exit_code == 2
     assert result.stderr == f"Error: There is no file {Path('missing.onnx').absolute()}.\n"
     assert not Path("out").exists()

@@ -1,18 +1,12 @@
-import json
 from pathlib import Path
 
-from typer.testing import CliRunner
-
 import workbench as wb
+from support.cli import invoke, report_of
 from support.graphs import open_text, ops
-from workbench.cli import app
 
 
 def command(*arguments):
-    result = CliRunner().invoke(app, [*arguments, "--json"], catch_exceptions=False)
-    report = json.loads(result.stdout)
-    assert report["status"] == result.exit_code
-    return report
+    return report_of(" ".join(arguments))
 
 
 def test_inspect_summarises_and_diffs(chain):
@@ -26,7 +20,7 @@ def test_inspect_summarises_and_diffs(chain):
 
 def test_a_name_cannot_steer_the_terminal(chain):
     chain.apply(wb.edits.RenameTensor("x", "\x1b[2Jx")).save("a.onnx")
-    assert "\\x1b[2Jx" in CliRunner().invoke(app, ["inspect", "a.onnx"], color=True).stdout
+    assert "\\x1b[2Jx" in invoke(["inspect", "a.onnx"], color=True).stdout
 
 
 def test_replay_writes_only_what_matches_unless_told(chain):

@@ -36,10 +36,11 @@ def test_autocast_is_named_and_widens_the_tolerance(classifier):
 
 
 def test_torchscript_runs_against_the_graph(classifier, classifier_graph):
-    wb.export_torchscript(classifier, "model.pt")
+    file = wb.export_torchscript(classifier, "model.pt")
     scripted = wb.load("model.pt", example="1x3x32x32", trust=True)
     assert "TorchScript" in wb.compare(scripted, scripted).reference
-    assert wb.compare(classifier, wb.export_torchscript(classifier, "model.pt")).verdict == "match"
+    assert wb.compare(file, classifier_graph).verdict == "match"
+    assert wb.compare(classifier, file).verdict == "match"
 
 
 def test_saved_outputs_bring_their_inputs_to_either_side():
@@ -77,7 +78,9 @@ def test_inputs_come_from_files_too():
 
 def test_generated_masks_and_shared_axes_are_valid():
     graph = open_text("(int64[B,S] ids, int64[B,S] attention_mask) => (int64[B,S] y) { y = Mul(ids, attention_mask) }")
-    for batch in wb.runners.OnnxRuntime(graph)._make_up_inputs():
+    batches = list(wb.runners.OnnxRuntime(graph)._make_up_inputs())
+    assert batches
+    for batch in batches:
         mask = batch.arrays["attention_mask"]
         assert mask.shape == batch.arrays["ids"].shape
         assert mask[:, 0].all()
@@ -101,5 +104,4 @@ def test_the_profile_sums_nodes_by_module(classifier_graph):
 
 
 def test_a_branch_counts_once_in_the_profile():
-    graph = open_text(BRANCHES)
-    assert {item.node for item in wb.profile(graph).nodes} <= {node.name for node in graph.nodes}
+    assert sorted(item.node for item in wb.profile(open_text(BRANCHES)).nodes) == ["choose", "squash"]

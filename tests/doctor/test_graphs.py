@@ -127,7 +127,8 @@ def test_a_fix_that_changes_the_result_is_not_kept():
 )
 def test_every_form_of_dft(signal, settings, length):
     graph = open_text(f"(float[{signal}] x) => (float[] y) <int64 n = {{9}}> {{ y = DFT<{settings}>(x{length}) }}")
-    assert wb.compare(graph, graph.apply(ApplyFix("dft"))).verdict == "match"
+    fixed = graph.apply(ApplyFix("dft"))
+    assert (wb.compare(graph, fixed).verdict, "DFT" in ops(fixed)) == ("match", False)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,9 @@ def test_every_form_of_dft(signal, settings, length):
 )
 def test_other_forms(name, text):
     graph = open_text(text)
-    assert wb.compare(graph, graph.apply(ApplyFix(name))).verdict == "match"
+    fixed = graph.apply(ApplyFix(name))
+    assert wb.compare(graph, fixed).verdict == "match"
+    assert ops(fixed) != ops(graph)
 
 
 @needs_tensorrt

@@ -1,19 +1,17 @@
-import json
-
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from typer.testing import CliRunner
 
 import workbench as wb
+from support.cli import report_of
 from support.graphs import needs_tensorrt, noise, run
-from workbench.cli import app
 from workbench.exporting.workarounds.eager_attention import EagerAttention
 from workbench.exporting.workarounds.translations import Translations
 
 X = torch.from_numpy(noise(5, 6))
 TIES = (2 * X).round()
+SORTED = TIES.sort().values
 BATCH = {"x": {0: "batch"}}
 
 
@@ -92,6 +90,25 @@ def test_a_cache_that_is_turned_off_takes_its_outputs_along():
     assert model.module.inner.config.use_cache
 
 
+class Calls(torch.overrides.TorchFunctionMode):
+    """Notes the functions that reach torch, past the modes that are entered after it."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        self.names.add(func.__name__.removeprefix("special_").removeprefix("linalg_"))
+        return func(*args, **kwargs or {})
+
+
+TRANSLATED = {
+    *("cummax", "cummin", "cumprod", "median", "kthvalue", "sort", "argsort", "searchsorted", "cdist", "hypot"),
+    *("copysign", "fmax", "fmin", "expm1", "lgamma", "digamma", "erfinv", "cartesian_prod", "inv", "inverse", "solve"),
+    *("adaptive_max_pool2d", "adaptive_avg_pool2d", "scaled_dot_product_attention"),
+}
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -100,10 +117,7 @@ def test_a_cache_that_is_turned_off_takes_its_outputs_along():
         lambda: X.cumprod(-1),
         lambda: (X.median(), X.median(0, True), X.kthvalue(2)),
         lambda: (X.sort(stable=True, descending=True), X.argsort(dim=0, stable=True)),
-        lambda: (
-            torch.searchsorted(TIES[0].sort().values, TIES),
-            torch.searchsorted(TIES.sort().values, TIES, right=True),
-        ),
+        lambda: (torch.searchsorted(SORTED[0], TIES), torch.searchsorted(SORTED, TIES, right=True)),
         lambda: (torch.cdist(X, X[:2]), torch.cdist(X, X, p=1)),
         lambda: (X.hypot(TIES), X.copysign(TIES), X.log().fmax(TIES), X.log().fmin(TIES), (X / 50).expm1()),
         lambda: ((3 * X).lgamma(), torch.special.digamma(3 * X), X.tanh().erfinv(), TIES.sign().erfinv()),
@@ -116,18 +130,22 @@ def test_a_cache_that_is_turned_off_takes_its_outputs_along():
     ],
 )
 def test_a_translation_computes_what_torch_does(call):
-    expected = call()
-    with Translations(), EagerAttention():
+    with Calls() as plain:
+        expected = call()
+    with Calls() as translated, Translations(), EagerAttention():
         actual = call()
+    assert plain.names & TRANSLATED
+    assert not translated.names & TRANSLATED
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4, equal_nan=True, check_stride=False)
 
 
 @needs_tensorrt
+@pytest.mark.early
 @pytest.mark.parametrize(("demo", "fix"), [("multiview", "Freeze"), ("inpaint", "Write DFT")])
 def test_convert_takes_a_demo_to_an_engine_and_its_recipe_replays(demo, fix):
     def cli(command):
-        result = CliRunner().invoke(app, f"{command} --json")
-        return result.exit_code, json.loads(result.stdout)
+        report = report_of(command)
+        return report["status"], report
 
     status, facts = cli(f"doctor demo:{demo}")
     assert (status, [item["source"].split(":")[0] for item in facts["findings"]]) == (1, [f"{demo}.py"])

@@ -5,7 +5,7 @@ from torch import nn
 
 import workbench as wb
 from support.graphs import assert_same, noise, open_proto, open_text, ops, run
-from support.models import module_of, write_pipeline
+from support.models import module_of
 from workbench.edits import SimplifyAttention
 
 
@@ -13,10 +13,10 @@ def block(graph):
     return [node.op_type for node in graph.find("module:*attentions.0")]
 
 
+@pytest.mark.xdist_group("decoder")
 @pytest.mark.parametrize(("exporter", "least_before"), [("legacy", 101), ("default", 46)])
-def test_diffusers_decoder_beats_the_hand_edit(exporter, least_before):
-    write_pipeline("pipe")
-    graph = wb.export(wb.load("pipe", subfolder="vae", method="decode"), dynamic=True, exporter=exporter)
+def test_diffusers_decoder_beats_the_hand_edit(exporter, least_before, exported_decoder):
+    _, graph = exported_decoder(exporter)
     edited = graph.apply(SimplifyAttention())
     assert len(block(graph)) >= least_before
     assert len(block(edited)) <= 30
@@ -32,7 +32,9 @@ def test_names_play_no_part():
     for node in proto.graph.node:
         node.ClearField("name")
         node.ClearField("metadata_props")
-    assert ops(open_proto(proto).apply(SimplifyAttention())) == ops(graph.apply(SimplifyAttention()))
+    edited = graph.apply(SimplifyAttention())
+    assert ops(open_proto(proto).apply(SimplifyAttention())) == ops(edited)
+    assert ops(edited).count("Transpose") < ops(graph).count("Transpose")
 
 
 def attend(self, x, mask):

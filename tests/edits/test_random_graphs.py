@@ -78,9 +78,20 @@ def test_simplify_keeps_the_results(graph):
         assert_same(run(graph, **inputs), run(simple, **inputs))
 
 
-@settings(max_examples=100)
-@given(graphs(), st.data())
-def test_each_step_is_valid_and_undo_and_replay_are_exact(graph, data):
+def test_each_step_is_valid_and_undo_and_replay_are_exact():
+    accepted = []
+
+    @settings(max_examples=100)
+    @given(graphs(), st.data())
+    def edit_at_random(graph, data):
+        accepted.append(check_random_steps(graph, data))
+
+    edit_at_random()
+    assert sum(accepted) >= 100, "refused steps prove nothing"
+
+
+def check_random_steps(graph, data):
+    """Try five steps, and tell how many were accepted."""
     session, files = wb.Session(graph), [graph.save("step.onnx").read_bytes()]
     for _ in range(5):
         with contextlib.suppress(wb.EditError):
@@ -93,3 +104,4 @@ def test_each_step_is_valid_and_undo_and_replay_are_exact(graph, data):
     for earlier in reversed(files[:-1]):
         session.undo()
         assert session.graph.save("step.onnx").read_bytes() == earlier
+    return len(files) - 1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from support.graphs import assert_same, noise, open_text, run
+from support.graphs import assert_same, noise, open_text, run, run_file
 
 # ONNX's inference loses the axes' names, and even the rank, behind this Reshape.
 FLATTENED = """(float[batch,length,4] x) => (float[batch,length,4] y) {
@@ -26,7 +26,8 @@ def test_a_wrongly_inferred_shape_is_not_folded(node, shapes):
     inputs = dict(zip("ab", (noise(*shape) for shape in shapes), strict=True))
     head = f"(float{list(shapes[0])} a, float{list(shapes[1])} b) => (int64[rank] y)"
     graph = open_text(f"{head} {{ c = {node} y = Shape(c) }}", none=np.zeros(0, np.int64))
-    assert wb.compare(graph, graph.apply(wb.edits.Simplify()), inputs=inputs).verdict != "mismatch"
+    simple = graph.apply(wb.edits.Simplify())
+    assert_same(run_file(graph.save("before.onnx"), **inputs), run_file(simple.save("after.onnx"), **inputs))
 
 
 @pytest.mark.parametrize("edit", [wb.edits.ChangeOp("first", "Sin"), wb.edits.RemoveNode("first")])

@@ -1,8 +1,10 @@
+import contextlib
 import shlex
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +30,35 @@ static void *creator = methods, *creators[] = {&creator};
 void setLoggerFinder(void* finder) {}
 void** getCreators(int* count) { *count = 1; return creators; }
 """
+HANGING = """import os, pathlib, signal, threading
+pathlib.Path("pid").write_text(str(os.getpid()))
+os.kill(os.getppid(), signal.SIGTERM)
+threading.Event().wait()
+"""
+
+
+def command_line(process):
+    """Give nothing for a process that has ended, whether or not it was waited for."""
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
 
 
 def workers():
-    children = psutil.Process().children(recursive=True)
-    return [child for child in children if child.status() != "zombie" and "engines.worker" in " ".join(child.cmdline())]
+    return [child for child in psutil.Process().children(recursive=True) if "engines.worker" in command_line(child)]
+
+
+def assert_ends(pid):
+    """Wait for an orphan's end. Where nothing reaps it, it stays a zombie."""
+    deadline = time.monotonic() + 60
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                process.kill()
+                pytest.fail("The child outlived its parent.")
+            time.sleep(0.05)
 
 
 def test_a_real_engine_is_built_outside_this_process(classifier_graph):
@@ -183,8 +209,15 @@ def die(activity, _):
         print(psutil.Process().children()[0].pid, flush=True)
         os._exit(1)
 wb.Job(lambda: wb.build(wb.load("model.onnx"), "model.engine"), on_progress=die).result()"""
-    pid = int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).stdout)
-    children = [child for child in psutil.process_iter() if child.pid == pid]
-    _, alive = psutil.wait_procs(children, timeout=5)
-    assert all(child.status() == "zombie" for child in alive)
+    assert_ends(int(subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).stdout))
     assert not Path("model.engine").exists()
+
+
+def test_a_child_that_hangs_ends_with_its_parent_too(chain):
+    """A real build of this size would end by itself, so here TensorRT's import kills the parent and never returns."""
+    chain.save("model.onnx")
+    for module in ("tensorrt", "tensorrt_rtx"):
+        Path(f"{module}.py").write_text(HANGING)
+    script = "import workbench as wb; wb.build('model.onnx', 'model.engine')"
+    subprocess.run([sys.executable, "-c", script], check=False)
+    assert_ends(int(Path("pid").read_text()))

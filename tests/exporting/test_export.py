@@ -117,6 +117,12 @@ def test_dynamic_fourier_convolutions_run_despite_the_exporters_annotations():
     assert run(graph, image=noise(2, 3, 16, 44), mask=noise(2, 1, 16, 44))["inpainted"].shape == (2, 3, 16, 44)
 
 
+def test_an_export_tells_its_progress(classifier):
+    told = []
+    wb.Job(lambda: wb.export(classifier), on_progress=lambda activity, _: told.append(activity)).result()
+    assert any("export" in activity.lower() for activity in told)
+
+
 def test_later_training_does_not_change_an_export():
     layer = nn.Linear(64, 64)
     graph, x = wb.export(wb.load(layer, example="2x64")), noise(2, 64)

@@ -7,7 +7,7 @@ from torch import nn
 
 import workbench as wb
 from support.graphs import noise, run_file
-from support.models import names, write_pipeline
+from support.models import names
 
 hub, zoo = pytest.mark.hub, pytest.mark.zoo
 
@@ -64,11 +64,10 @@ def test_distilgpt2_decodes_from_an_empty_cache():
     np.testing.assert_allclose(step["logits"], expected, atol=2e-3)
 
 
+@pytest.mark.xdist_group("decoder")
 @pytest.mark.parametrize("exporter", ["default", "legacy"])
-def test_diffusers_decoder_matches_at_another_size(exporter):
-    write_pipeline("pipe")
-    model = wb.load("pipe", subfolder="vae", method="decode")
-    assert_agrees(model, wb.export(model, dynamic=True, exporter=exporter), {"z": noise(2, 4, 5, 11)}, "sample")
+def test_diffusers_decoder_matches_at_another_size(exporter, exported_decoder):
+    assert_agrees(*exported_decoder(exporter), {"z": noise(2, 4, 5, 11)}, "sample")
 
 
 @zoo

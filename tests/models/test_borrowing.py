@@ -1,6 +1,5 @@
 """The person's model is handed back as it was."""
 
-import contextlib
 import functools
 
 import pytest
@@ -31,7 +30,15 @@ class Caching(nn.Module):
         self.last = x
         self.calls += 1
         y = self.dropout(self.norm(x)) + self.tables[key] + SHARED[key]
-        return y.neg() if self.fails and y.sum() > 1e9 else y
+        return y / float(y.detach().max()) if self.fails else y
+
+
+def outcome(action, model):
+    try:
+        result = action(model)
+    except wb.ExportError:
+        return "failed"
+    return "failed" if isinstance(result, wb.Trace) and not result.nodes else "captured"
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -42,8 +49,7 @@ class Caching(nn.Module):
 def test_nothing_is_left_behind(action, fails):
     module = Caching(fails)
     SHARED.clear()
-    with contextlib.suppress(wb.ExportError):
-        action(wb.load(module, example="3x4"))
+    assert outcome(action, wb.load(module, example="3x4")) == ("failed" if fails else "captured")
     assert (module.training, module.dropout.training, module.frozen.training) == (True, True, False)
     assert (module.tables, module.last, module.calls, module.norm.running_mean.abs().sum()) == ({}, None, 0, 0)
     assert all(type(value) is torch.Tensor for value in SHARED.values())
@@ -55,7 +61,8 @@ def test_an_lru_cache_keeps_no_fake_tensor():
         def forward(self, x):
             return x * memoized(4 if type(x) is torch.Tensor else 1)
 
-    wb.trace(wb.load(Net(), example="2x4"))
+    memoized.cache_clear()
+    assert wb.trace(wb.load(Net(), example="2x4")).nodes
     assert type(memoized(1)) is torch.Tensor
 
 

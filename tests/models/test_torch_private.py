@@ -1,14 +1,33 @@
 """These fail when torch moves a private API."""
 
+import inspect
+
+import pytest
 import torch
 
 from workbench.models import torch_private
 
+PATCHES = [
+    function
+    for function in vars(torch_private).values()
+    if inspect.isfunction(function) and inspect.isgeneratorfunction(inspect.unwrap(function))
+]
 
-def test_each_patch_finds_its_target():
-    for patch in ("whole_stack_traces", "one_capture_attempt", "legacy_graph_dumps_dropped", "sizes_of_one_allowed"):
-        with getattr(torch_private, patch)():
-            assert torch.ones(1).item() == 1
+
+@pytest.mark.parametrize("patch", [*PATCHES, torch_private.sizes_of_one_allowed], ids=lambda patch: patch.__name__)
+def test_each_patch_finds_its_target(patch):
+    with patch():
+        assert torch.ones(1).item() == 1
+
+
+def test_each_op_that_the_exporter_lacks_is_listed():
+    class Lacking(torch.nn.Module):
+        def forward(self, x):
+            return x.cummax(0).values.tanh().lgamma()
+
+    with torch_private.untranslated_ops_listed() as missing, pytest.raises(torch.onnx.OnnxExporterError):
+        torch.onnx.export(Lacking().eval(), (torch.ones(3),), verbose=False)
+    assert [node.target.__name__ for node in missing] == ["cummax.default", "lgamma.default"]
 
 
 def test_wrappers_are_taken_off():

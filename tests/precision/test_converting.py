@@ -48,8 +48,8 @@ def test_no_cast_comes_between_kept_neighbours(chain):
     assert half.tensor("gain").dtype == "float32"
 
 
-def test_a_module_is_kept_and_casts_lead_to_its_lines():
-    half = wb.export(wb.load("demo:overflow")).apply(ConvertPrecision(keep="module:norm"))
+def test_a_module_is_kept_and_casts_lead_to_its_lines(overflow_graph):
+    half = overflow_graph.apply(ConvertPrecision(keep="module:norm"))
     assert {half.node(name).module for name in in_fp32(half)} == {"norm"}
     assert all(node.source for node in half.nodes)
 

@@ -1,15 +1,15 @@
 import json
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import workbench as wb
 from support import halves
+from support.cli import invoke
 from support.graphs import noise, open_function, open_text, run
 from support.halves import CASES, in_fp32, really
-from workbench.cli import app
 
 CANCELS = """(float[N,16] x) => (float[N,16] y) <float offset = {500}> {
     [one] a = MatMul(x, w) [bend] b = Tanh(a) [up] c = Add(b, offset) [down] d = Sub(c, offset)
@@ -34,8 +34,8 @@ def test_each_case_is_right_in_real_half_precision(case):
     assert list(mixed.pinned) == in_fp32(mixed.graph) == list(mixed.reasons)
 
 
-def test_an_overflow_is_led_to_its_line():
-    mixed = wb.find_precision(wb.export(wb.load("demo:overflow")), [{"features": x["x"]} for x in batches(8, width=16)])
+def test_an_overflow_is_led_to_its_line(overflow_graph):
+    mixed = wb.find_precision(overflow_graph, [{"features": x["x"]} for x in batches(8, width=16)])
     first = mixed.reasons[mixed.pinned[0]]
     assert "begins here" in first.message
     assert {reason.module for reason in mixed.reasons.values()} == {"norm"}
@@ -118,16 +118,16 @@ def test_pin_and_release_move_the_error():
 
 
 def test_progress_is_told_and_cancel_stops_it():
-    graph, told, started = open_text(CANCELS, w=noise(16, 16)), [], []
+    graph, told, started = open_text(CANCELS, w=noise(16, 16)), [], Future()
 
     def listen(activity, _):
         told.append(activity)
         if "lost precision" in activity:
-            started[0].cancel()
+            started.result().cancel()  # the work can get here before Job() has returned
 
-    started.append(wb.Job(lambda: wb.find_precision(graph, batches(8, width=16)), on_progress=listen))
+    started.set_result(wb.Job(lambda: wb.find_precision(graph, batches(8, width=16)), on_progress=listen))
     with pytest.raises(wb.CancelledError):
-        started[0].result()
+        started.result().result()
     assert any("Measuring ranges" in activity for activity in told)
 
 
@@ -140,18 +140,18 @@ def test_bad_arguments_are_named(chain, options, complaint):
         wb.find_precision(chain, **options)
 
 
-def test_convert_writes_a_mixed_graph_and_a_recipe_that_makes_it_again():
+def test_convert_writes_a_mixed_graph_and_a_recipe_that_makes_it_again(overflow_graph):
     Path("batches").mkdir()
     for index, batch in enumerate(batches(8, width=16)):
         np.savez(f"batches/{index}.npz", features=batch["x"])
-    result = CliRunner().invoke(app, "convert demo:overflow --fp16 --inputs batches -o out --json")
+    result = invoke("convert demo:overflow --fp16 --inputs batches -o out --json")
     facts, written = json.loads(result.stdout), wb.load("out/model.onnx")
     assert (result.exit_code, facts["verdict"]) == (0, "match")
     assert facts["candidate"].startswith("simulated")
     assert [item["node"] for item in facts["precision"]["pinned"]] == in_fp32(written) != []
-    again = wb.Recipe.open("out/recipe.json").replay(wb.export(wb.load("demo:overflow")))
+    again = wb.Recipe.open("out/recipe.json").replay(overflow_graph)
     assert in_fp32(again) == in_fp32(written)
-    assert CliRunner().invoke(app, "convert demo:overflow --inputs batches -o out").exit_code == 2
+    assert invoke("convert demo:overflow --inputs batches -o out").exit_code == 2
 
 
 @pytest.mark.hub
@@ -185,6 +185,6 @@ def test_a_mask_in_an_output_doesnt_drown_the_error_of_the_rest():
     assert wb.find_precision(open_text(text), batches(8)).pinned == ("up", "down")
 
 
-def test_the_first_of_a_chain_of_overflows_is_the_divergence():
-    graph = wb.export(wb.load("demo:overflow"))
-    assert wb.compare(graph, graph.apply(wb.edits.ConvertPrecision()), layers=True).first_divergence.node == "norm/Mul"
+def test_the_first_of_a_chain_of_overflows_is_the_divergence(overflow_graph):
+    half = overflow_graph.apply(wb.edits.ConvertPrecision())
+    assert wb.compare(overflow_graph, half, layers=True).first_divergence.node == "norm/Mul"

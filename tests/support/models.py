@@ -63,6 +63,7 @@ def write_pipeline(folder):
     """Write a diffusers pipeline that holds a small VAE, and give that."""
     from diffusers import AutoencoderKL
 
+    torch.manual_seed(0)
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
     vae = AutoencoderKL(block_out_channels=(16, 32), norm_num_groups=4, sample_size=16, **blocks)
     vae.save_pretrained(Path(folder, "vae"))

@@ -10,6 +10,18 @@ from support.lab import expect_drawn, expect_verdict, press
 pytestmark = pytest.mark.browser
 
 NEW_WORKBENCH = "from workbench_widgets import Workbench\nbench = Workbench()\nbench"
+# Pauses the next child process, so that no build can end before the click on Cancel.
+PAUSE_THE_CHILD = """
+import threading, time, psutil
+
+def pause():
+    kernel = psutil.Process()
+    while not (started := [child for child in kernel.children() if child.cmdline() not in ([], kernel.cmdline())]):
+        time.sleep(0.01)
+    started[0].suspend()
+
+pausing = threading.Thread(target=pause, daemon=True)
+"""
 
 
 @needs_tensorrt
@@ -56,11 +68,13 @@ def test_the_whole_trip_from_the_first_notebook(notebook):
     expect(panel.locator(".wb-code")).to_contain_text("RewireInput('act1/Relu', 0, 'conv1/Conv_out')")
 
     panel = notebook.step("Build")
+    notebook.python("pausing.start()", PAUSE_THE_CHILD)
     press(panel, "Build engine")
     expect(panel.locator(".progress:visible")).to_have_count(1)
+    assert notebook.python("pausing.is_alive()", "pausing.join(120)") == "False"
     press(panel, "Cancel")
     expect(panel).to_contain_text("Cancelled.")
-    assert notebook.python("psutil.Process().children()", "import psutil") == "[]"
+    assert notebook.python("psutil.Process().children()") == "[]"
     assert not list(notebook.folder.glob("*.engine")) + list(notebook.folder.glob(".*.partial"))
     press(panel, "Build engine")
     expect(panel).to_contain_text("built, not run here")
