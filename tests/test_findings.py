@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from typer.testing import CliRunner
 
 import workbench as wb
-from workbench.cli import app
+from support.cli import invoke
 from workbench.finding_codes import Code
 from workbench.source_lines import is_model_code
 
@@ -49,13 +48,13 @@ def test_advice_names_an_option_in_python_and_a_flag_in_a_terminal():
     with pytest.raises(wb.LoadError, match=r"loads only with trust=True\.$"):
         wb.load("trust=True.pt")
     Path("trust=True.pt").rename("net.pt")
-    result = CliRunner().invoke(app, ["inspect", "net.pt", "--json"])
+    result = invoke(["inspect", "net.pt", "--json"])
     assert "loads only with --trust." in result.stderr
     assert json.loads(result.stdout)["findings"][0]["code"] == "needs-trust"
 
 
 def test_a_name_that_looks_like_an_option_stays_as_it_is():
-    assert "trust=True.onnx" in CliRunner().invoke(app, ["inspect", "trust=True.onnx"]).stderr
+    assert "trust=True.onnx" in invoke(["inspect", "trust=True.onnx"]).stderr
 
 
 def test_only_the_package_itself_is_not_the_models_code(tmp_path):

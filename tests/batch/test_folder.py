@@ -10,7 +10,7 @@ from support import halves
 from support.cli import invoke, report_of
 from support.graphs import needs_tensorrt, noise, open_text
 from support.widgets import press, text_of
-from workbench.batch.config import Config, Rule
+from workbench.batch.config import Config
 from workbench_widgets import FolderPanel
 
 pytestmark = needs_tensorrt
@@ -109,7 +109,7 @@ def test_a_name_beats_a_glob_and_paths_start_at_the_config():
     (path := Path("settings/build.toml").absolute()).parent.mkdir()
     text = '[models.Net]\r\nOptimization-Level = 5\r\n\r\n[models."n*"]\r\noptimization_level = 1\r\ninputs = "x"\r\n'
     path.write_text(text, "utf-8-sig")
-    rule, _ = Config.open(path, trust=False).rule_for(Path("net.onnx"), Rule())
+    rule, _ = Config.open(path, trust=False).rule_for(Path("net.onnx"), {})
     assert (rule.optimization_level, rule.inputs) == (5, path.with_name("x"))
 
 

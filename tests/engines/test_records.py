@@ -9,7 +9,7 @@ import workbench as wb
 from support.graphs import needs_tensorrt, noise, open_text
 from workbench.engines.records import Builder, Record
 from workbench.engines.trtexec import command_for
-from workbench.options.build import Settings
+from workbench.options.build import BuildSettings
 from workbench.runners.tensorrt import read_layers
 
 LAYER = "(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }"
@@ -58,7 +58,7 @@ def test_version_1_of_a_record_opens_and_a_later_one_says_so():
 @pytest.mark.parametrize(("version", "capability", "flags"), [("10.16.1", 86, 2), ("11.4.0", 90, 1), ("11.4.0", 75, 0)])
 def test_the_trtexec_command_follows_the_version_and_the_gpu(version, capability, flags):
     builder = Builder(module="tensorrt", version=version, gpu={"name": "", "capability": capability})
-    command = command_for(builder, "a.onnx", "a.engine", Settings(), [])
+    command = command_for(builder, "a.onnx", "a.engine", BuildSettings(), [])
     assert command.startswith("trtexec --onnx=a.onnx --saveEngine=a.engine")
     assert sum(flag in command for flag in ("--stronglyTyped", "Level=ampere+")) == flags
 
