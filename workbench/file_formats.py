@@ -32,12 +32,13 @@ class FileFormat:
     def read(self, data: bytes, schema: type[Stored], file: str, *, pairs_hook: PairsHook | None = None) -> Stored:
         """Parse and check the content of a file, or raise LoadError. ``file`` is its name, for messages."""
         content = self._parse(data, file, pairs_hook)
-        if not isinstance(content, dict) or content.get("format") != self.name:
-            raise LoadError(f'{file} is no {self.noun}: it lacks "format": "{self.name}".', code="wrong-file-kind")
-        version = content.get("version")
-        if isinstance(version, int) and version > self.version:
+        head = content if isinstance(content, dict) else {}
+        version = head.get("version")
+        if head.get("format", self.name) == self.name and isinstance(version, int) and version > self.version:
             message = f"{file} is of version {version}, which needs a newer onnx-workbench."
             raise LoadError(message, code="newer-version")
+        if head.get("format") != self.name:
+            raise LoadError(f'{file} is no {self.noun}: it lacks "format": "{self.name}".', code="wrong-file-kind")
         try:
             return schema.model_validate(content)
         except pydantic.ValidationError as error:

@@ -19,7 +19,7 @@ def test_each_step_works_alone(step, classifier, classifier_graph):
     bench = Workbench(classifier if step in ("load", "trace", "export", "edit") else classifier_graph, step=step)
     settle(bench)
     panel = bench._panels[bench._tabs.selected_index]
-    assert (panel.step, panel.activity.failed) == (step, False)
+    assert (panel.step, panel.activity.failed) == (step, False), text_of(panel)
     assert "first, in step" not in text_of(panel)
 
 

@@ -16,10 +16,9 @@ from workbench.display import card, count, file_size
 from workbench.errors import EditError, InputError
 from workbench.files import StrPath
 from workbench.findings import Finding
-from workbench.graphs import preview
 from workbench.graphs.draft import Change, Draft, Target
 from workbench.graphs.frozen_model import FrozenModel
-from workbench.graphs.io import protos, writer
+from workbench.graphs.io import preview, protos, writer
 from workbench.graphs.io.sparse import restore_sparse
 from workbench.graphs.nodes import Node, describe_node, describe_value
 from workbench.graphs.operators import opset_of, stored_tensor
