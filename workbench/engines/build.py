@@ -18,6 +18,7 @@ from workbench.engines.installation import installed_modules, why_no_tensorrt
 from workbench.engines.profiles import Profiles, with_ranks
 from workbench.engines.records import Builder, Record, hash_file, hash_graph
 from workbench.engines.trtexec import command_for
+from workbench.engines.worker.protocol import BuildTask, Built, Parsed, ProbeTask, SettingIgnored, Started
 from workbench.engines.worker_process import Transcript, WorkerProcess
 from workbench.errors import BuildError, InputError, LoadError
 from workbench.files import StrPath, replacing
@@ -85,13 +86,11 @@ class BuildRequest:
             record = Record.read(self.path)
             if record.settings != self._asked:
                 return None
-            with WorkerProcess(
-                {"task": "probe", "modules": installed_modules()}
-            ) as worker:  # it starts while this hashes
+            with WorkerProcess(ProbeTask(installed_modules())) as worker:  # it starts while this hashes
                 jobs.report("Checking the engine that is there")
                 is_same = record.model_hash == self._model_hash and record.engine_hash == hash_file(self.path)
-                started = worker.wait_for("started") if is_same else None
-            if started and _is_as_good(record.builder, Builder.model_validate(started), self.settings):
+                started = worker.wait_for(Started) if is_same else None
+            if started and _is_as_good(record.builder, Builder.from_event(started), self.settings):
                 command = self._command(record.builder, record.shapes)
                 return engine_from_record(self.path, record.model_copy(update={"command": command}), reused=True)
         return None
@@ -108,14 +107,14 @@ class BuildRequest:
         with replacing(self.path) as scratch:
             hashing = jobs.Job(lambda: self._model_hash)  # while TensorRT works
             transcript = self._from_own_file(graph, scratch, profiles) or run_build(graph, scratch, settings, profiles)
-            builder, (parsed,) = Builder.model_validate(transcript.of_kind("started")[0]), transcript.of_kind("parsed")
-            inputs, outputs = (
-                silent_changes.as_tensors(parsed[side], getattr(graph, side)) for side in ("inputs", "outputs")
-            )
+            builder = Builder.from_event(transcript.of_kind(Started)[0])
+            (parsed,) = transcript.of_kind(Parsed)
+            inputs = silent_changes.as_tensors(parsed.inputs, graph.inputs)
+            outputs = silent_changes.as_tensors(parsed.outputs, graph.outputs)
             findings = [*findings, *profiles.findings, *silent_changes.ignored_settings(settings, builder)]
             findings += silent_changes.silent_changes(graph, inputs, outputs)
             findings += (
-                Finding("build", event["text"], code="setting-ignored") for event in transcript.of_kind("notice")
+                Finding("build", event.text, code="setting-ignored") for event in transcript.of_kind(SettingIgnored)
             )
             record = Record(
                 model=self.source.name,
@@ -170,12 +169,11 @@ def run_build(
         jobs.report("Handing the graph to TensorRT", 0.0)
         onnx_file = file or graph.save(Path(folder, "model.onnx"), external_data=True)
         cache = Path(folder, "timing.cache")
-        request = {"task": "build", "modules": installed_modules(), "settings": as_json(BuildSettings, settings)}
-        request |= {"onnx": str(onnx_file), "engine": str(engine), "new_cache": str(cache)}
         while True:
-            with WorkerProcess(request | {"profiles": profiles.complete}, settings.timeout) as worker:
+            task = BuildTask(installed_modules(), onnx_file, engine, cache, settings, profiles.complete)
+            with WorkerProcess(task, settings.timeout) as worker:
                 transcript = worker.transcript()
-            if transcript.of_kind("built"):
+            if transcript.of_kind(Built):
                 break
             if not ((broken := broken_bound(transcript)) and profiles.narrow(broken[0])):
                 error = build_error(transcript, graph)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from workbench.engines.messages import DRIVER_NOISE, is_unsupported, meaning, tidy
 from workbench.engines.worker.build_engine import BROKEN_PROFILE
-from workbench.engines.worker.common import Event
+from workbench.engines.worker.protocol import Logged, Parsed, ParserError, SettingRefused, Started
 from workbench.engines.worker_process import Transcript
 from workbench.errors import BuildError
 from workbench.finding_codes import Code
@@ -29,19 +29,18 @@ _BEFORE_NAME, _AFTER_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|'|^)", r"(?:_
 
 def build_error(transcript: Transcript, graph: Graph) -> BuildError:
     """Say why a child built no engine."""
-    raw = [
-        {key: value for key, value in event.items() if key != "event"} for event in transcript.of_kind("parse_error")
-    ]
-    findings = [_refusal(fields, graph) for fields in raw] or [_failure(transcript, graph)]
+    parser_errors = transcript.of_kind(ParserError)
+    raw = [dataclasses.asdict(error) for error in parser_errors]
+    findings = [_refusal(error, graph) for error in parser_errors] or [_failure(transcript, graph)]
     log = transcript.log
     return BuildError(*(dataclasses.replace(item, details=log) for item in dict.fromkeys(findings)), log=log, raw=raw)
 
 
 def broken_bound(transcript: Transcript) -> tuple[str, str] | None:
     """Give the bound of a profile that doesn't fit the graph, and TensorRT's words."""
-    for event in transcript.of_kind("warning", "error"):
-        if BROKEN_PROFILE in event["text"] and (bound := re.search(r"\bk(MIN|OPT|MAX)\b", event["text"])):
-            return bound[1].lower(), event["text"]
+    for event in transcript.of_kind(Logged):
+        if BROKEN_PROFILE in event.text and (bound := re.search(r"\bk(MIN|OPT|MAX)\b", event.text)):
+            return bound[1].lower(), event.text
     return None
 
 
@@ -60,15 +59,15 @@ def crash_message(transcript: Transcript) -> str:
 
 def first_error(transcript: Transcript) -> str:
     """Give the first error that is no noise."""
-    texts = (event["text"] for event in transcript.of_kind("error"))
+    texts = transcript.errors
     return next(
         (text for text in texts if not DRIVER_NOISE.search(tidy(text)) and tidy(text) != "."), "it gave no reason"
     )
 
 
 def _failure(transcript: Transcript, graph: Graph) -> Finding:
-    if refused := transcript.of_kind("refused"):
-        return Finding("build", refused[0]["text"], code="setting-refused")
+    if refused := transcript.of_kind(SettingRefused):
+        return Finding("build", refused[0].text, code="setting-refused")
     if broken := broken_bound(transcript):
         bound, text = broken
         message = f"{BAD_PROFILE} {_BOUNDS[bound]} shapes ({bound}) don't fit the graph: {tidy(text)}"
@@ -76,8 +75,8 @@ def _failure(transcript: Transcript, graph: Graph) -> Finding:
         return finding_at(_node_in(text, graph), "build", message, advice, code="profile-mismatch")
     if transcript.exit_status:
         custom = next((node for node in ir_of(graph).nodes.values() if node.domain), None)
-        is_rtx = any(event["module"] == "tensorrt_rtx" for event in transcript.of_kind("started"))
-        if custom and is_rtx and not transcript.of_kind("parsed"):
+        is_rtx = any(event.module == "tensorrt_rtx" for event in transcript.of_kind(Started))
+        if custom and is_rtx and not transcript.of_kind(Parsed):
             return finding_at(
                 custom,
                 "build",
@@ -100,12 +99,12 @@ def _failure(transcript: Transcript, graph: Graph) -> Finding:
     )
 
 
-def _refusal(fields: Event, graph: Graph) -> Finding:
-    text, function = fields["desc"], fields["func"]
-    if function == "importInput" and (value := ir_of(graph).values.get(fields["file"])) is not None:
+def _refusal(error: ParserError, graph: Graph) -> Finding:
+    text, function = error.desc, error.func
+    if function == "importInput" and (value := ir_of(graph).values.get(error.file)) is not None:
         return _bad_input(value)
     # Some errors name no node, only the function that imports its operator.
-    node = ir_of(graph).nodes.get(fields["node_name"]) or _first_of(re.sub("^(import|check)", "", function), graph)
+    node = ir_of(graph).nodes.get(error.node_name) or _first_of(re.sub("^(import|check)", "", function), graph)
     plain, fix = meaning(text)
     if node is None:
         return Finding("build", f"TensorRT can't read this graph: {plain}", fix=fix, code="parse-failed")

@@ -11,6 +11,7 @@ import pydantic
 import xxhash
 
 from workbench.engines.installation import PRODUCTS
+from workbench.engines.worker.protocol import Started
 from workbench.errors import LoadError
 from workbench.file_formats import FileFormat
 from workbench.files import replacing
@@ -69,6 +70,11 @@ class Builder(pydantic.BaseModel, frozen=True):
     module: Literal["tensorrt", "tensorrt_rtx"]
     version: str
     gpu: Gpu | None
+
+    @classmethod
+    def from_event(cls, started: Started) -> Builder:
+        """Describe the TensorRT that a worker imported."""
+        return cls.model_validate(dataclasses.asdict(started))
 
     def __str__(self) -> str:
         return f"{PRODUCTS[self.module]} {self.version}"

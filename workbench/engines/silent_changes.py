@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from workbench.display import count
 from workbench.engines.records import Builder
-from workbench.engines.worker.common import Event
+from workbench.engines.worker.protocol import ParsedTensor
 from workbench.errors import listing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
@@ -19,14 +19,14 @@ from workbench.number_formats import name_from_tensorrt
 from workbench.options.build import BuildSettings
 
 
-def as_tensors(parsed: Sequence[Event], declared: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
+def as_tensors(parsed: Sequence[ParsedTensor], declared: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
     """Describe TensorRT's inputs or outputs. Dynamic axes get the graph's names."""
     shapes = {tensor.name: tensor.shape or () for tensor in declared}
 
-    def described(tensor: Event) -> TensorInfo:
-        axes = dict(enumerate(shapes.get(tensor["name"], ())))
-        shape = tuple(axes.get(index) if size < 0 else size for index, size in enumerate(tensor["shape"]))
-        return TensorInfo(tensor["name"], name_from_tensorrt(tensor["dtype"]), shape)
+    def described(tensor: ParsedTensor) -> TensorInfo:
+        axes = dict(enumerate(shapes.get(tensor.name, ())))
+        shape = tuple(axes.get(index) if size < 0 else size for index, size in enumerate(tensor.shape))
+        return TensorInfo(tensor.name, name_from_tensorrt(tensor.dtype), shape)
 
     return tuple(map(described, parsed))
 

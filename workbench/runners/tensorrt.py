@@ -15,8 +15,8 @@ from workbench.engines.build_errors import crash_message, first_error
 from workbench.engines.engine import Engine, record_of
 from workbench.engines.installation import PRODUCTS, installed_modules
 from workbench.engines.messages import tidy
-from workbench.engines.worker.common import Event
-from workbench.engines.worker_process import WorkerProcess
+from workbench.engines.worker.protocol import EngineCall, Ran, Ready, RunTask, Started
+from workbench.engines.worker_process import SomeEvent, WorkerProcess
 from workbench.errors import InputError, RunError
 from workbench.files import StrPath
 from workbench.findings import Finding
@@ -83,11 +83,11 @@ class TensorRT(Runner):
             )
         with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
             np.savez(file := Path(folder, "arrays.npz"), *feed.values())
-            worker.send({"file": str(file), "names": list(feed), "profile": profile})
-            answer = self._answer(worker, "ran", RunError, "TensorRT fails")
-            self._seconds = answer["seconds"]
+            worker.send(EngineCall(file, list(feed), profile))
+            answer = self._answer(worker, Ran, RunError, "TensorRT fails")
+            self._seconds = answer.seconds
             with np.load(file) as arrays:
-                return dict(zip(answer["names"], arrays.values(), strict=True))
+                return dict(zip(answer.output_names, arrays.values(), strict=True))
 
     def engine_layers(self) -> tuple[EngineLayer, ...]:
         """List the engine's layers, each with the names of its nodes. This needs a GPU too."""
@@ -124,16 +124,17 @@ class TensorRT(Runner):
             path, module = self._engine.path, record_of(self._engine).builder.module
             if module not in installed_modules():
                 raise self._elsewhere(f"it needs {PRODUCTS[module]}, which is not installed")
-            request = {"task": "run", "modules": [module], "engine": str(path), "has_plugins": self._has_plugins}
+            task = RunTask([module], path, self._has_plugins)
             with contextlib.ExitStack() as starting:
-                worker = starting.enter_context(WorkerProcess(request))
-                if not (gpu := self._answer(worker, "started", UnsupportedError, "TensorRT doesn't start")["gpu"]):
+                worker = starting.enter_context(WorkerProcess(task))
+                gpu = self._answer(worker, Started, UnsupportedError, "TensorRT doesn't start").gpu
+                if gpu is None:
                     raise self._elsewhere("this machine has no NVIDIA GPU with a working driver")
-                self._inspected = self._answer(worker, "ready", UnsupportedError, f"{path.name} doesn't load")["layers"]
-                self._worker, self._place, self._cleanup = worker, gpu["name"], starting.pop_all()
+                self._inspected = self._answer(worker, Ready, UnsupportedError, f"{path.name} doesn't load").layers
+                self._worker, self._place, self._cleanup = worker, gpu.name, starting.pop_all()
         return self._worker
 
-    def _answer(self, worker: WorkerProcess, kind: str, failure: type[RunError], lead: str) -> Event:
+    def _answer(self, worker: WorkerProcess, kind: type[SomeEvent], failure: type[RunError], lead: str) -> SomeEvent:
         try:
             if (event := worker.wait_for(kind)) is not None:
                 return event
@@ -142,7 +143,7 @@ class TensorRT(Runner):
             self.__exit__()  # an answer that came late would be taken for that of the next call
             raise
         self.__exit__()
-        is_silent = transcript.exit_status and not transcript.of_kind("error")
+        is_silent = transcript.exit_status and not transcript.errors
         message = crash_message(transcript) if is_silent else f"{lead}: {tidy(first_error(transcript))}"
         raise failure(Finding("run", message, details=transcript.log, code="engine-failed"))
 

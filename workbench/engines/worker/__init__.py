@@ -1,4 +1,5 @@
-"""The child process, which alone imports TensorRT. It imports nothing heavy of this package, so it starts fast.
+"""The child process, the only place that imports TensorRT.
 
-Requests come as lines of JSON on stdin, and events go as lines of JSON to stdout.
+It must start fast, so a build imports neither pydantic, NumPy nor ONNX. protocol.py defines what the parent and the
+child say to each other.
 """

@@ -1,14 +1,31 @@
-"""One strongly typed build, on TensorRT 10, 11 or RTX."""
+"""Building one strongly typed engine, on TensorRT 10, 11 or RTX."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from workbench.engines.worker.common import Event, Send, make_logger
+from workbench.engines.worker.callbacks import make_logger, make_monitor
+from workbench.engines.worker.protocol import (
+    BuildTask,
+    Built,
+    Device,
+    Logged,
+    Parsed,
+    ParsedTensor,
+    ParserError,
+    Send,
+    SettingIgnored,
+    SettingRefused,
+)
 
-BROKEN_PROFILE = "values are not self-consistent"
+if TYPE_CHECKING:
+    from workbench.options.build import BuildSettings
+    from workbench.options.shape_ranges import Profile
+
+BROKEN_PROFILE = "values are not self-consistent"  # in TensorRT's warning about a profile that doesn't fit the graph
 _AMPERE = 80
 
 
@@ -16,84 +33,96 @@ class _RefusedError(Exception):
     """A setting that can't be met."""
 
 
-def build(trt: Any, gpu: Event | None, request: Event, send: Send) -> None:
-    """Parse, configure and build. A build that ends well ends with the event ``built``."""
+def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
+    """Parse the graph, configure the builder and write the engine. On success, the last event is `Built`."""
 
-    def watch(kind: str, text: str) -> None:
-        send(kind, text=text)
-        if BROKEN_PROFILE in text:  # TensorRT only warns, and goes on to build an engine that fails when it runs
+    def send_and_stop_at_broken_profile(event: Logged) -> None:
+        send(event)
+        # TensorRT only warns, and goes on to build an engine that fails when it runs.
+        if BROKEN_PROFILE in event.text:
             os._exit(0)
 
-    logger, settings = make_logger(trt, watch), request["settings"]
+    logger = make_logger(trt, send_and_stop_at_broken_profile)
     trt.init_libnvinfer_plugins(logger, "")
     builder = trt.Builder(logger)
     try:
-        _load_plugins(builder, settings["plugins"])
+        _load_plugins(builder, task.settings.plugins)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlive the build
-        if not parser.parse_from_file(request["onnx"]):
-            for error in map(parser.get_error, range(parser.num_errors)):
-                send("parse_error", **_fields(error))
+        if not parser.parse_from_file(str(task.onnx_file)):
+            for index in range(parser.num_errors):
+                send(_parser_error(parser.get_error(index)))
             return
         inputs = [network.get_input(index) for index in range(network.num_inputs)]
         outputs = [network.get_output(index) for index in range(network.num_outputs)]
-        send("parsed", inputs=list(map(_described, inputs)), outputs=list(map(_described, outputs)))
+        send(Parsed(_described(inputs), _described(outputs)))
         config = builder.create_builder_config()
-        _configure(trt, config, gpu, settings)
-        for ranges in request["profiles"] or [{}] * any(tensor.is_shape_tensor for tensor in inputs):
-            config.add_optimization_profile(_profile(builder, inputs, ranges))
+        _configure(trt, config, gpu, task.settings)
+        _add_profiles(builder, config, inputs, task.profiles)
     except _RefusedError as error:
-        send("refused", text=str(error))
+        send(SettingRefused(str(error)))
         return
-    config.progress_monitor = monitor = _monitor(trt, send)  # the variable keeps the Python object alive
-    cache = _open_cache(config, settings["timing_cache"], send) if trt.__name__ == "tensorrt" else None
+    monitor = make_monitor(trt, send)  # the variable keeps the Python object alive
+    config.progress_monitor = monitor
+    cache = _open_cache(config, task.settings.timing_cache, send) if trt.__name__ == "tensorrt" else None
     monitor.announce("Building the engine")
-    if (engine := builder.build_serialized_network(network, config)) is not None:
-        Path(request["engine"]).write_bytes(engine)
-        if cache is not None:
-            Path(request["new_cache"]).write_bytes(config.get_timing_cache().serialize())
-        send("built")
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        return
+    task.engine_file.write_bytes(engine)
+    if cache is not None:
+        task.new_cache_file.write_bytes(config.get_timing_cache().serialize())
+    send(Built())
 
 
-def _fields(error: Any) -> Event:
-    fields = ("desc", "node", "node_name", "node_operator", "file", "func", "line", "local_function_stack")
-    return {"code": error.code().name, **{name: getattr(error, name)() for name in fields}}
+def _parser_error(error: Any) -> ParserError:
+    return ParserError(
+        code=error.code().name,
+        desc=error.desc(),
+        node=error.node(),
+        node_name=error.node_name(),
+        node_operator=error.node_operator(),
+        file=error.file(),
+        func=error.func(),
+        line=error.line(),
+        local_function_stack=error.local_function_stack(),
+    )
 
 
-def _described(tensor: Any) -> Event:
-    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape)}
+def _described(tensors: list[Any]) -> list[ParsedTensor]:
+    return [ParsedTensor(tensor.name, tensor.dtype.name, list(tensor.shape)) for tensor in tensors]
 
 
-def _load_plugins(builder: Any, paths: list[str]) -> None:
+def _load_plugins(builder: Any, paths: Sequence[Path]) -> None:
     for path in paths:
-        if builder.get_plugin_registry().load_library(path) is None:
+        if builder.get_plugin_registry().load_library(str(path)) is None:
             raise _RefusedError(
                 f"TensorRT can't load {path} as a plugin library. It must be built for this TensorRT and this "
                 "machine, and export getCreators and setLoggerFinder."
             )
 
 
-def _configure(trt: Any, config: Any, gpu: Event | None, settings: Event) -> None:
-    config.builder_optimization_level = settings["optimization_level"]
+def _configure(trt: Any, config: Any, gpu: Device | None, settings: BuildSettings) -> None:
+    config.builder_optimization_level = settings.optimization_level
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # or its layers won't name their nodes
-    if not settings["tf32"]:
+    if not settings.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
-    if settings["workspace"] is not None:
-        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings["workspace"])
-    if settings["plugins"]:
-        config.plugins_to_serialize = settings["plugins"]
+    if settings.workspace is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace)
+    if settings.plugins:
+        config.plugins_to_serialize = [str(path) for path in settings.plugins]
     if trt.__name__ == "tensorrt_rtx":
-        _set_targets(trt, config, gpu, settings["targets"])
-    elif wants_ampere_plus(settings["compatibility"], gpu["capability"] if gpu else 0):
+        _set_targets(trt, config, gpu, settings.targets)
+    elif wants_ampere_plus(settings.compatibility, gpu.capability if gpu else 0):
         config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
 
 
 def wants_ampere_plus(compatibility: str, capability: int) -> bool:
-    """Tell whether the engine is to run on any GPU from Ampere on. An older GPU can't build such a one."""
+    """Return whether the engine should run on any GPU from Ampere on. An older GPU can't build such an engine."""
     return compatibility == "ampere_plus" or (compatibility == "auto" and capability >= _AMPERE)
 
 
-def _set_targets(trt: Any, config: Any, gpu: Event | None, targets: list[str]) -> None:
+def _set_targets(trt: Any, config: Any, gpu: Device | None, targets: Sequence[str]) -> None:
     known = {name.lower(): value for name, value in trt.ComputeCapability.__members__.items() if name != "NONE"}
     for target in targets:
         if target not in known:
@@ -106,7 +135,14 @@ def _set_targets(trt: Any, config: Any, gpu: Event | None, targets: list[str]) -
         config.set_compute_capability(known[target], index)
 
 
-def _profile(builder: Any, inputs: list[Any], ranges: Event) -> Any:
+def _add_profiles(builder: Any, config: Any, inputs: list[Any], profiles: list[Profile]) -> None:
+    if not profiles and any(tensor.is_shape_tensor for tensor in inputs):
+        profiles = [{}]  # `_profile` refuses this one, and names the input that needs a range
+    for ranges in profiles:
+        config.add_optimization_profile(_profile(builder, inputs, ranges))
+
+
+def _profile(builder: Any, inputs: list[Any], ranges: Profile) -> Any:
     profile = builder.create_optimization_profile()
     for tensor in inputs:
         if tensor.is_shape_tensor and tensor.name not in ranges:
@@ -121,40 +157,11 @@ def _profile(builder: Any, inputs: list[Any], ranges: Event) -> Any:
     return profile
 
 
-def _open_cache(config: Any, path: str | None, send: Send) -> Any:
+def _open_cache(config: Any, path: Path | None, send: Send) -> Any:
     if path is None:
         return None
-    cache = config.create_timing_cache(Path(path).read_bytes() if Path(path).exists() else b"")
+    cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
     if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
-        send("notice", text=f"The timing cache {path} is damaged or from another GPU, so it was left as it is.")
+        send(SettingIgnored(f"The timing cache {path} is damaged or from another GPU, so it was left as it is."))
         return None
     return cache
-
-
-def _monitor(trt: Any, send: Send) -> Any:
-    class Monitor(trt.IProgressMonitor):
-        def __init__(self) -> None:
-            super().__init__()
-            self.phases: dict[str, list[int]] = {}  # steps done and steps in all, outermost phase first
-
-        def announce(self, activity: str) -> None:
-            done, share = 0.0, 1.0
-            for finished, steps in self.phases.values():
-                share /= steps
-                done += share * finished
-            send("progress", activity=activity, done=min(done, 1.0))
-
-        def phase_start(self, name: str, parent: str | None, steps: int) -> None:
-            self.phases[name] = [0, max(steps, 1)]
-            self.announce(name)
-
-        def step_complete(self, name: str, step: int) -> bool:
-            if name in self.phases:
-                self.phases[name][0] = step + 1
-                self.announce(name)
-            return True
-
-        def phase_finish(self, name: str) -> None:
-            self.phases.pop(name, None)
-
-    return Monitor()

@@ -1,9 +1,8 @@
-"""The child's main loop."""
+"""The worker's entry point: it reads requests from stdin, and writes events to stdout."""
 
 from __future__ import annotations
 
 import importlib
-import json
 import os
 import queue
 import threading
@@ -11,39 +10,51 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.engines.worker.build_engine import build
-from workbench.engines.worker.common import Event, Send, first_gpu
+from workbench.engines.worker.cuda_driver import first_gpu
+from workbench.engines.worker.protocol import (
+    BuildTask,
+    EngineCall,
+    Event,
+    RunTask,
+    Send,
+    Started,
+    Task,
+    decode_request,
+    encode_event,
+)
 from workbench.engines.worker.run_engine import run
 
 
 def main() -> None:
-    """Serve one task: ``build``, ``run``, or ``probe``, which only says which TensorRT and GPU there are."""
+    """Carry out one task, and exit."""
     # TensorRT prints some messages itself. They go to stderr, so that stdout carries events alone.
     events = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
     lock = threading.Lock()
 
-    def send(kind: str, **facts: Any) -> None:
+    def send(event: Event) -> None:
         with lock:
-            print(json.dumps({"event": kind, **facts}), file=events, flush=True)
+            print(encode_event(event), file=events, flush=True)
 
     requests = _requests()
     _serve(next(requests), requests, send)
     os._exit(0)  # freeing a large network takes a while
 
 
-def _serve(request: Event, later: Iterator[Event], send: Send) -> None:
+def _serve(task: Task, calls: Iterator[EngineCall], send: Send) -> None:
     gpu = first_gpu()
     # Classic TensorRT comes first in the list, and can't build without a GPU.
-    module = request["modules"][0 if gpu else -1]
+    module = task.modules[0] if gpu else task.modules[-1]
     trt = importlib.import_module(module)
-    send("started", module=module, version=trt.__version__, gpu=gpu)
-    if request["task"] == "build":
-        build(trt, gpu, request, send)
-    elif request["task"] == "run" and gpu:
-        run(trt, request, later, send)
+    send(Started(module, trt.__version__, gpu))  # all that a ProbeTask asks for
+    if isinstance(task, BuildTask):
+        build(trt, gpu, task, send)
+    elif isinstance(task, RunTask) and gpu:
+        run(trt, task, calls, send)
 
 
-def _requests() -> Iterator[Event]:
+def _requests() -> Iterator[Any]:
+    """Yield the task, and then each call. A thread reads them, so that it sees the parent die even during a build."""
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -53,4 +64,4 @@ def _requests() -> Iterator[Event]:
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
-        yield json.loads(lines.get())
+        yield decode_request(lines.get())

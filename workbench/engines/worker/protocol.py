@@ -1,0 +1,207 @@
+"""The requests that the parent sends to the worker, and the events that the worker sends back.
+
+Each takes one line of a pipe. Requests are pickled: unpickling skips ``__post_init__``, so the worker gets checked
+`BuildSettings` without importing pydantic. Events are JSON, so that the parent can drop a line that a crash cut short.
+"""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import json
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+if TYPE_CHECKING:  # only a build needs these, and unpickling its request imports them
+    from workbench.options.build import BuildSettings
+    from workbench.options.shape_ranges import Profile
+
+
+@dataclass(frozen=True)
+class ProbeTask:
+    """A request to report which TensorRT and GPU there are. ``modules`` are the candidates, classic TensorRT first."""
+
+    modules: list[str]
+
+
+@dataclass(frozen=True)
+class BuildTask:
+    """A request to build an engine.
+
+    Attributes:
+        modules: The installed TensorRT packages, classic first.
+        onnx_file: The graph to build.
+        engine_file: Where to write the engine.
+        new_cache_file: Where to write the updated timing cache, if the settings name one.
+        settings: The build options.
+        profiles: The profiles to build. Unlike ``settings.shapes``, they include the proposed ranges.
+    """
+
+    modules: list[str]
+    onnx_file: Path
+    engine_file: Path
+    new_cache_file: Path
+    settings: BuildSettings
+    profiles: list[Profile]
+
+
+@dataclass(frozen=True)
+class RunTask:
+    """A request to load an engine, and then to answer each `EngineCall` that follows."""
+
+    modules: list[str]
+    engine_file: Path
+    has_plugins: bool
+
+
+@dataclass(frozen=True)
+class EngineCall:
+    """A request to run the loaded engine once.
+
+    Attributes:
+        arrays_file: An .npz file with the inputs. The worker overwrites it with the outputs.
+        input_names: The names of the arrays in that file, in order.
+        profile: The index of the optimization profile to use.
+    """
+
+    arrays_file: Path
+    input_names: list[str]
+    profile: int
+
+
+Task = ProbeTask | BuildTask | RunTask  # a worker's first request
+Request = Task | EngineCall
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU. Its compute ``capability`` is 86 for 8.6."""
+
+    name: str
+    capability: int
+
+
+@dataclass(frozen=True)
+class ParsedTensor:
+    """An input or output of the network, with TensorRT's name for its type and -1 for each dynamic axis."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+@dataclass(frozen=True)
+class Started:
+    """TensorRT is imported. This is the first event of every task."""
+
+    module: str
+    version: str
+    gpu: Device | None
+
+
+@dataclass(frozen=True)
+class Logged:
+    """A warning or an error from TensorRT's logger."""
+
+    text: str
+    is_error: bool
+
+
+@dataclass(frozen=True)
+class ParserError:
+    """An error from TensorRT's ONNX parser. The fields have TensorRT's names, and are the keys of `BuildError.raw`."""
+
+    code: str
+    desc: str
+    node: int
+    node_name: str
+    node_operator: str
+    file: str
+    func: str
+    line: int
+    local_function_stack: list[str]
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """The parser accepted the graph."""
+
+    inputs: list[ParsedTensor]
+    outputs: list[ParsedTensor]
+
+
+@dataclass(frozen=True)
+class SettingRefused:
+    """A setting can't be met, so nothing is built."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class SettingIgnored:
+    """A setting can't be met, and the build goes on without it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What the builder is doing, and the share of the build that is ``done``, from 0 to 1."""
+
+    activity: str
+    done: float
+
+
+@dataclass(frozen=True)
+class Built:
+    """The engine file is written."""
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The engine is loaded. ``layers`` is the JSON text from TensorRT's engine inspector."""
+
+    layers: str
+
+
+@dataclass(frozen=True)
+class Ran:
+    """The answer to an `EngineCall`, whose file now holds the outputs in the order of ``output_names``."""
+
+    output_names: list[str]
+    seconds: float
+
+
+Event = Started | Logged | ParserError | Parsed | SettingRefused | SettingIgnored | Progress | Built | Ready | Ran
+Send = Callable[[Event], None]
+
+_EVENT_CLASSES: dict[str, type[Event]] = {event_class.__name__: event_class for event_class in get_args(Event)}
+
+
+def encode_request(request: Request) -> str:
+    """Write a request as one line, without the line end."""
+    return base64.b64encode(pickle.dumps(request)).decode("ascii")
+
+
+def decode_request(line: bytes) -> Any:
+    """Read a request. Unpickling can run code, so the line must come from the parent process."""
+    return pickle.loads(base64.b64decode(line))
+
+
+def encode_event(event: Event) -> str:
+    """Write an event as one line of JSON, without the line end."""
+    return json.dumps({"event": type(event).__name__, **dataclasses.asdict(event)})
+
+
+def decode_event(line: str) -> Event:
+    """Read an event."""
+    fields = json.loads(line)
+    event_class = _EVENT_CLASSES[fields.pop("event")]
+    if event_class is Started and fields["gpu"] is not None:
+        fields["gpu"] = Device(**fields["gpu"])
+    if event_class is Parsed:
+        fields = {side: [ParsedTensor(**tensor) for tensor in tensors] for side, tensors in fields.items()}
+    return event_class(**fields)
