@@ -13,12 +13,13 @@ from workbench.comparison.comparison import Comparison
 from workbench.comparison.metrics import measure
 from workbench.comparison.tolerances import Tolerances
 from workbench.comparison.verdicts import Evidence, Trial
-from workbench.errors import RunError, listing
+from workbench.errors import RunError
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Array, Arrays, is_number_type
+from workbench.inputs.tensors import Array, Arrays
 from workbench.number_formats import default_tolerance
 from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases
+from workbench.sampling.batches import inputs_for
 
 _DEFAULTS = Tolerances()
 
@@ -91,21 +92,6 @@ class Baseline:
             for name, array in first.expected.items()
             if measure(name, "", array, again.get(name), *_DEFAULTS.of(name, self._tolerance, array)).verdict != "match"
         }
-
-
-def inputs_for(candidate: Runner, batch: Batch, names: Mapping[str, str]) -> Arrays:
-    """Give the reference's inputs the candidate's names and types."""
-    inputs = dict(batch.renamed(names).arrays)
-    if missing := [tensor.name for tensor in candidate.inputs if tensor.name not in inputs]:
-        raise RunError(
-            f"the candidate needs {listing(missing)}, and the reference's inputs are {listing(inputs)}.",
-            code="bad-inputs",
-        )
-    for tensor in candidate.inputs:
-        if tensor.dtype != (array := inputs[tensor.name]).dtype.name and is_number_type(tensor.dtype):
-            with np.errstate(all="ignore"):
-                inputs[tensor.name] = array.astype(tensor.dtype)
-    return inputs
 
 
 def _shared(array: Array, expected: Array | None) -> Array:

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from workbench.comparison.baseline import Baseline, inputs_for
+from workbench.comparison.baseline import Baseline
 from workbench.comparison.compare import baseline_for
 from workbench.comparison.comparison import Comparison
 from workbench.comparison.exported_graph import export_baseline
@@ -21,6 +21,7 @@ from workbench.inputs.tensors import TensorInfo
 from workbench.runners.runner import Runner, UnsupportedError
 from workbench.runners.selection import runner_for
 from workbench.sampling import variations
+from workbench.sampling.batches import inputs_for
 
 if TYPE_CHECKING:
     from workbench.models.model import Model

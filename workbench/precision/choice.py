@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Mapping
 
 from workbench import jobs
-from workbench.comparison.baseline import inputs_for
 from workbench.comparison.compare import baseline_for
 from workbench.comparison.verdicts import Trial
 from workbench.edits.precision.convert import ConvertPrecision
@@ -20,7 +19,7 @@ from workbench.precision.risks import at_risk, headroom_for
 from workbench.precision.search import lossy_nodes
 from workbench.precision.simulator import PrecisionSimulator
 from workbench.runners.selection import runner_for
-from workbench.sampling.batches import GivenInputs
+from workbench.sampling.batches import GivenInputs, inputs_for
 
 _ENOUGH_BATCHES = 8
 _MORE_INPUTS = f"Give {_ENOUGH_BATCHES} or more batches of real inputs, as varied as the model will meet."

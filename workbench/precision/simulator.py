@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from workbench import jobs
-from workbench.comparison.baseline import inputs_for
 from workbench.comparison.metrics import masked, measure
 from workbench.comparison.verdicts import Trial
 from workbench.edits.precision.constants import Limits
@@ -22,6 +21,7 @@ from workbench.graphs.randomness import random_outputs
 from workbench.inputs.tensors import Array, Arrays
 from workbench.runners.ort.simulated import Simulated
 from workbench.runners.runner import UnsupportedError
+from workbench.sampling.batches import inputs_for
 
 Kept = frozenset[str]
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import jobs
-from workbench.comparison.baseline import inputs_for
 from workbench.comparison.compare import baseline_for
 from workbench.display import card, text_table
 from workbench.errors import InputError, RunError
@@ -22,7 +21,7 @@ from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import format_shape
 from workbench.runners.runner import Runner, aliases
 from workbench.runners.selection import runner_for
-from workbench.sampling.batches import GivenInputs
+from workbench.sampling.batches import GivenInputs, inputs_for
 
 
 class Timing(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InputError, listing, suggest
+from workbench.errors import InputError, RunError, listing, suggest
 from workbench.files import StrPath
 from workbench.inputs.array_files import read_arrays
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Array, Arrays, format_shape, is_float
+from workbench.inputs.tensors import Array, Arrays, format_shape, is_float, is_number_type
 from workbench.runners.runner import Runner, aliases
 from workbench.sampling.variations import stretched_to
 
@@ -75,6 +75,21 @@ def _given_batches(inputs: GivenInputs, *runners: Runner) -> list[Batch]:
             which = f"Batch {index + 1}" if isinstance(batch, Mapping) else Path(batch).name
             raise InputError(f"{which}: {error}", code=error.findings[0].code) from error
     return batches
+
+
+def inputs_for(candidate: Runner, batch: Batch, names: Mapping[str, str]) -> Arrays:
+    """Give the reference's inputs the candidate's names and types."""
+    inputs = dict(batch.renamed(names).arrays)
+    if missing := [tensor.name for tensor in candidate.inputs if tensor.name not in inputs]:
+        raise RunError(
+            f"the candidate needs {listing(missing)}, and the reference's inputs are {listing(inputs)}.",
+            code="bad-inputs",
+        )
+    for tensor in candidate.inputs:
+        if tensor.dtype != (array := inputs[tensor.name]).dtype.name and is_number_type(tensor.dtype):
+            with np.errstate(all="ignore"):
+                inputs[tensor.name] = array.astype(tensor.dtype)
+    return inputs
 
 
 def input_files(given: StrPath) -> list[Path]:

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from workbench.comparison.baseline import inputs_for
 from workbench.comparison.layers.culprits import answerable, culprit
 from workbench.comparison.layers.pairing import pair_layers
 from workbench.comparison.metrics import measure
@@ -31,6 +30,7 @@ from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.number_formats import default_tolerance
 from workbench.runners.layers import Layers
 from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases
+from workbench.sampling.batches import inputs_for
 
 _MOST_ORIGINS_TESTED = 6
 
