@@ -6,7 +6,8 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.doctor.export_search import ExportSearch, Route, dynamic_inputs
+from workbench.doctor.export_remedies import dynamic_inputs
+from workbench.doctor.export_search import ExportSearch, Route
 from workbench.doctor.proposals import Proposal
 from workbench.doctor.repair import Treat, without_graph
 from workbench.doctor.results import AppliedFix, Repair
@@ -42,7 +43,12 @@ def _finished(model: Model, route: Route, treat: Treat) -> Repair:
 
 def _fixes_of(route: Route) -> list[AppliedFix]:
     assert route.graph is not None
-    return [AppliedFix(s.title, s.blockers, (), s.changes, s.narrows, route.graph.comparison) for s in route.steps]
+    return [
+        AppliedFix(
+            step.remedy.title, step.blockers, (), step.remedy.changes, step.remedy.narrows, route.graph.comparison
+        )
+        for step in route.steps
+    ]
 
 
 def _with_batch_freed(model: Model, failed: Route, treat: Treat) -> Repair | None:

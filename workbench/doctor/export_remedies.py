@@ -1,0 +1,123 @@
+"""The changes to an export's options that may get a failing model exported, in the order in which to try them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from workbench.errors import listing
+from workbench.exporting.dynamic_axes import DynamicAxes
+from workbench.exporting.names import renames
+from workbench.exporting.workarounds import TITLES
+from workbench.exporting.workarounds.frozen_values import record
+from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
+from workbench.findings import Finding
+from workbench.logs import ignoring
+from workbench.models.model import Model, caller_of
+from workbench.source_lines import SourceLine
+from workbench.tracing.op_log import OpLog
+
+Options = Mapping[str, Any]  # keyword arguments of `export`
+Axes = dict[str, dict[int, str]]  # the names of dynamic axes, by input and position
+Workaround = Literal["translations", "eager_attention", "no_cache", "freeze_sizes", "freeze_values"]
+
+_OLDEST_DEFAULT_OPSET = 18  # below it, only the legacy exporter works
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """One change to an export's options.
+
+    Attributes:
+        kind: The workaround that it adds; or it switches the exporter, or makes dynamic axes static.
+        title: What it does, for people.
+        changes: The options that it sets. None removes an option.
+        narrows: Whether the exported graph accepts fewer inputs, or has fewer outputs, than the model.
+    """
+
+    kind: Workaround | Literal["other_exporter", "static_axes"]
+    title: str
+    changes: Options
+    narrows: bool = False
+
+    @property
+    def freezes(self) -> bool:
+        """Whether it turns Python values into constants."""
+        return self.kind in ("freeze_sizes", "freeze_values")
+
+    @property
+    def removes_cause(self) -> bool:
+        """Whether a failure that it ends is surely gone. After the others, the export may just fail earlier."""
+        return self.freezes or self.kind == "translations"
+
+    def applied_to(self, options: Options) -> Options:
+        """Return the options with this change."""
+        return {name: value for name, value in {**options, **self.changes}.items() if value is not None}
+
+
+def remedies_for(failure: Finding, model: Model, options: Options) -> Iterator[Remedy]:
+    """Yield the remedies for a failed export, the most specific first. Each is worked out only when it is needed."""
+    if failure.code == "data-dependent-value":
+        if not _reads_input_contents(model, failure.source):
+            yield from _workaround("freeze_sizes", options)
+        yield from _workaround("freeze_values", options, narrows=True)
+    else:
+        if failure.code == "missing-translation":
+            yield from _workaround("translations", options)
+        yield from other_forms(model, options)
+    yield from _static_axes(model, options)
+
+
+def other_forms(model: Model, options: Options) -> Iterator[Remedy]:
+    """Yield the changes that export the same model as a different graph."""
+    if any("scaled_dot_product" in call.op for call in OpLog(model).calls):
+        yield from _workaround("eager_attention", options)
+    if uses_cache(model):
+        drops_outputs = len(without_cache(model).outputs) < len(model.outputs)
+        yield from _workaround("no_cache", options, narrows=drops_outputs)
+    opset = options.get("opset") or _OLDEST_DEFAULT_OPSET
+    if not caller_of(model).has_script and opset >= _OLDEST_DEFAULT_OPSET:
+        other = "default" if str(options.get("exporter")).lower() == "legacy" else "legacy"
+        yield Remedy("other_exporter", f"Use the {other} exporter", {"exporter": other})
+
+
+def dynamic_inputs(model: Model, options: Options) -> Axes:
+    """Return the input axes that the options make dynamic, under the names that the inputs have in the export."""
+    new_names = renames(model, options.get("input_names"), options.get("output_names"))
+    axes = DynamicAxes.of(model, options.get("dynamic"), new_names).inputs
+    return {new_names.get(name, name): places for name, places in axes.items()}
+
+
+def _workaround(name: Workaround, options: Options, *, narrows: bool = False) -> Iterator[Remedy]:
+    """Yield the remedy that adds a workaround, unless the options have it already."""
+    present = list(options.get("workarounds") or ())
+    if name not in present:
+        yield Remedy(name, TITLES[name], {"workarounds": [*present, name]}, narrows)
+
+
+def _static_axes(model: Model, options: Options) -> Iterator[Remedy]:
+    """Yield the remedy that keeps only the batch axes dynamic, and then the one that keeps none."""
+    axes = dynamic_inputs(model, options)
+    batch_axes = {name: {0: places[0]} for name, places in axes.items() if 0 in places}
+    if batch_axes and batch_axes != axes:
+        yield _keeping_only(batch_axes, axes)
+    if axes:
+        yield _keeping_only({}, axes)
+
+
+def _keeping_only(kept: Axes, axes: Axes) -> Remedy:
+    title = f"Fix {listing(sorted(_axis_names(axes) - _axis_names(kept)))} at the example's size"
+    return Remedy("static_axes", title, {"dynamic": kept or None}, narrows=True)
+
+
+def _axis_names(axes: Axes) -> set[str]:
+    return {axis for places in axes.values() for axis in places.values()}
+
+
+def _reads_input_contents(model: Model, source: SourceLine | None) -> bool:
+    """Return whether a line takes a Python value from the inputs' contents, and not just from shapes or weights."""
+    with ignoring(Exception, outcome="The line is taken to depend on shapes only, and the next export tests that."):
+        values = record(model, list(caller_of(model).fresh_tensors().values()))
+        return any(value.is_data and str(line) == str(source) for (line, _), value in values.items())
+    return False
