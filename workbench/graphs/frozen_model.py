@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Final
@@ -78,4 +79,6 @@ class FrozenModel:
             # Clones share their type objects, and setting `value.dtype` writes into those.
             if isinstance(value.type, ir.TensorType):
                 value.type = ir.TensorType(value.type.dtype, denotation=value.type.denotation)
+            elif value.type is not None:
+                value.type = copy.deepcopy(value.type)
         return model
