@@ -1,1 +1,1 @@
-"""The immutable ONNX graph: open, save, find, provenance."""
+"""The immutable ONNX graph: reading, searching, checking and saving it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -22,11 +23,11 @@ _SHOWN_ELEMENTS = 8
 
 @dataclass(frozen=True)
 class NodeChange:
-    """A node that both graphs have.
+    """A node that both graphs have, but with differences.
 
     Attributes:
-        before: It in the first graph.
-        after: It in the second.
+        before: The node in the first graph.
+        after: The node in the second graph.
         changes: What differs, in a few words each.
     """
 
@@ -40,7 +41,7 @@ class NodeChange:
 
 @dataclass(frozen=True, repr=False)
 class GraphDiff:
-    """How a second graph differs from a first. It is false if they are alike, inner names aside.
+    """How a second graph differs from a first. It is false if they differ at most in the names of inner parts.
 
     Attributes:
         added: The nodes that only the second has.
@@ -55,11 +56,7 @@ class GraphDiff:
     interface: tuple[str, ...]
 
     def __bool__(self) -> bool:
-        return bool(self._size)
-
-    @property
-    def _size(self) -> int:
-        return len(self.added) + len(self.removed) + len(self.changed) + len(self.interface)
+        return _difference_count(self) > 0
 
     @property
     def summary(self) -> str:
@@ -70,15 +67,16 @@ class GraphDiff:
             (self.changed, "node", "changed"),
             (self.interface, "interface change", ""),
         ]
-        return (
-            ", ".join(f"{count(len(items), noun)} {verb}".strip() for items, noun, verb in parts if items)
-            or "no change"
-        )
+        counts = [f"{count(len(items), noun)} {verb}".strip() for items, noun, verb in parts if items]
+        return ", ".join(counts) or "no change"
 
     def _rows(self) -> list[tuple[str, str]]:
-        sides = (("+", self.added), ("-", self.removed))
-        rows = [(sign, f"{node.name} ({node.op_type})") for sign, nodes in sides for node in nodes]
-        return [*(("!", text) for text in self.interface), *rows, *(("~", str(change)) for change in self.changed)]
+        return [
+            *(("!", text) for text in self.interface),
+            *(("+", f"{node.name} ({node.op_type})") for node in self.added),
+            *(("-", f"{node.name} ({node.op_type})") for node in self.removed),
+            *(("~", str(change)) for change in self.changed),
+        ]
 
     def _lines(self) -> list[str]:
         return [self.summary, *map(" ".join, self._rows())]
@@ -95,103 +93,122 @@ class GraphDiff:
 
 def diff_graphs(first: Graph, second: Graph) -> GraphDiff:
     """Pair the nodes by name and by structure, and report the pairing that leaves fewer differences."""
-    differ = _Differ(ir_of(first).model, ir_of(second).model)
-    by_name = differ.run(pair_by_name(ir_of(first).model, ir_of(second).model))
-    if by_name._size <= 2:
+    old, new = ir_of(first).model, ir_of(second).model
+    differ = _Differ(old, new)
+    by_name = differ.run(pair_by_name(old, new))
+    if _difference_count(by_name) <= 2:
         return by_name
-    return min(
-        by_name, differ.run(pair_by_structure(ir_of(first).model, ir_of(second).model)), key=lambda result: result._size
-    )
+    by_structure = differ.run(pair_by_structure(old, new))
+    return min(by_name, by_structure, key=_difference_count)
+
+
+def _difference_count(diff: GraphDiff) -> int:
+    return len(diff.added) + len(diff.removed) + len(diff.changed) + len(diff.interface)
 
 
 class _Differ:
+    """Lists the differences between two models for a pairing of their nodes. Each tensor is compared only once."""
+
     def __init__(self, first: ir.Model, second: ir.Model) -> None:
-        self._first, self._second = first, second
+        self._first = first
+        self._second = second
         self._pairs: Pairs = {}
         self._tensor_changes: dict[tuple[int, int], tuple[object, str | None]] = {}
-        self._interface = tuple(_interface_changes(first, second))
 
     def run(self, pairs: Pairs) -> GraphDiff:
-        self._pairs, kept = pairs, set(pairs.values())
-        nodes = list(all_nodes(self._second))
-        changes = ((node, tuple(self._changes(pairs[node], node))) for node in nodes if node in pairs)
-        return GraphDiff(
-            tuple(describe_node(node) for node in nodes if node not in pairs),
-            tuple(describe_node(node) for node in all_nodes(self._first) if node not in kept),
-            tuple(
-                NodeChange(describe_node(pairs[node]), describe_node(node), found) for node, found in changes if found
-            ),
-            (*self._interface, *self._rewired_outputs(kept)),
-        )
+        self._pairs = pairs
+        kept = set(pairs.values())
+        added, changed = [], []
+        for node in all_nodes(self._second):
+            if node not in pairs:
+                added.append(describe_node(node))
+                continue
+            changes = tuple(self._changes(pairs[node], node))
+            if changes:
+                changed.append(NodeChange(describe_node(pairs[node]), describe_node(node), changes))
+        removed = [describe_node(node) for node in all_nodes(self._first) if node not in kept]
+        interface = (*_interface_changes(self._first, self._second), *self._rewired_outputs(kept))
+        return GraphDiff(tuple(added), tuple(removed), tuple(changed), interface)
 
     def _rewired_outputs(self, kept: set[ir.Node]) -> Iterator[str]:
-        olds = {value.name: value for value in self._first.graph.outputs}
-        for new in (value for value in self._second.graph.outputs if value.name in olds):
-            old, producer = olds[new.name], new.producer()
+        old_outputs = {value.name: value for value in self._first.graph.outputs}
+        for new in self._second.graph.outputs:
+            if new.name not in old_outputs:
+                continue
+            old = old_outputs[new.name]
+            producer = new.producer()
             both_stay = producer is None or (producer in self._pairs and old.producer() in kept)
-            if both_stay and (change := self._input_change(old, new)):
+            change = self._input_change(old, new) if both_stay else None
+            if change:
                 yield f"output {new.name} {change}"
 
     def _changes(self, old: ir.Node, new: ir.Node) -> Iterator[str]:
         if old.op_identifier() != new.op_identifier():
             yield f"{_operator(old)} became {_operator(new)}"
         for name in dict.fromkeys((*old.attributes, *new.attributes)):
-            before, after = old.attributes.get(name), new.attributes.get(name)
-            if (
-                before
-                and after
-                and before.type == after.type == ir.AttributeType.TENSOR
-                and not (before.is_ref() or after.is_ref())
-            ):
-                if change := self._tensor_change(before.value, after.value):
-                    yield f"{name} {change}"
-            elif before is not after and _text(before) != _text(after):
-                yield f"{name} is {_text(after):.60}, was {_text(before):.60}"
-        for index in range(max(len(old.inputs), len(new.inputs))):
-            if change := self._input_change(*((*node.inputs[index:], None)[0] for node in (old, new))):
+            change = self._attribute_change(old.attributes.get(name), new.attributes.get(name))
+            if change:
+                yield f"{name} {change}"
+        for index, (old_input, new_input) in enumerate(itertools.zip_longest(old.inputs, new.inputs)):
+            change = self._input_change(old_input, new_input)
+            if change:
                 yield f"input {index} {change}"
         for old_body, new_body in zip(subgraphs_of(old), subgraphs_of(new), strict=False):
             if any(map(self._input_change, old_body.outputs, new_body.outputs)):
                 yield "a body returns something else"
 
+    def _attribute_change(self, old: ir.Attr | None, new: ir.Attr | None) -> str | None:
+        if old and new and _holds_tensor(old) and _holds_tensor(new):
+            return self._tensor_change(old.value, new.value)
+        if old is new or _text(old) == _text(new):
+            return None
+        return f"is {_text(new):.60}, was {_text(old):.60}"
+
     def _input_change(self, old: ir.Value | None, new: ir.Value | None) -> str | None:
+        if old is None and new is None:
+            return None
         if old is None or new is None:
-            return (
-                None if old is new else f"is {new.name if new else 'left out'}, was {old.name if old else 'left out'}"
-            )
+            return f"is {new.name if new else 'left out'}, was {old.name if old else 'left out'}"
         before, after = stored_tensor(old), stored_tensor(new)
+        producer = new.producer()
+        producers_are_paired = producer in self._pairs and self._pairs[producer] is old.producer()
         if before is not None and after is not None:
-            both_nodes = (producer := new.producer()) is not None and self._pairs.get(
-                producer
-            ) is old.producer() is not None
-            change = None if both_nodes else self._tensor_change(before, after)
-            return change and f"({new.name}) {change}"
-        if producer := new.producer():
-            same = producer in self._pairs and self._pairs[producer] is old.producer() and old.index() == new.index()
+            if producers_are_paired:  # the change is reported for the Constant node
+                return None
+            change = self._tensor_change(before, after)
+            return f"({new.name}) {change}" if change else None
+        if producer is not None:
+            is_same = producers_are_paired and old.index() == new.index()
         else:
-            same = old.producer() is None and (before is None) == (after is None) and _same_input(old, new)
-        return (
-            None
-            if same
-            else f"is {new.name}, was {old.name}"
-            if old.name != new.name
-            else f"({new.name}) has another source"
-        )
+            is_same = old.producer() is None and before is None and after is None and _is_same_input(old, new)
+        if is_same:
+            return None
+        if old.name != new.name:
+            return f"is {new.name}, was {old.name}"
+        return f"({new.name}) has another source"
 
     def _tensor_change(self, old: ir.TensorProtocol, new: ir.TensorProtocol) -> str | None:
-        if (key := (id(old), id(new))) not in self._tensor_changes:
-            self._tensor_changes[key] = (old, new), _tensor_change(old, new)  # held, so that their ids stay theirs
+        key = id(old), id(new)
+        if key not in self._tensor_changes:
+            # The tensors are stored too, so that Python can't reuse their ids.
+            self._tensor_changes[key] = (old, new), _tensor_change(old, new)
         return self._tensor_changes[key][1]
 
 
-def _same_input(old: ir.Value, new: ir.Value) -> bool:
-    """Tell one input by its name, or by its position if it was renamed."""
+def _holds_tensor(attribute: ir.Attr) -> bool:
+    return attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+
+
+def _is_same_input(old: ir.Value, new: ir.Value) -> bool:
+    """Return whether two graph inputs correspond: by name, or by position if one was renamed."""
     assert old.graph is not None
     assert new.graph is not None
     old_names, new_names = ([value.name for value in graph.inputs] for graph in (old.graph, new.graph))
-    if old.name in new_names or new.name in old_names or old.name not in old_names or new.name not in new_names:
-        return old.name == new.name
-    return old_names.index(old.name) == new_names.index(new.name)
+    name_is_gone = old.name in old_names and old.name not in new_names
+    name_is_new = new.name in new_names and new.name not in old_names
+    if name_is_gone and name_is_new:
+        return old_names.index(old.name) == new_names.index(new.name)
+    return old.name == new.name
 
 
 def _tensor_change(old: ir.TensorProtocol, new: ir.TensorProtocol) -> str | None:
@@ -236,9 +253,12 @@ def _interface_changes(first: ir.Model, second: ir.Model) -> Iterator[str]:
 def _interface(model: ir.Model) -> dict[str, str]:
     facts = {f"opset {domain}".strip(): str(version) for domain, version in model.opset_imports.items()}
     for role, values in (("input", model.graph.inputs), ("output", model.graph.outputs)):
-        for value in (value for value in values if model.ir_version >= 4 or not value.is_initializer()):
+        for value in values:
+            if model.ir_version < 4 and value.is_initializer():  # old files list every weight as an input
+                continue
             info = describe_value(value)
-            facts[f"{role} {info.name}"] = (
-                f"{info.dtype} {format_shape(info.shape)}" + " with a default" * value.is_initializer()
-            )
+            text = f"{info.dtype} {format_shape(info.shape)}"
+            if value.is_initializer():
+                text += " with a default"
+            facts[f"{role} {info.name}"] = text
     return facts | {f"metadata {key}": text for key, text in model.metadata_props.items()}

@@ -28,27 +28,34 @@ class Change(abc.ABC):
 
 
 class Draft:
-    """A model under change. It may be invalid until the step ends.
+    """A copy of a model that edits change in place. It may be invalid until the step ends.
 
     Attributes:
-        findings: What the person should know about the step.
-        targets: What the edits asked for by name.
-        former_names: The first name of each input and output that was renamed.
-        annotated: Whether files get the shapes of inner tensors.
-        loose: Weights that lost a reader. Those with none left go when the step ends.
-        shapes_are_fresh: The last edit inferred all annotations itself.
-        shapes_were_fresh: They were true when the current edit began.
-        has_choice: An edit could do less, if the step turns out invalid.
-        shows_failure: The result is meant to fail when it runs.
+        model: The copy.
+        findings: What the user should know about the step.
+        targets: The nodes and tensors that the edits asked for by name.
+        former_names: The original name of each input and output that was renamed.
+        annotated: Whether saved files get the shapes of inner tensors.
+        loose: Weights that lost a reader. Those with no reader left are removed when the step ends.
+        shapes_are_fresh: The last edit inferred all shape annotations itself.
+        shapes_were_fresh: The annotations were up to date when the current edit began.
+        has_choice: An edit could do less, so the step is tried again if its result is invalid.
         cautious: This is that second attempt.
+        shows_failure: The result is meant to fail when it runs, because it reproduces a failure.
     """
 
     def __init__(self, model: ir.Model, former_names: dict[str, str], *, annotated: bool, cautious: bool) -> None:
-        self.model, self.former_names, self.annotated, self.cautious = model, former_names, annotated, cautious
+        self.model = model
+        self.former_names = former_names
+        self.annotated = annotated
+        self.cautious = cautious
         self.findings: list[Finding] = []
         self.targets: list[Target] = []
         self.loose: list[ir.Value | None] = []
-        self.shapes_are_fresh = self.shapes_were_fresh = self.has_choice = self.shows_failure = False
+        self.shapes_are_fresh = False
+        self.shapes_were_fresh = False
+        self.has_choice = False
+        self.shows_failure = False
         self._nodes: dict[str | None, ir.Node] = {}
         self._values: dict[str | None, ir.Value] = {}
 
@@ -67,74 +74,77 @@ class Draft:
         change._change(self)
 
     def start_over(self) -> None:
-        """Forget all that is known about names, after foreign code has changed the model."""
+        """Drop the cached names. Call this after code that doesn't use the draft has changed the model."""
         self._nodes, self._values = {}, {}
         for cached in ("node_names", "tensor_names"):
             vars(self).pop(cached, None)
 
     def node_named(self, name: str) -> ir.Node | None:
-        """Give the node of exactly that name."""
+        """Return the node of exactly that name."""
         known = self._nodes.get(name)
         if known is None or known.name != name or known.graph is None:
             self._nodes = {node.name: node for node in all_nodes(self.model)}
         return self._nodes.get(name)
 
     def tensor_named(self, name: str) -> ir.Value | None:
-        """Give the tensor of exactly that name."""
+        """Return the tensor of exactly that name."""
         known = self._values.get(name)
         if known is None or known.name != name or known.graph is None:
             self._values = {value.name: value for value in all_values(self.model)}
         return self._values.get(name)
 
     def nodes(self, query: str) -> list[ir.Node]:
-        """Give the nodes that a name, a glob, or ``op:``, ``module:`` or ``source:`` means."""
-        if node := self.node_named(query):
+        """Return the nodes that match a name, a glob, or an ``op:``, ``module:`` or ``source:`` query."""
+        node = self.node_named(query)
+        if node is not None:
             self.targets.append(("node", query))
             return [node]
-        if found := select(self.model, query, ("name",)):
+        found = select(self.model, query, ("name",))
+        if found:
             return found
-        if kind := next((kind for kind in KINDS if select(self.model, query, (kind,))), None):
-            raise EditError(f"No node is named {query!r}. Did you mean '{kind}:{query}'?", code="unknown-name")
+        matching_kind = next((kind for kind in KINDS if select(self.model, query, (kind,))), None)
+        if matching_kind:
+            message = f"No node is named {query!r}. Did you mean '{matching_kind}:{query}'?"
+            raise EditError(message, code="unknown-name")
         if query.partition(":")[0].strip().lower() in KINDS:
             raise EditError(f"No node fits {query!r}.", code="unknown-name")
         raise EditError(f"No node is named {query!r}. {suggest(query, filter(None, self._nodes))}", code="unknown-name")
 
     def node(self, query: str) -> ir.Node:
-        """Give the one node that a query means."""
-        first, *others = found = self.nodes(query)
-        if others:
-            raise EditError(
-                f"{query!r} means {len(found)} nodes; name one of {listing(map(_name, found), 5)}.",
-                code="ambiguous-choice",
-            )
-        return first
+        """Return the node that matches a query, or raise EditError if there isn't exactly one."""
+        found = self.nodes(query)
+        if len(found) > 1:
+            names = listing((node.name or "" for node in found), 5)
+            raise EditError(f"{query!r} means {len(found)} nodes; name one of {names}.", code="ambiguous-choice")
+        return found[0]
 
     def tensor(self, name: str) -> ir.Value:
-        """Give the input, weight or result of that name."""
-        if (value := self.tensor_named(name)) is not None:
+        """Return the input, weight or node output of that name, or raise EditError."""
+        value = self.tensor_named(name)
+        if value is not None:
             self.targets.append(("tensor", name))
             return value
-        if (node := self.node_named(name)) and node.outputs:
-            raise EditError(
-                f"{name!r} is a node, not a tensor. Did you mean its result, {node.outputs[0].name!r}?",
-                code="unknown-name",
-            )
+        node = self.node_named(name)
+        if node is not None and node.outputs:
+            message = f"{name!r} is a node, not a tensor. Did you mean its output, {node.outputs[0].name!r}?"
+            raise EditError(message, code="unknown-name")
         raise EditError(
             f"No tensor is named {name!r}. {suggest(name, filter(None, self._values))}", code="unknown-name"
         )
 
     def claim(self, kind: str, name: str) -> str:
-        """Take a name that the person chose for a ``node`` or a ``tensor``."""
-        is_node = kind == "node"
+        """Reserve a name that the user chose for a ``node`` or a ``tensor``, or raise EditError if it is in use."""
         if not name.strip():
             raise EditError(f"A {kind} needs a name.", code="bad-edit-argument")
-        if (self.node_named if is_node else self.tensor_named)(name) is not None:
+        owner = self.node_named(name) if kind == "node" else self.tensor_named(name)
+        if owner is not None:
             raise EditError(f"There is a {kind} named {name!r} already.", code="name-taken")
-        (self.node_names if is_node else self.tensor_names).reserve(name)
+        names = self.node_names if kind == "node" else self.tensor_names
+        names.reserve(name)
         return name
 
     def remark(self, message: str, node: ir.Node | None = None, fix: str | None = None, *, code: Code) -> None:
-        """Tell the person something."""
+        """Add a finding to the graph that this step makes."""
         self.findings.append(finding_at(node, "edit", message, fix, code=code))
 
     def drop_loose_weights(self) -> None:
@@ -145,7 +155,8 @@ class Draft:
             if constant_of(self.model, value) is None:
                 continue
             graph = value.graph
-            if producer := value.producer():
+            producer = value.producer()
+            if producer is not None:
                 graph.remove(producer)
                 continue
             if value.is_graph_input():
@@ -154,19 +165,14 @@ class Draft:
         self.loose.clear()
 
     def sort(self) -> None:
-        """Put the nodes in order."""
+        """Sort the nodes topologically, or raise EditError if there is a cycle."""
         try:
             sort_nodes(self.model)
         except ValueError as error:
-            raise EditError(
-                "That would make a cycle: a node would depend on its own result.", code="graph-cycle"
-            ) from error
+            message = "That would make a cycle: a node would depend on its own output."
+            raise EditError(message, code="graph-cycle") from error
 
 
 def refusal(node: ir.Node | None, message: str, fix: str | None = None, *, code: Code) -> EditError:
     """Make the error for an edit that can't be made at a node."""
     return EditError(finding_at(node, "edit", message, fix, code=code))
-
-
-def _name(node: ir.Node) -> str:
-    return node.name or ""

@@ -16,9 +16,15 @@ def onnx_type(name: str) -> ir.DataType:
 
 def dtype_name(dtype: ir.DataType) -> str:
     """Name any ONNX type as NumPy does."""
-    return dtype.name.lower() if dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED) else dtype.numpy().name
+    if dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED):
+        return dtype.name.lower()
+    return dtype.numpy().name
 
 
 def short_name(dtype: ir.DataType) -> str:
     """Name a number format as labels do, such as ``fp16``."""
     return FORMATS[dtype_name(dtype)].short
+
+
+# Every ONNX type by its NumPy name. An edit can make tensors of types that are not among the number formats.
+DTYPES = {dtype_name(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}

@@ -79,7 +79,7 @@ class Graph:
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
-        """Every node in order, those inside If and Loop bodies and local functions included."""
+        """Every node in order, including those in If and Loop subgraphs and in local functions."""
         return tuple(map(describe_node, all_nodes(self._frozen.model)))
 
     @cached_property
@@ -94,7 +94,7 @@ class Graph:
 
     @cached_property
     def weights(self) -> tuple[Tensor, ...]:
-        """The initializers, and the results of Constant nodes."""
+        """The initializers, and the outputs of Constant nodes."""
         values = self._frozen.values.values()
         return tuple(describe_tensor(self._frozen.model, value) for value in values if stored_tensor(value) is not None)
 
@@ -109,15 +109,15 @@ class Graph:
         return opset_of(self._frozen.model)
 
     def node(self, name: str | Node) -> Node:
-        """Give the node of that name, or raise InputError with the near ones."""
+        """Return the node of that name, or raise InputError with similar names."""
         return describe_node(self._frozen.node(_name_of(name)))
 
     def tensor(self, name: str | Tensor | TensorInfo) -> Tensor:
-        """Give the input, weight or result of that name, or raise InputError with the near ones."""
+        """Return the input, weight or node output of that name, or raise InputError with similar names."""
         return describe_tensor(self._frozen.model, self._frozen.value(_name_of(name)))
 
     def find(self, query: str) -> tuple[Node, ...]:
-        """Give the nodes whose name, op type, module (or a parent of it) or ``file.py:LINE`` is ``query``.
+        """Return the nodes whose name, op type, module (or a parent of it) or ``file.py:LINE`` is ``query``.
 
         ``name:``, ``op:``, ``module:`` or ``source:`` in front picks one of those. Letter case doesn't matter, and
         ``*`` and ``?`` are wildcards.
@@ -125,7 +125,7 @@ class Graph:
         return tuple(map(describe_node, select(self._frozen.model, query)))
 
     def around(self, node: str | Node, *, limit: int = 100) -> tuple[Node, ...]:
-        """Give a node and those nearest to it."""
+        """Return a node and the nodes nearest to it, at most ``limit`` in all."""
         return tuple(map(describe_node, preview.neighbourhood(self._frozen.node(_name_of(node)), limit)))
 
     @protos.collector_paused()
@@ -145,10 +145,12 @@ class Graph:
                 raise
             draft = self._draft(edits, cautious=True)
             validate_draft(draft, self._frozen.model)
-            draft.remark(
-                f"Only dead nodes were cleaned up, since ONNX objects to more. {error.findings[0].message}",
-                code="cleanup-limited",
+            message = (
+                "Only dead nodes (those that no output needs) were removed, because the fully simplified graph "
+                "failed ONNX's checks. "
+                f"{error.findings[0].message}"
             )
+            draft.remark(message, code="cleanup-limited")
         metadata = dataclasses.replace(
             self._metadata,
             annotated=draft.annotated,
@@ -169,18 +171,17 @@ class Graph:
         path = Path(path).expanduser()
         too_large = self._frozen.weight_bytes > _SINGLE_FILE_BYTES
         if too_large and external_data is False:
-            raise InputError(
-                f"{file_size(self._frozen.weight_bytes)} of weights don't fit in one ONNX file.", code="past-limit"
-            )
+            message = f"{file_size(self._frozen.weight_bytes)} of weights don't fit in one ONNX file."
+            raise InputError(message, code="past-limit")
+        if external_data is None:
+            external_data = too_large or self._metadata.external_data
         skeleton = self._frozen.skeleton()
         if not keep_paths:
             drop_folders(skeleton)
         if not self._metadata.annotated:
             writer.drop_inferable_shapes(skeleton)
         restore_sparse(skeleton, self._frozen.weights)
-        if self._frozen.weights and (
-            too_large or (self._metadata.external_data if external_data is None else external_data)
-        ):
+        if self._frozen.weights and (too_large or external_data):
             writer.write_with_weights_file(skeleton, self._frozen.weights, path)
         else:
             writer.write_single_file(skeleton, self._frozen.weights, path)
@@ -202,10 +203,10 @@ class Graph:
         )
         for index, edit in enumerate(edits):
             if not isinstance(edit, Change):
-                raise EditError(
-                    f"{edit!r} is not an edit; make one like wb.edits.RemoveNode('name').", code="wrong-argument-type"
-                )
-            draft.shapes_were_fresh, draft.shapes_are_fresh = draft.shapes_are_fresh or not index, False
+                message = f"{edit!r} is not an edit; make one like wb.edits.RemoveNode('name')."
+                raise EditError(message, code="wrong-argument-type")
+            draft.shapes_were_fresh = index == 0 or draft.shapes_are_fresh
+            draft.shapes_are_fresh = False
             draft.apply(edit)
         return draft
 

@@ -1,4 +1,4 @@
-"""Which node of one graph is which of another."""
+"""Pairing the nodes of one graph with the corresponding nodes of another."""
 
 from __future__ import annotations
 
@@ -15,26 +15,45 @@ Pairs = dict[ir.Node, ir.Node]  # from the second graph's node to the first's
 
 
 def pair_by_name(first: ir.Model, second: ir.Model) -> Pairs:
-    """Trust names first, as is right for a graph and an edit of it."""
-    return _Pairing(first, second).run(_name, _results, *_structure(first, second))
+    """Pair nodes by name first, which suits a graph and an edited copy of it."""
+    pairing = _Pairing(first, second)
+    pairing.pair_by(_name, _output_names, *_structure_keys(first, second))
+    pairing.pair_neighbours()
+    return pairing.pairs
 
 
 def pair_by_structure(first: ir.Model, second: ir.Model) -> Pairs:
-    """Trust structure first, as is right for two exports whose counters have shifted."""
-    return _Pairing(first, second).run(*_structure(first, second), None, _typed(_name), _results)
+    """Pair nodes by structure first, which suits two exports in which the numbers in names have shifted."""
+    pairing = _Pairing(first, second)
+    pairing.pair_by(*_structure_keys(first, second))
+    pairing.pair_neighbours()
+    pairing.pair_by(_op_type_and_name, _output_names)
+    pairing.pair_neighbours()
+    return pairing.pairs
 
 
 class _Pairing:
+    """Collects pairs of nodes. Two unpaired nodes become a pair when they are the only ones with some key."""
+
     def __init__(self, first: ir.Model, second: ir.Model) -> None:
+        self.pairs: Pairs = {}
         self._sides = list(all_nodes(first)), list(all_nodes(second))
-        self._pairs: Pairs = {}
         self._taken: set[ir.Node] = set()
 
-    def run(self, *keys: Key | None) -> Pairs:
-        """Pair by each key in turn. None, and the end, stand for pairing the neighbours of pairs."""
-        for key in (*keys, None):
-            self._spread() if key is None else self._pair_unique(*self._sides, key)
-        return self._pairs
+    def pair_by(self, *keys: Key) -> None:
+        """Pair nodes anywhere in the models, by each key in turn."""
+        for key in keys:
+            self._pair_unique(*self._sides, key)
+
+    def pair_neighbours(self) -> None:
+        """Pair the neighbours of paired nodes, then their neighbours, and so on."""
+        pending = deque(self.pairs)
+        while pending:
+            new = pending.popleft()
+            old = self.pairs[new]
+            for neighbours in (ir.Node.predecessors, ir.Node.successors):
+                for key in (_signature, _operator):
+                    pending += self._pair_unique(neighbours(old), neighbours(new), key)
 
     def _pair_unique(self, first: Iterable[ir.Node], second: Iterable[ir.Node], key: Key) -> list[ir.Node]:
         groups: dict[Hashable, tuple[list[ir.Node], list[ir.Node]]] = defaultdict(lambda: ([], []))
@@ -43,18 +62,9 @@ class _Pairing:
                 if node not in self._taken:
                     groups[key(node)][side].append(node)
         found = {new[0]: old[0] for old, new in groups.values() if len(old) == len(new) == 1}
-        self._pairs |= found
+        self.pairs |= found
         self._taken.update(found, found.values())
         return list(found)
-
-    def _spread(self) -> None:
-        pending = deque(self._pairs)
-        while pending:
-            new = pending.popleft()
-            old = self._pairs[new]
-            for neighbours in (ir.Node.predecessors, ir.Node.successors):
-                for key in (_own, _operator):
-                    pending += self._pair_unique(neighbours(old), neighbours(new), key)
 
 
 def _name(node: ir.Node) -> Hashable:
@@ -65,31 +75,33 @@ def _operator(node: ir.Node) -> Hashable:
     return node.op_identifier()
 
 
-def _typed(key: Key) -> Key:
-    return lambda node: (node.op_type, key(node))
+def _op_type_and_name(node: ir.Node) -> Hashable:
+    return node.op_type, node.name
 
 
-def _results(node: ir.Node) -> Hashable:
+def _output_names(node: ir.Node) -> Hashable:
     return node.op_type, tuple(value.name for value in node.outputs)
 
 
-def _own(node: ir.Node) -> Hashable:
-    """Give what a node is by itself: its operator, and the shapes of its weights."""
+def _signature(node: ir.Node) -> Hashable:
+    """Return a key that ignores a node's neighbours: its operator, and the shapes of its weights."""
     weights = (stored_tensor(value) if value is not None else None for value in node.inputs)
     return node.op_identifier(), tuple(None if weight is None else weight.shape.numpy() for weight in weights)
 
 
-def _structure(*models: ir.Model) -> Sequence[Key]:
-    """Give two keys: all that lies before a node, and all that lies after it."""
+def _structure_keys(*models: ir.Model) -> Sequence[Key]:
+    """Return three keys: a hash of all nodes both before and after a node, of those before, and of those after."""
     before: dict[ir.Node | None, int] = {}
     after: dict[ir.Node | None, int] = {}
     for model in models:
         nodes = list(all_nodes(model))
-        ends = {value: at for values in (model.graph.inputs, model.graph.outputs) for at, value in enumerate(values)}
+        interface = (model.graph.inputs, model.graph.outputs)
+        positions = {value: index for values in interface for index, value in enumerate(values)}
         for node in nodes:
-            sources = tuple(before.get(value.producer(), ends.get(value)) for value in node.inputs if value is not None)
-            before[node] = hash((_own(node), sources))
+            inputs = (value for value in node.inputs if value is not None)
+            sources = tuple(before.get(value.producer(), positions.get(value)) for value in inputs)
+            before[node] = hash((_signature(node), sources))
         for node in reversed(nodes):
             uses = sorted((after.get(reader, 0), index) for value in node.outputs for reader, index in value.uses())
-            after[node] = hash((_own(node), tuple(uses), tuple(ends.get(value) for value in node.outputs)))
+            after[node] = hash((_signature(node), tuple(uses), tuple(positions.get(value) for value in node.outputs)))
     return (lambda node: (before[node], after[node])), before.__getitem__, after.__getitem__

@@ -24,7 +24,7 @@ class FreshNames:
         self._taken.add(name)
 
     def like(self, stem: str) -> str:
-        """Give ``stem`` if it is free, or else ``stem_N``."""
+        """Return ``stem`` if it is free, or else ``stem_N``, and reserve that name."""
         name = stem
         while name in self._taken:
             name = f"{stem}_{next(self._counters[stem])}"
@@ -33,7 +33,7 @@ class FreshNames:
 
 
 def name_nodes(model: ir.Model) -> dict[str, str]:
-    """Give every node a name of its own. Returns the new name and the old one of each duplicate."""
+    """Make all node names unique. Returns the old name of each renamed duplicate, by its new name."""
     nodes = list(all_nodes(model))
     names = FreshNames(node.name for node in nodes)
     seen: set[str] = set()
@@ -42,19 +42,21 @@ def name_nodes(model: ir.Model) -> dict[str, str]:
         if not node.name:
             node.name = names.like(node.op_type)
         elif node.name in seen:
-            old, node.name = node.name, names.like(node.name)
+            old = node.name
+            node.name = names.like(old)
             renamed[node.name] = old
         seen.add(node.name)
     return renamed
 
 
 def tell_tensors_apart(model: ir.Model) -> None:
-    """Rename the tensors of bodies and functions that have a namesake, which they would hide from a rewired node."""
+    """Rename tensors in subgraphs and functions whose name is used elsewhere, or they could shadow the other one."""
     graphs = list(all_graphs(model))
     if len(graphs) == 1:
         return
     values = list(dict.fromkeys(value for graph in graphs for value in own_values(graph)))
-    names, seen = FreshNames(value.name for value in values), set()
+    names = FreshNames(value.name for value in values)
+    seen = set()
     for value in values:
         if value.name in seen:
             value.name = names.like(value.name or "")
@@ -62,13 +64,14 @@ def tell_tensors_apart(model: ir.Model) -> None:
 
 
 def name_by_origin(model: ir.Model) -> None:
-    """Name nodes like ``layer1.0.conv1/Conv``, and their results like ``layer1.0.conv1/Conv_out``.
+    """Name nodes like ``layer1.0.conv1/Conv``, and their outputs like ``layer1.0.conv1/Conv_out``.
 
-    An exporter's counters shift with any change to a model; these names hold from one export to the next.
+    The numbers in an exporter's names shift with any change to a model. These names stay the same between exports.
     """
     kept = {value for graph in all_graphs(model) for value in (*graph.inputs, *graph.initializers.values())}
     kept.update(model.graph.outputs)
-    node_names, value_names = FreshNames(()), FreshNames(value.name for value in kept)
+    node_names = FreshNames(())
+    value_names = FreshNames(value.name for value in kept)
     for node in all_nodes(model):
         module = module_of(node)
         node.name = node_names.like(f"{module}/{node.op_type}" if module else node.op_type)

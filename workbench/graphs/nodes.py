@@ -32,7 +32,7 @@ class Node:
 
 
 def describe_node(node: ir.Node) -> Node:
-    """Describe a node."""
+    """Return the public description of an onnx_ir node."""
     return Node(
         name=node.name or "",
         op_type=node.op_type,
@@ -46,7 +46,7 @@ def describe_node(node: ir.Node) -> Node:
 
 
 def describe_value(value: ir.Value) -> TensorInfo:
-    """Describe a value."""
+    """Return the name, type and shape of an onnx_ir value."""
     dtype = "unknown" if value.dtype is None else dtype_name(value.dtype)
     if isinstance(value.type, ir.SequenceType):
         dtype = f"sequence of {dtype}"

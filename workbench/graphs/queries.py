@@ -18,21 +18,28 @@ def _modules(node: ir.Node) -> Iterator[str]:
         module = module.rpartition(".")[0]
 
 
+def _source_lines(node: ir.Node) -> Iterator[str]:
+    source = source_of(node)
+    if source:
+        yield str(source)
+
+
 _LABELS: dict[str, Callable[[ir.Node], Iterator[str]]] = {
     "name": lambda node: iter([node.name or ""]),
     "op": lambda node: iter([node.op_type]),
     "module": _modules,
-    "source": lambda node: map(str, filter(None, [source_of(node)])),
+    "source": _source_lines,
 }
 KINDS = tuple(_LABELS)
 
 
 def select(model: ir.Model, query: str, kinds: tuple[str, ...] = KINDS) -> list[ir.Node]:
-    """Give the nodes with a label of those kinds that fits. A query such as ``op:Relu`` names the kind itself."""
+    """Return the nodes that match a query in one of the ``kinds``. A query such as ``op:Relu`` names its own kind."""
     query = query.strip().lower()
     kind, colon, rest = query.partition(":")
     if colon and kind in _LABELS:
-        query, kinds = rest.strip(), (kind,)
+        query = rest.strip()
+        kinds = (kind,)
     return [
         node
         for node in all_nodes(model)

@@ -1,4 +1,4 @@
-"""What a person may want to know about one tensor."""
+"""The public description of one tensor: its connections, and a weight's values."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class Tensor(TensorInfo):
-    """An input, a weight or a node's result, and how it is connected.
+    """An input, a weight or a node's output, and how it is connected.
 
     Attributes:
         producer: The name of the node that makes it, if one does.
@@ -36,7 +36,7 @@ class Tensor(TensorInfo):
 
     @property
     def is_weight(self) -> bool:
-        """Whether it is an initializer, or the result of a Constant node."""
+        """Whether it is an initializer, or the output of a Constant node."""
         return self._stored is not None
 
     @property
@@ -50,14 +50,16 @@ class Tensor(TensorInfo):
 
     @cached_property
     def statistics(self) -> dict[str, float]:
-        """A weight's ``zeros`` and ``non-finite`` counts, and ``min``, ``max``, ``mean`` and ``std`` of the finite."""
+        """A weight's counts of ``zeros`` and ``non-finite``, and ``min``, ``max``, ``mean``, ``std`` of the finite."""
         values = self.values
         if values is None or values.dtype.kind in "OSUc" or not values.size:
             return {}
-        flat, parts = values.reshape(-1), []
+        flat = values.reshape(-1)
+        parts = []
         for start in range(0, flat.size, _CHUNK):
             chunk = flat[start : start + _CHUNK].astype(float)
-            if (chunk := chunk[np.isfinite(chunk)]).size:
+            chunk = chunk[np.isfinite(chunk)]
+            if chunk.size:
                 parts.append((chunk.size, chunk.min(), chunk.max(), chunk.mean(), chunk.var(), (chunk == 0).sum()))
         if not parts:
             return {"zeros": 0, "non-finite": flat.size}
@@ -74,14 +76,17 @@ class Tensor(TensorInfo):
 
 def describe_tensor(model: ir.Model, value: ir.Value) -> Tensor:
     """Describe a value with its connections."""
-    info, producer, on_top = describe_value(value), value.producer(), value.graph is model.graph
+    info = describe_value(value)
+    producer = value.producer()
+    in_main_graph = value.graph is model.graph
+    is_listed_weight = model.ir_version < 4 and value.is_initializer()  # old files list every weight as an input
     return Tensor(
         info.name,
         info.dtype,
         info.shape,
-        producer.name if producer else None,
-        tuple(node.name or "" for node in value.consumers()),
-        on_top and value.is_graph_input() and (model.ir_version >= 4 or not value.is_initializer()),
-        on_top and value.is_graph_output(),
-        stored_tensor(value),
+        producer=producer.name if producer else None,
+        readers=tuple(node.name or "" for node in value.consumers()),
+        is_input=in_main_graph and value.is_graph_input() and not is_listed_weight,
+        is_output=in_main_graph and value.is_graph_output(),
+        _stored=stored_tensor(value),
     )

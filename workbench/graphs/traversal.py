@@ -1,4 +1,4 @@
-"""Walks over a whole model, If and Loop bodies and local functions included."""
+"""Iterating over a whole model, including the subgraphs of If and Loop nodes, and local functions."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ _BODY_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """Yield every node, each before those in its bodies."""
+    """Yield every node, each before those in its subgraphs."""
     for graph in top_graphs(model):
         yield from nodes_in(graph)
 
 
 def nodes_in(graph: ir.Graph) -> Iterator[ir.Node]:
-    """Yield a graph's nodes, and those in their bodies."""
+    """Yield a graph's nodes, and those in their subgraphs."""
+    # onnx_ir's `graph.all_nodes()` has the same order, but takes over twice as long, and fails on a subgraph
+    # attribute that refers to an attribute of the enclosing function.
     for node in graph:
         yield node
         for body in subgraphs_of(node):
@@ -77,16 +79,19 @@ def own_values(graph: ir.Graph) -> Iterator[ir.Value]:
 
 
 def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
-    """List the bodies that a node holds itself."""
+    """List a node's own subgraphs, without those nested in them."""
     bodies: list[ir.Graph] = []
     for attribute in node.attributes.data.values():
         if attribute.type in _BODY_TYPES and not attribute.is_ref():
-            bodies += [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value
+            if attribute.type == ir.AttributeType.GRAPH:
+                bodies.append(attribute.value)
+            else:
+                bodies.extend(attribute.value)
     return bodies
 
 
 def values_read_by(node: ir.Node) -> Iterator[ir.Value]:
-    """Yield a node's inputs, and all that its bodies read."""
+    """Yield a node's inputs, and all values that its subgraphs read."""
     yield from (value for value in node.inputs if value is not None)
     for body in subgraphs_of(node):
         yield from body.outputs

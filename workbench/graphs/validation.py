@@ -1,4 +1,4 @@
-"""Whether an edited model is still a valid one."""
+"""Checking that an edited model is still valid."""
 
 from __future__ import annotations
 
@@ -35,32 +35,51 @@ def validate_draft(draft: Draft, original: ir.Model) -> None:
     name_nodes(edited)
     draft.sort()
     hold_by_reference(edited)
-    if edited.ir_version < 4:  # which wants every weight listed as an input
-        edited.graph.inputs.extend(
-            [value for value in edited.graph.initializers.values() if not value.is_graph_input()]
-        )
-    stale = None if draft.shapes_are_fresh else StaleShapes(edited, original)
+    if edited.ir_version < 4:  # these versions require every weight to be listed as an input
+        unlisted = [value for value in edited.graph.initializers.values() if not value.is_graph_input()]
+        edited.graph.inputs.extend(unlisted)
+    stale = None
+    if not draft.shapes_are_fresh:
+        stale = StaleShapes(edited, original)
+        stale.clear()
     inferred, complaints = examine(edited)
     if complaints:
-        # ONNX Runtime runs some models that ONNX's own checks reject. An edit is not blamed for what was there.
-        _, before = examine(original)
-        more = Counter(complaints.values()) - Counter(before.values())
-        for name, complaint in complaints.items():
-            if more[complaint] and before.get(name) != complaint and not (draft.cautious and before):
-                raise EditError(_finding(edited, name, complaint))
+        _reject_new_complaints(draft, original, complaints)
     if stale:
         stale.refresh(inferred)
     else:
         adopt(edited.graph, inferred.graph)
-    if not (draft.has_choice or draft.shows_failure) and (impossible := _impossible_reshapes(edited)):
-        for name in impossible.keys() - _impossible_reshapes(original).keys():
-            raise EditError(_finding(edited, name, impossible[name]))
+    if not (draft.has_choice or draft.shows_failure):
+        _reject_new_impossible_reshapes(edited, original)
+
+
+def _reject_new_complaints(draft: Draft, original: ir.Model, complaints: Complaints) -> None:
+    """Raise EditError for a complaint that the edit caused. ONNX Runtime runs some models that ONNX rejects."""
+    _, before = examine(original)
+    if draft.cautious and before:
+        return
+    added = Counter(complaints.values()) - Counter(before.values())
+    for name, complaint in complaints.items():
+        if added[complaint] and before.get(name) != complaint:
+            raise EditError(_finding(draft.model, name, complaint))
+
+
+def _reject_new_impossible_reshapes(edited: ir.Model, original: ir.Model) -> None:
+    impossible = _impossible_reshapes(edited)
+    if not impossible:
+        return
+    before = _impossible_reshapes(original)
+    for name, complaint in impossible.items():
+        if name not in before:
+            raise EditError(_finding(edited, name, complaint))
 
 
 def _impossible_reshapes(model: ir.Model) -> Complaints:
-    """ONNX's inference takes a Reshape's target at its word."""
+    """Find the Reshape nodes that would change the number of elements, which ONNX's inference doesn't check."""
     complaints: Complaints = {}
-    for node in (node for node in model.graph if node.op_type == "Reshape" and node.inputs):
+    for node in model.graph:
+        if node.op_type != "Reshape" or not node.inputs:
+            continue
         old, new = (None if value is None else value.shape for value in (node.inputs[0], node.outputs[0]))
         if old is not None and new is not None and old.is_static() and new.is_static():
             before, after = math.prod(old.numpy()), math.prod(new.numpy())
@@ -70,7 +89,7 @@ def _impossible_reshapes(model: ir.Model) -> Complaints:
 
 
 def examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
-    """Give a model's skeleton with inferred shapes, and what ONNX holds against it."""
+    """Return a model's skeleton with inferred shapes, and the complaints of ONNX's inference and checker."""
     skeleton = serialize(model)
     complaints: Complaints = {}
     try:
@@ -88,19 +107,21 @@ def examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
         onnx.checker.check_model(skeleton)
     except ONNX_ERRORS as error:
         node = _CHECKER_NODE.search(str(error))
-        complaints = {**complaints, node[1] if node else None: " ".join(str(error).split("==>")[0].split())}
+        name = node[1] if node else None
+        complaints[name] = " ".join(str(error).split("==>")[0].split())
     return inferred, complaints
 
 
 def _set_aside_unknown_operators(skeleton: onnx.ModelProto, opset: int) -> Complaints:
-    """Move them to a custom domain. The checker stops at its first complaint, and would miss all behind one."""
+    """Move unknown operators to a custom domain, or the checker would stop at the first and miss what follows."""
     complaints: Complaints = {}
     for node in (node for part in proto_parts(skeleton) for node in part.node):
         if not node.domain and schema_of(node.op_type, "", opset) is None:
             complaints[node.name] = f"ONNX has no operator {node.op_type} at opset {opset}."
             node.domain = "unknown"
-    for owner in (skeleton, *skeleton.functions) if complaints else ():
-        owner.opset_import.add(domain="unknown", version=1)
+    if complaints:
+        for owner in (skeleton, *skeleton.functions):
+            owner.opset_import.add(domain="unknown", version=1)
     return complaints
 
 
@@ -108,7 +129,8 @@ def _finding(model: ir.Model, name: str | None, complaint: str) -> Finding:
     node = next((node for node in all_nodes(model) if node.name == name), None)
     if node is None:
         return Finding("edit", f"That would leave an invalid graph: {complaint}", code="invalid-graph")
-    fix = "Change the type, or see whether a later opset takes it (ConvertOpset)." * ("unsupported type" in complaint)
-    return finding_at(
-        node, "edit", f"That would break {node.name} ({node.op_type}): {complaint}", fix or None, code="invalid-graph"
-    )
+    fix = None
+    if "unsupported type" in complaint:  # ONNX's own words
+        fix = "Change the type, or see whether a later opset takes it (ConvertOpset)."
+    message = f"That would break {node.name} ({node.op_type}): {complaint}"
+    return finding_at(node, "edit", message, fix, code="invalid-graph")

@@ -40,11 +40,12 @@ class Weight(ir.ExternalTensor):
         like: ir.TensorProtocol,
         pieces: Callable[[], Iterator[Array]] | None = None,
     ) -> None:
-        """``pieces`` gives the bytes a few at a time, which spares saving the memory for the whole tensor."""
+        """``pieces`` yields the bytes in parts, so that saving doesn't need memory for the whole tensor."""
         # ONNX's checker takes a location that starts with "#" to be in memory, and looks for no file.
-        location, shape = f"#{next(_keys)}", ir.Shape(like.shape.numpy())
-        super().__init__(location, None, None, like.dtype, shape=shape, name=like.name or "")
-        self._fetch, self._pieces = fetch, pieces
+        location = f"#{next(_keys)}"
+        super().__init__(location, None, None, like.dtype, shape=ir.Shape(like.shape.numpy()), name=like.name or "")
+        self._fetch = fetch
+        self._pieces = pieces
 
     def numpy(self) -> Array:
         array = self._fetch().numpy().view()
@@ -68,7 +69,7 @@ class Weight(ir.ExternalTensor):
 
 
 class WeightsFile:
-    """A file that stays open, so that its bytes outlive a rename over it, and that notices a write into it."""
+    """A file of weights. It stays open, so replacing it on disk does no harm, and a write into it is noticed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -83,7 +84,7 @@ class WeightsFile:
         return status.st_size, status.st_mtime_ns
 
     def weight(self, offset: int, like: ir.TensorProtocol) -> Weight:
-        """Refer to the tensor that starts at ``offset``."""
+        """Return a lazy tensor for the bytes at ``offset``, with the name, type and shape of ``like``."""
         # A copy that keeps a file's size and time, as rsync --inplace can, still changes these bytes.
         with self._lock:
             self.stream.seek(offset)
@@ -109,7 +110,8 @@ class WeightsFile:
 
     def read(self, offset: int, like: ir.TensorProtocol, start: bytes = b"") -> ir.TensorProtocol:
         """Read the tensor at ``offset``, whose first bytes are known to be ``start``."""
-        data, shape = self._bytes(offset, like.nbytes, start), like.shape.numpy()
+        data = self._bytes(offset, like.nbytes, start)
+        shape = like.shape.numpy()
         if like.dtype.bitwidth < 8:
             packed = onnx.TensorProto(name=like.name, dims=shape, data_type=like.dtype, raw_data=data.tobytes())
             return ir.serde.deserialize_tensor(packed)
@@ -117,7 +119,7 @@ class WeightsFile:
 
 
 def is_large(tensor: ir.TensorProtocol) -> bool:
-    """Tell whether a tensor is held by reference."""
+    """Return whether a tensor is held by reference."""
     if tensor.dtype == ir.DataType.STRING:
         return False
     is_list = tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1
@@ -131,7 +133,7 @@ def converted(
     *,
     name: str | None = None,
 ) -> ir.TensorProtocol:
-    """Give a tensor in another type. A large one is converted only when it is read."""
+    """Return a tensor in another type. A large one is converted only when it is read."""
     name = name or tensor.name
 
     def fetch() -> ir.TensorProtocol:
@@ -145,12 +147,17 @@ def replace_tensors(model: ir.Model, replace: Callable[[ir.TensorProtocol], ir.T
     """Put ``replace(tensor)`` in the place of every initializer and tensor attribute. Mutates the model."""
     for graph in all_graphs(model):
         for value in graph.initializers.values():
-            if value.const_value is not None and (tensor := replace(value.const_value)) is not value.const_value:
+            if value.const_value is None:
+                continue
+            tensor = replace(value.const_value)
+            if tensor is not value.const_value:
                 value.const_value = tensor
     for node in all_nodes(model):
         for name, attribute in list(node.attributes.items()):
-            is_tensor = attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
-            if is_tensor and (tensor := replace(attribute.value)) is not attribute.value:
+            if attribute.type != ir.AttributeType.TENSOR or attribute.is_ref():
+                continue
+            tensor = replace(attribute.value)
+            if tensor is not attribute.value:
                 node.attributes[name] = ir.AttrTensor(name, tensor)
 
 
@@ -170,7 +177,7 @@ def hold_by_reference(model: ir.Model) -> dict[str, Weight]:
 
 
 def copy_weights(model: ir.Model) -> None:
-    """Give a model weights of its own, in place of a file's or of a live PyTorch module's. Mutates the model."""
+    """Copy a model's weights, so that it no longer depends on a file or a PyTorch module. Mutates the model."""
 
     def copied(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if tensor.dtype == ir.DataType.STRING:

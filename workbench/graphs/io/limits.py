@@ -9,14 +9,15 @@ import onnx
 
 from workbench.errors import LoadError
 
-MOST_NODES, MAX_DEPTH = 250_000, 24
+MAX_NODES = 250_000
+MAX_DEPTH = 24
 
 Part = onnx.GraphProto | onnx.FunctionProto
 
 
 def too_deep(file: str) -> LoadError:
     """Make the error for nesting past the limit."""
-    return LoadError(f"{file} nests bodies or functions past the limit of {MAX_DEPTH} levels.", code="past-limit")
+    return LoadError(f"{file} nests subgraphs or functions past the limit of {MAX_DEPTH} levels.", code="past-limit")
 
 
 def check_limits(model: onnx.ModelProto, file: str) -> None:
@@ -31,17 +32,16 @@ def check_limits(model: onnx.ModelProto, file: str) -> None:
         if depth > MAX_DEPTH:
             raise too_deep(file)
         total = within_limit(len(part.node))
-        calls = Counter((node.domain, node.op_type, node.overload) for node in part.node) if functions else Counter()
-        total += sum(times * function_size(key, depth + 1) for key, times in calls.items() if key in functions)
+        if functions:
+            calls = Counter((node.domain, node.op_type, node.overload) for node in part.node)
+            total += sum(times * function_size(key, depth + 1) for key, times in calls.items() if key in functions)
         bodies = (item.g for node in part.node for item in node.attribute if item.HasField("g"))
         return within_limit(total + sum(size(body, depth + 1) for body in bodies))
 
     def within_limit(nodes: int) -> int:
-        if nodes > MOST_NODES:
-            raise LoadError(
-                f"{file} is past the limit of {MOST_NODES:,} nodes, counting a function's at each call.",
-                code="past-limit",
-            )
+        if nodes > MAX_NODES:
+            message = f"{file} is past the limit of {MAX_NODES:,} nodes, counting a function's nodes at each call."
+            raise LoadError(message, code="past-limit")
         return nodes
 
     size(model.graph, 0)

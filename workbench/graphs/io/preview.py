@@ -13,11 +13,11 @@ from workbench.graphs.traversal import proto_parts, proto_tensors, values_read_b
 
 # Shapes, axes, scales and scalars explain a graph. Anything longer is a weight.
 _SHOWN_ELEMENTS = 8
-_HUB_READERS = 12
+_MAX_READERS = 12
 
 
 def strip(skeleton: onnx.ModelProto) -> onnx.ModelProto:
-    """Leave weights only their name, type and shape. Consumes the skeleton."""
+    """Remove the values of weights, and keep their name, type and shape. Mutates the skeleton and returns it."""
     for tensor in proto_tensors(skeleton):
         if math.prod(tensor.dims) > _SHOWN_ELEMENTS:
             tensor.CopyFrom(onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type))
@@ -59,13 +59,14 @@ def part_of(model: onnx.ModelProto, names: Collection[str]) -> onnx.ModelProto:
 
 
 def neighbourhood(start: ir.Node, limit: int) -> list[ir.Node]:
-    """Give the nodes of the same graph that are nearest to one."""
-    found, pending = {start: None}, deque([start])
+    """Return the nodes of the same graph that are nearest to one."""
+    found = {start: None}
+    pending = deque([start])
     while pending and len(found) < limit:
         node = pending.popleft()
         producers = [value.producer() for value in values_read_by(node)]
-        # A mask that every layer reads would pull in a scrap of each.
-        readers = [reader for value in node.outputs for reader in value.consumers()[:_HUB_READERS]]
+        # Without a limit, a mask that every layer reads would pull in one node from each layer.
+        readers = [reader for value in node.outputs for reader in value.consumers()[:_MAX_READERS]]
         for other in (*producers, *readers):
             if other is not None and other.graph is start.graph and other not in found and len(found) < limit:
                 found[other] = None

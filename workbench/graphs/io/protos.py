@@ -1,4 +1,8 @@
-"""Between protobuf and onnx_ir, which has no maps and no opaque types. Those travel in a denotation."""
+"""Converting models between protobuf and onnx_ir.
+
+onnx_ir has no map or opaque types. Such a type is disguised as a string tensor, with the real type encoded in its
+denotation, and is restored when the model is serialized.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _naming = threading.Lock()
 
 
 def serialize(model: ir.Model) -> onnx.ModelProto:
-    """Give a model's skeleton."""
+    """Serialize a model. If its large tensors are held by reference, the result is a small skeleton."""
     with _naming:
         proto = ir.serde.serialize_model(model)
     if "ai.onnx.ml" in model.opset_imports or any(map(is_disguised, (*model.graph.inputs, *model.graph.outputs))):
@@ -37,7 +41,7 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
 
 
 def disguise(kind: onnx.TypeProto) -> onnx.TypeProto:
-    """Make a type readable for onnx_ir. Mutates it."""
+    """Disguise a map or opaque type as one that onnx_ir can read. Mutates the type and returns it."""
     inner = kind
     while (which := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
         inner = getattr(inner, which).elem_type
@@ -49,14 +53,15 @@ def disguise(kind: onnx.TypeProto) -> onnx.TypeProto:
 
 
 def is_disguised(value: ir.Value) -> bool:
-    """Tell a map or an opaque value."""
+    """Return whether a value is really a map or of an opaque type."""
     return value.type is not None and (value.type.denotation or "").startswith(_DISGUISE)
 
 
 def _types(proto: onnx.ModelProto) -> Iterator[onnx.TypeProto]:
     for part in proto_parts(proto):
-        interface = (*part.input, *part.output) if isinstance(part, onnx.GraphProto) else ()
-        yield from (info.type for info in (*interface, *part.value_info))
+        if isinstance(part, onnx.GraphProto):
+            yield from (info.type for info in (*part.input, *part.output))
+        yield from (info.type for info in part.value_info)
 
 
 @contextlib.contextmanager

@@ -31,7 +31,7 @@ class SparseWeight(Weight):
 
 
 def take_sparse(model: onnx.ModelProto) -> dict[str, onnx.SparseTensorProto]:
-    """Put dense stand-ins in the place of sparse tensors, and return those by location. Mutates the model."""
+    """Replace sparse tensors by dense placeholders, and return the originals by location. Mutates the model."""
     taken: dict[str, onnx.SparseTensorProto] = {}
 
     def stand_in(sparse: onnx.SparseTensorProto, dense: onnx.TensorProto) -> None:
@@ -42,7 +42,9 @@ def take_sparse(model: onnx.ModelProto) -> dict[str, onnx.SparseTensorProto]:
             )
         location = f"{_LOCATION}{len(taken)}"
         taken[location] = onnx.SparseTensorProto.FromString(sparse.SerializeToString())
-        dense.name, dense.data_type, dense.data_location = sparse.values.name, sparse.values.data_type, dense.EXTERNAL
+        dense.name = sparse.values.name
+        dense.data_type = sparse.values.data_type
+        dense.data_location = dense.EXTERNAL
         dense.dims.extend(sparse.dims)
         dense.external_data.add(key="location", value=location)
 
@@ -55,26 +57,37 @@ def take_sparse(model: onnx.ModelProto) -> dict[str, onnx.SparseTensorProto]:
             if attribute.HasField("sparse_tensor"):
                 stand_in(attribute.sparse_tensor, attribute.t)
                 attribute.ClearField("sparse_tensor")
-                attribute.name, attribute.type = "value", attribute.TENSOR
+                attribute.name = "value"
+                attribute.type = attribute.TENSOR
     return taken
 
 
 def restore_sparse(skeleton: onnx.ModelProto, weights: dict[str, Weight]) -> None:
     """Undo `take_sparse`. Mutates the skeleton."""
     stored = {place: weight.stored for place, weight in weights.items() if isinstance(weight, SparseWeight)}
-
-    def sparse_form(tensor: onnx.TensorProto) -> onnx.SparseTensorProto | None:
-        return next((stored.get(entry.value) for entry in tensor.external_data if entry.key == "location"), None)
-
-    for part in proto_parts(skeleton) if stored else ():
+    if not stored:
+        return
+    for part in proto_parts(skeleton):
         if isinstance(part, onnx.GraphProto):
-            for index in reversed(range(len(part.initializer))):
-                if sparse := sparse_form(part.initializer[index]):
-                    part.sparse_initializer.append(sparse)
-                    part.sparse_initializer[-1].values.name = part.initializer.pop(index).name
-            names = {sparse.values.name for sparse in part.sparse_initializer}
-            for index in reversed([index for index, info in enumerate(part.value_info) if info.name in names]):
-                del part.value_info[index]
-        for attribute in (item for node in part.node for item in node.attribute if item.HasField("t")):
-            if sparse := sparse_form(attribute.t):
-                attribute.CopyFrom(onnx.helper.make_attribute("sparse_value", sparse))
+            _restore_initializers(part, stored)
+        for node in part.node:
+            for attribute in node.attribute:
+                sparse = _sparse_form(attribute.t, stored) if attribute.HasField("t") else None
+                if sparse:
+                    attribute.CopyFrom(onnx.helper.make_attribute("sparse_value", sparse))
+
+
+def _restore_initializers(graph: onnx.GraphProto, stored: dict[str, onnx.SparseTensorProto]) -> None:
+    for index in reversed(range(len(graph.initializer))):
+        sparse = _sparse_form(graph.initializer[index], stored)
+        if sparse:
+            graph.sparse_initializer.append(sparse)
+            graph.sparse_initializer[-1].values.name = graph.initializer.pop(index).name
+    names = {sparse.values.name for sparse in graph.sparse_initializer}
+    for index in reversed(range(len(graph.value_info))):
+        if graph.value_info[index].name in names:
+            del graph.value_info[index]
+
+
+def _sparse_form(tensor: onnx.TensorProto, stored: dict[str, onnx.SparseTensorProto]) -> onnx.SparseTensorProto | None:
+    return next((stored.get(entry.value) for entry in tensor.external_data if entry.key == "location"), None)

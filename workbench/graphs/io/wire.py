@@ -1,4 +1,4 @@
-"""The little of protobuf's wire format that it takes to stream weights, and to skip them."""
+"""The parts of protobuf's wire format that are needed to stream weights into a file, and to skip them on reading."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ OWN_FILE = "#inline"  # the location of a weight that lies inside the model's fi
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
-_WORTH_SKIPPING, _MAX_DEPTH = 16_384, 100
-# The fields that lead to tensors, by the message that has them.
-_WAYS_DOWN: dict[str, dict[int, str]] = {
+_MIN_SKIPPED_BYTES = 16_384
+_MAX_DEPTH = 100
+# For each kind of message, the fields that can lead to a tensor, and the kind of message in each.
+_NESTED_MESSAGES: dict[str, dict[int, str]] = {
     "model": {GRAPH: "graph"},
     "graph": {INITIALIZER: "tensor", onnx.GraphProto.NODE_FIELD_NUMBER: "node"},
     "node": {onnx.NodeProto.ATTRIBUTE_FIELD_NUMBER: "attribute"},
@@ -32,14 +33,20 @@ def field_header(number: int, length: int) -> bytes:
 
 def read_without_weights(file: BinaryIO, end: int, message: str = "model", depth: int = 0) -> bytes:
     """Read a message up to ``end``, with each large ``raw_data`` replaced by a reference to where it lies."""
-    parts, reference = [], b""
+    parts = []
+    reference = b""
     kept_from = position = file.tell()
     while position < end:
-        start, number, body, position = position, *_next_field(file, position)
-        inner = _WAYS_DOWN[message].get(number)
-        if position > end or depth > _MAX_DEPTH:
-            raise DecodeError("MaxDepth" if position <= end else "A field runs past its end.")
-        if position - body < _WORTH_SKIPPING or not (inner or (message, number) == ("tensor", RAW_DATA)):
+        start = position
+        number, body, position = _next_field(file, start)
+        if position > end:
+            raise DecodeError("A field runs past its end.")
+        if depth > _MAX_DEPTH:
+            raise DecodeError("MaxDepth")  # protobuf's own word for this, so that both errors are handled alike
+        if position - body < _MIN_SKIPPED_BYTES:
+            continue
+        inner = _NESTED_MESSAGES[message].get(number)
+        if not inner and (message, number) != ("tensor", RAW_DATA):
             continue
         parts.append(_read(file, kept_from, start))
         kept_from = position
@@ -49,7 +56,7 @@ def read_without_weights(file: BinaryIO, end: int, message: str = "model", depth
             parts += [field_header(number, len(content)), content]
         else:
             reference = _reference(body, position - body)
-    # The reference comes last, to win over a data_location that the tensor spells out.
+    # The reference comes last, so that it overrides a data_location that the tensor has already.
     return b"".join([*parts, _read(file, kept_from, end), reference])
 
 
@@ -61,14 +68,16 @@ def _reference(offset: int, length: int) -> bytes:
 
 
 def _next_field(file: BinaryIO, position: int) -> tuple[int, int, int]:
-    """Give a field's number, and where its content starts and ends."""
+    """Return a field's number, and where its content starts and ends."""
     head = _read(file, position, position + 20)
     tag, used = _decode_varint(head, 0)
-    if (size := _FIXED_SIZES.get(tag & 7)) is None:
-        if tag & 7 not in (_VARINT, _LENGTH_DELIMITED) or tag < 8:
+    wire_type = tag & 7
+    size = _FIXED_SIZES.get(wire_type)
+    if size is None:
+        if wire_type not in (_VARINT, _LENGTH_DELIMITED) or tag < 8:
             raise DecodeError("An unknown kind of field.")
         number, used = _decode_varint(head, used)
-        size = number if tag & 7 == _LENGTH_DELIMITED else 0
+        size = number if wire_type == _LENGTH_DELIMITED else 0
     return tag >> 3, position + used, position + used + size
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
 import uuid
 from collections.abc import Mapping
@@ -15,12 +14,13 @@ from workbench.files import replacing
 from workbench.graphs.io.lazy_weights import Weight
 from workbench.graphs.io.wire import GRAPH, INITIALIZER, RAW_DATA, field_header
 from workbench.graphs.traversal import proto_parts, proto_tensors
+from workbench.logs import ignoring, log_ignored
 
 _ALIGNMENT = 64
 
 
 def drop_inferable_shapes(skeleton: onnx.ModelProto) -> None:
-    """Keep only the annotations of custom nodes' results. Mutates the skeleton."""
+    """Remove all shape annotations but those of custom nodes' outputs. Mutates the skeleton."""
     for part in proto_parts(skeleton):
         custom = {name for node in part.node if node.domain for name in node.output}
         kept = [onnx.ValueInfoProto.FromString(i.SerializeToString()) for i in part.value_info if i.name in custom]
@@ -31,8 +31,8 @@ def drop_inferable_shapes(skeleton: onnx.ModelProto) -> None:
 def write_with_weights_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], path: Path) -> None:
     """Write the model to ``path`` and its weights to ``path.data``. Consumes the skeleton.
 
-    Two files can't be replaced at once. So where there are old ones, the model first moves to weights under a
-    passing name, and at no moment does a model lie beside another's weights.
+    Two files can't be replaced at once. So if there are old ones, the model first refers to weights under a
+    temporary name. That way the model on disk never refers to the weights of another.
     """
     final = path.with_name(f"{path.name}.data")
     first = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.data") if final.exists() else final
@@ -41,8 +41,8 @@ def write_with_weights_file(skeleton: onnx.ModelProto, weights: Mapping[str, Wei
             locations = _write_weights(skeleton, weights, file)
             _write_model(skeleton, locations, first, model_scratch)
     except BaseException:
-        with contextlib.suppress(OSError):
-            first.unlink()
+        with ignoring(OSError, outcome="The unfinished weights file is not removed."):
+            first.unlink(missing_ok=True)
         raise
     if first != final:
         with replacing(path) as model_scratch, replacing(final) as data_scratch:
@@ -52,10 +52,11 @@ def write_with_weights_file(skeleton: onnx.ModelProto, weights: Mapping[str, Wei
 
 
 def _write_weights(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], file: BinaryIO) -> list[Any]:
-    """Write the weights, and return the entries that are to name their file."""
+    """Write the weights, and return the tensors' ``location`` entries, which still need the file's name."""
     locations = []
     for tensor in proto_tensors(skeleton):
-        if weight := take_weight(tensor, weights):
+        weight = take_weight(tensor, weights)
+        if weight:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             tensor.data_location = onnx.TensorProto.EXTERNAL
             locations.append(tensor.external_data.add(key="location"))
@@ -76,6 +77,7 @@ def _link(source: Path, target: Path) -> None:
     try:
         target.hardlink_to(source)
     except OSError:  # FAT and some network drives have no links
+        log_ignored("The weights file is copied instead of linked.")
         shutil.copyfile(source, target)
 
 
@@ -84,7 +86,8 @@ def write_single_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], 
     initializers = [_initializer_record(tensor, weights) for tensor in skeleton.graph.initializer]
     skeleton.graph.ClearField("initializer")
     for tensor in proto_tensors(skeleton):
-        if weight := take_weight(tensor, weights):
+        weight = take_weight(tensor, weights)
+        if weight:
             tensor.raw_data = weight.tobytes()
     graph = skeleton.graph.SerializeToString()
     skeleton.ClearField("graph")
@@ -101,8 +104,11 @@ def write_single_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], 
 def _initializer_record(tensor: onnx.TensorProto, weights: Mapping[str, Weight]) -> tuple[bytes, Weight | None]:
     """Encode an initializer up to where its weight's bytes begin."""
     weight = take_weight(tensor, weights)
-    head = tensor.SerializeToString() + (field_header(RAW_DATA, weight.nbytes) if weight else b"")
-    return field_header(INITIALIZER, len(head) + (weight.nbytes if weight else 0)) + head, weight
+    head = tensor.SerializeToString()
+    if weight is None:
+        return field_header(INITIALIZER, len(head)) + head, None
+    head += field_header(RAW_DATA, weight.nbytes)
+    return field_header(INITIALIZER, len(head) + weight.nbytes) + head, weight
 
 
 def _write_records(records: list[tuple[bytes, Weight | None]], file: BinaryIO) -> None:

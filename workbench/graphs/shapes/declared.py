@@ -1,7 +1,7 @@
-"""Keeping type and shape annotations true.
+"""Keeping a model's type and shape annotations up to date.
 
 Exporters know more than ONNX's inference does, such as that an axis is ``2*length``. So after an edit only the
-annotations that it may have touched are inferred afresh.
+annotations that it may have touched are inferred again.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from workbench.graphs.io.protos import disguise, serialize
 from workbench.graphs.operators import is_custom
 from workbench.graphs.shapes.symbolic import complete_shapes, is_nameless
 from workbench.graphs.traversal import all_graphs, all_nodes, all_values, nodes_in, own_values, subgraphs_of
+from workbench.logs import log_ignored
 
 ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
@@ -26,6 +27,7 @@ def infer(skeleton: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return onnx.shape_inference.infer_shapes(skeleton, data_prop=True)
     except ONNX_ERRORS:
+        log_ignored("The shapes that ONNX can't infer stay unknown.")
         return skeleton
 
 
@@ -37,41 +39,52 @@ def fill_in_shapes(model: ir.Model) -> None:
 
 
 class StaleShapes:
-    """Clears the annotations that an edit may have made wrong; `refresh` then puts true ones in their place."""
+    """Updates the annotations that an edit may have made wrong. Call `clear`, infer shapes, then call `refresh`."""
 
     def __init__(self, edited: ir.Model, original: ir.Model) -> None:
         self._model = edited
         self._before = {node.name: node for node in all_nodes(original)}
-        self._previous = {
-            value: (value.type, value.shape) for graph in all_graphs(edited) for value in own_values(graph)
-        }
+        self._previous = {value: (value.type, value.shape) for value in all_values(edited)}
         self._changed: set[ir.Node] = set()
-        for node, unchanged in self._review(edited.graph):
-            # Nothing can infer what a plugin gives, so that stays as it was declared.
-            if not unchanged and not is_custom(edited, node):
+
+    def clear(self) -> None:
+        """Remove the annotations of the nodes that the edit may have affected."""
+        for node, unchanged in self._review(self._model.graph):
+            # Nothing can infer a plugin's outputs, so they stay as they were declared.
+            if not unchanged and not is_custom(self._model, node):
                 for value in node.outputs:
                     value.type = value.shape = None
 
     def refresh(self, inferred: onnx.ModelProto) -> None:
         """Take annotations from an inference, and the earlier ones wherever the edit turns out to have no effect."""
         adopt(self._model.graph, inferred.graph)
-        cleared, self._changed = self._changed, set()
+        cleared = self._changed
+        self._changed = set()
         for node, unchanged in self._review(self._model.graph):
-            for value in node.outputs if node in cleared else ():
+            if node not in cleared:
+                continue
+            for value in node.outputs:
                 old_type, old_shape = self._previous.get(value, (None, None))
                 value.type = value.type or old_type
                 if unchanged and old_shape is not None and _agree(old_shape, value.shape):
                     value.shape = old_shape
+        self._complete_outputs(cleared)
+
+    def _complete_outputs(self, cleared: set[ir.Node]) -> None:
         outputs = self._model.graph.outputs
         complete_shapes(self._model, [item for item in outputs if item.producer() in cleared or item.shape is None])
-        for value in (value for graph in all_graphs(self._model) for value in graph.outputs):
-            if value.producer() in cleared and (old_shape := self._previous.get(value, (None, None))[1]) is not None:
-                value.shape = self._with_labels(old_shape, value.shape)
+        for graph in all_graphs(self._model):
+            for value in graph.outputs:
+                _, old_shape = self._previous.get(value, (None, None))
+                if value.producer() in cleared and old_shape is not None:
+                    value.shape = self._with_labels(old_shape, value.shape)
 
     def _with_labels(self, old: ir.Shape, new: ir.Shape | None) -> ir.Shape:
-        """Keep an output's rank, which ONNX wants, and the names of axes that claim no other axis's size."""
+        """Keep an output's rank, which ONNX requires, and those old axis names that no other axis uses."""
         sizes: list[int | ir.SymbolicDim | None] = [None] * len(old) if new is None else list(new)
-        for axis, size in enumerate(old if len(old) == len(sizes) else ()):
+        if len(old) != len(sizes):
+            return ir.Shape(sizes)
+        for axis, size in enumerate(old):
             if is_nameless(sizes[axis]) and not isinstance(size, int) and str(size) not in self._names_in_use:
                 sizes[axis] = size
         return ir.Shape(sizes)
@@ -81,15 +94,17 @@ class StaleShapes:
         return {str(size) for value in all_values(self._model) for size in value.shape or ()}
 
     def _review(self, graph: ir.Graph) -> Iterator[tuple[ir.Node, bool]]:
-        """Tell for each node, in order, whether its results are sure to have the types and shapes that they had."""
+        """Yield each node in order, and whether its outputs are sure to have the types and shapes that they had."""
         for node in graph:
             unchanged = self._is_unchanged(node)
             bodies = list(subgraphs_of(node))
             for body in bodies:
-                for value in () if unchanged else body.inputs:
-                    value.shape = None
+                if not unchanged:
+                    for value in body.inputs:
+                        value.shape = None
                 yield from self._review(body)
-            if function := self._model.functions.get(node.op_identifier()):
+            function = self._model.functions.get(node.op_identifier())
+            if function:
                 bodies.append(function.graph)
                 yield from self._review(function.graph)
             unchanged = unchanged and not any(inner in self._changed for body in bodies for inner in body)
@@ -137,17 +152,17 @@ def _agree(old: ir.Shape, new: ir.Shape | None) -> bool:
 
 
 def adopt(graph: ir.Graph, inferred: onnx.GraphProto) -> None:
-    """Take the annotations that a graph lacks from its inferred twin. Mutates the graph."""
+    """Copy the annotations that a graph lacks from its serialized copy with inferred shapes. Mutates the graph."""
     types = {info.name: info.type for info in (*inferred.value_info, *inferred.input, *inferred.output)}
     for value in own_values(graph):
-        if value.name in types and (value.shape is None or value.type is None):
-            value.type = ir.serde.deserialize_type_proto_for_type(disguise(types[value.name])) or value.type
-            if (
-                value.shape is None
-                and (shape := ir.serde.deserialize_type_proto_for_shape(types[value.name])) is not None
-            ):
-                # ONNX invents names for sizes that it can't work out. They say nothing, and may clash.
-                value.shape = ir.Shape([None if str(size).startswith("unk__") else size for size in shape])
+        if value.name not in types or (value.shape is not None and value.type is not None):
+            continue
+        kind = disguise(types[value.name])
+        value.type = ir.serde.deserialize_type_proto_for_type(kind) or value.type
+        shape = ir.serde.deserialize_type_proto_for_shape(kind) if value.shape is None else None
+        if shape is not None:
+            # ONNX invents names for sizes that it can't work out. They say nothing, and may clash.
+            value.shape = ir.Shape([None if str(size).startswith("unk__") else size for size in shape])
     for node, inferred_node in zip(graph, inferred.node, strict=True):
         for attribute in inferred_node.attribute:
             if attribute.HasField("g"):

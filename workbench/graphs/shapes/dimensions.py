@@ -8,22 +8,25 @@ from collections.abc import Iterable, Sequence
 Size = int | str
 Sizes = tuple[Size, ...]
 
-_MOST_FACTORS = 12
+_MAX_FACTORS = 12
 
 
 def product(sizes: Iterable[Size]) -> Size | None:
-    """Multiply sizes. Gives None for a negative multiple of a symbol, since a symbol stands for a size."""
+    """Multiply sizes. Returns None for a negative multiple of a symbol, since a symbol stands for a size."""
     return _joined(*_factors(sizes))
 
 
 def quotient(dividend: Iterable[Size], divisor: Iterable[Size]) -> Size | None:
-    """Divide two products, or give None if that doesn't come out even."""
-    (top, over), (bottom, under) = _factors(dividend), _factors(divisor)
-    return _joined(top // bottom, over - under) if bottom > 0 and top % bottom == 0 and under <= over else None
+    """Divide two products, or return None if there would be a remainder."""
+    top_number, top_symbols = _factors(dividend)
+    bottom_number, bottom_symbols = _factors(divisor)
+    if bottom_number > 0 and top_number % bottom_number == 0 and bottom_symbols <= top_symbols:
+        return _joined(top_number // bottom_number, top_symbols - bottom_symbols)
+    return None
 
 
 def broadcast(first: Sequence[Size], second: Sequence[Size]) -> list[Size | None]:
-    """Give the shape that two broadcast to."""
+    """Return the shape that two shapes broadcast to."""
     rank = max(len(first), len(second))
     padded = ([*[1] * (rank - len(shape)), *shape] for shape in (first, second))
     return [_broadcast_size(a, b) for a, b in zip(*padded, strict=True)]
@@ -32,14 +35,20 @@ def broadcast(first: Sequence[Size], second: Sequence[Size]) -> list[Size | None
 def _broadcast_size(a: Size, b: Size) -> Size | None:
     if a in (b, 1):
         return b
-    return a if b == 1 or isinstance(a, int) else b if isinstance(b, int) else None
+    if b == 1 or isinstance(a, int):
+        return a
+    return b if isinstance(b, int) else None
 
 
 def _factors(sizes: Iterable[Size]) -> tuple[int, Counter[str]]:
-    number, symbols = 1, Counter[str]()
+    number = 1
+    symbols = Counter[str]()
     for size in sizes:
-        for factor in [size] if isinstance(size, int) else size.split("*"):
-            if isinstance(factor, int) or factor.isdigit():
+        if isinstance(size, int):
+            number *= size
+            continue
+        for factor in size.split("*"):
+            if factor.isdigit():
                 number *= int(factor)
             else:
                 symbols[factor] += 1
@@ -47,8 +56,9 @@ def _factors(sizes: Iterable[Size]) -> tuple[int, Counter[str]]:
 
 
 def _joined(number: int, symbols: Counter[str]) -> Size | None:
-    if abs(number) >= 2**63 or symbols.total() > _MOST_FACTORS or (symbols and number < 0):
+    if abs(number) >= 2**63 or symbols.total() > _MAX_FACTORS or (symbols and number < 0):
         return None
     if not symbols or not number:
         return number
-    return "*".join([str(number)] * (number != 1) + sorted(symbols.elements()))
+    text = "*".join(sorted(symbols.elements()))
+    return text if number == 1 else f"{number}*{text}"

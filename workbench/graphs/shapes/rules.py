@@ -1,4 +1,4 @@
-"""Where ONNX's shape inference knows too little, and where it is not to be believed."""
+"""Shape rules for the operators where ONNX's own inference knows too little, or can be wrong."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Guess = Sequence[Size | None] | None
 
 @dataclass(frozen=True)
 class TensorFacts:
-    """What holds for a tensor on every input.
+    """What is true of a tensor whatever the model's inputs are.
 
     Attributes:
         content: The elements of a short integer or boolean list, such as a shape.
@@ -38,40 +38,54 @@ class TensorFacts:
 
 
 def list_argument(node: ir.Node, inputs: Sequence[TensorFacts], position: int, name: str, default: Any = None) -> Any:
-    """Give integers that are an attribute in old opsets and an input in later ones. None means unknown."""
+    """Return integers that are an attribute in old opsets and an input in later ones. None means unknown."""
     if name in node.attributes:
         return list(node.attributes[name].value)
-    return inputs[position].numbers if position < len(inputs) and node.inputs[position] is not None else default
+    if position < len(inputs) and node.inputs[position] is not None:
+        return inputs[position].numbers
+    return default
 
 
 def content_of(node: ir.Node, inputs: Sequence[TensorFacts]) -> Guess:
-    """Follow the arithmetic on shapes, for a node whose result is a scalar or a list."""
-    op, contents = node.op_type, [facts.content for facts in inputs]
-    if op in ("Shape", "Size") and (shape := inputs[0].shape) is not None:
+    """Compute the elements of a node's output if it is a scalar or a list, which follows arithmetic on shapes."""
+    op = node.op_type
+    if op in ("Shape", "Size") and inputs[0].shape is not None:
+        shape = inputs[0].shape
         start, end = node.attributes.get_int("start", 0), node.attributes.get_int("end", len(shape))
         return shape[start:end] if op == "Shape" else [product(shape)]
-    if not contents or (first := contents[0]) is None:
+    first = inputs[0].content if inputs else None
+    if first is None:
         return None
     if op in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
         return first
     if op == "Cast" and node.attributes.get_int("to") == ir.DataType.INT64:
         return first
-    if op == "Gather" and (indices := inputs[1].numbers) is not None:
+    if op == "Gather":
+        indices = inputs[1].numbers
+        if indices is None:
+            return None
         return [first[index] if -len(first) <= index < len(first) else None for index in indices]
     if op == "Slice":
         starts, ends = list_argument(node, inputs, 1, "starts"), list_argument(node, inputs, 2, "ends")
         known = starts and ends and list_argument(node, inputs, 4, "steps", [1]) == [1]
         return first[starts[0] : ends[0]] if known else None
-    known_contents = [content for content in contents if content is not None]
-    if len(known_contents) < len(contents):
+    return _combined_content(op, inputs)
+
+
+def _combined_content(op: str, inputs: Sequence[TensorFacts]) -> Guess:
+    """Compute the elements for an operator that needs the elements of all its inputs."""
+    contents = [facts.content for facts in inputs if facts.content is not None]
+    if len(contents) < len(inputs):
         return None
     if op == "Concat":
-        return [item for content in known_contents for item in content]
-    length = max(map(len, known_contents))
-    if op in ("Mul", "Div", "Equal", "Where") and all(len(content) in (1, length) for content in known_contents):
-        columns = zip(*(content * (length // max(len(content), 1)) for content in known_contents), strict=True)
-        return [_elementwise(op, *column) for column in columns] if inputs[-1].dtype == ir.DataType.INT64 else None
-    return None
+        return [item for content in contents for item in content]
+    if op not in ("Mul", "Div", "Equal", "Where") or inputs[-1].dtype != ir.DataType.INT64:
+        return None
+    length = max(map(len, contents))
+    if any(len(content) not in (1, length) for content in contents):
+        return None
+    columns = zip(*(content * (length // max(len(content), 1)) for content in contents), strict=True)
+    return [_elementwise(op, *column) for column in columns]
 
 
 def _elementwise(op: str, first: Size, second: Size, third: Size = 0) -> Size | None:
@@ -88,7 +102,7 @@ def _elementwise(op: str, first: Size, second: Size, third: Size = 0) -> Size | 
 
 
 def shape_from_content(node: ir.Node, inputs: Sequence[TensorFacts]) -> Guess:
-    """Give the shape of a result that is computed from other shapes."""
+    """Return the shape of an output that is computed from other shapes."""
     op = node.op_type
     if op == "ConstantOfShape":
         return _target(inputs[0])
@@ -102,8 +116,13 @@ def shape_from_content(node: ir.Node, inputs: Sequence[TensorFacts]) -> Guess:
 
 
 def _target(facts: TensorFacts) -> Guess:
+    """Return the shape that a list of sizes asks for. If only the list's length is known, that is the rank."""
+    if facts.content is not None:
+        return facts.content
     length = facts.static_shape
-    return facts.content if facts.content is not None else [None] * length[0] if length and length[0] < 64 else None
+    if length and length[0] < 64:
+        return [None] * length[0]
+    return None
 
 
 def _reshaped(shape: Sizes | None, target: Guess, allow_zero: bool) -> Guess:
@@ -116,11 +135,12 @@ def _reshaped(shape: Sizes | None, target: Guess, allow_zero: bool) -> Guess:
     return [rest if size == -1 else size for size in sizes]
 
 
-def doubtful_from(
+def first_unreliable_axis(
     node: ir.Node, inputs: Sequence[TensorFacts], constants: Sequence[ir.TensorProtocol | None]
 ) -> int | None:
-    """Give the axis from which on runtimes may round or clamp otherwise than ONNX's inference does."""
-    op, attributes = node.op_type, node.attributes
+    """Return the first axis at which runtimes may round or clamp differently from ONNX's inference, if any."""
+    op = node.op_type
+    attributes = node.attributes
     padded_itself = attributes.get_string("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
     if op.endswith("Pool") and (attributes.get_int("ceil_mode") or (padded_itself and "dilations" in attributes)):
         return 2
@@ -130,11 +150,8 @@ def doubtful_from(
         floats = [item.numpy() for item in constants[1:] if item is not None and item.dtype.is_floating_point()]
         exact = all((scales * 8 % 1 == 0).all() for scales in floats) and "scales" not in attributes
         plain = attributes.get_string("keep_aspect_ratio_policy", "stretch") == "stretch"
-        return (
-            None
-            if exact and plain and "crop" not in (attributes.get_string("coordinate_transformation_mode") or "")
-            else 0
-        )
+        crops = "crop" in (attributes.get_string("coordinate_transformation_mode") or "")
+        return None if exact and plain and not crops else 0
     if op == "Slice" and min(list_argument(node, inputs, 4, "steps", [1]) or [0]) < 1:
         return 0
     if op == "Einsum" and _may_broadcast(attributes.get_string("equation", ""), inputs):
@@ -143,8 +160,8 @@ def doubtful_from(
     return 0 if is_float_range or op in ("DFT", "STFT") else None
 
 
-def has_doubtful_rank(node: ir.Node, inputs: Sequence[TensorFacts]) -> bool:
-    """Tell a Squeeze with an empty list of axes. Runtimes take that for all axes, and ONNX's inference for none."""
+def has_unreliable_rank(node: ir.Node, inputs: Sequence[TensorFacts]) -> bool:
+    """Return whether a node is a Squeeze with an empty list of axes. Runtimes squeeze all axes, and ONNX none."""
     return node.op_type == "Squeeze" and list_argument(node, inputs, 1, "axes") == []
 
 

@@ -1,12 +1,11 @@
-"""Types, shapes and shape arithmetic, worked out node by node from the model's inputs alone.
+"""Symbolic shape inference: types, shapes and shape arithmetic, worked out node by node from the model's inputs.
 
-Annotations may be stale, an input's default may be overridden, and two axes with one name may differ, so none of
-those is believed. What is known here may therefore be folded into the graph.
+It relies on nothing else, because stored annotations may be stale, an input's default may be overridden, and two
+axes with one name may differ in size. What it infers is therefore safe to fold into the graph.
 """
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -20,6 +19,7 @@ from workbench.graphs.shapes import rules
 from workbench.graphs.shapes.dimensions import Size, Sizes
 from workbench.graphs.shapes.rules import Guess, TensorFacts
 from workbench.graphs.traversal import all_graphs, subgraphs_of, top_graphs
+from workbench.logs import log_ignored
 
 _LONGEST_LIST = 64
 _UNKNOWN = TensorFacts()
@@ -28,11 +28,12 @@ Inferred = list[tuple[ir.DataType | None, Guess]]
 
 
 class SymbolicShapeInference:
-    """The facts about each value that has been visited."""
+    """Infers types and shapes as nodes are visited. ``inference[value]`` returns what is known about a value."""
 
     def __init__(self, model: ir.Model, *, trust_names: bool = False) -> None:
         """With ``trust_names``, axes with one name are one size. That is good for annotations, not for folding."""
-        self._model, self._trust_names = model, trust_names
+        self._model = model
+        self._trust_names = trust_names
         self._facts: dict[ir.Value, TensorFacts] = {}
         self._symbols = (f"s{number}" for number in itertools.count())
         self._axis_names: dict[str, str] = {}
@@ -43,7 +44,7 @@ class SymbolicShapeInference:
 
     @classmethod
     def of(cls, model: ir.Model, *, trust_names: bool = False) -> SymbolicShapeInference:
-        """Visit all of a sorted model."""
+        """Run the inference over a whole model, which must be sorted."""
         inference = cls(model, trust_names=trust_names)
         for graph in top_graphs(model):
             inference._visit_all(graph)
@@ -59,20 +60,22 @@ class SymbolicShapeInference:
         return self._facts[value]
 
     def visit(self, node: ir.Node) -> None:
-        """Work out a node's results. Its inputs and bodies have been visited."""
+        """Infer a node's outputs. The producers of its inputs, and its subgraphs, must have been visited."""
         for value in node.outputs:
             self._facts.pop(value, None)
         if node.domain or node.op_type == "Constant" or any(item.is_ref() for item in node.attributes.values()):
             return
         inputs = [self[value] for value in node.inputs]
-        # A node that is malformed has unknown results. Saying so is the checker's job.
-        with contextlib.suppress(IndexError, KeyError, TypeError, ValueError):
+        try:
             results = self._branches(node) if subgraphs_of(node) else self._results(node, inputs)
             for value, (dtype, guess) in zip(node.outputs, results, strict=False):
                 if dtype is not None:
                     shape = None if guess is None else tuple(self._size(size) for size in guess)
                     content = rules.content_of(node, inputs) if shape is not None and len(shape) < 2 else None
                     self._facts[value] = _with_content(TensorFacts(dtype, shape), content)
+        except (IndexError, KeyError, TypeError, ValueError):
+            # The node is malformed. Reporting that is the checker's job.
+            log_ignored("The node's outputs stay unknown.")
 
     def forget(self, values: Iterable[ir.Value]) -> None:
         """Drop the shapes of values that an edit has changed."""
@@ -82,16 +85,18 @@ class SymbolicShapeInference:
     def annotate(self, *, refine_outputs: bool = False) -> None:
         """Replace the model's annotations by what is known.
 
-        Outputs keep their sizes where nothing speaks against them, and their open axes unless they are refined.
+        The model's outputs keep their declared sizes unless those are known to be wrong. Their dynamic axes stay as
+        they are too, unless ``refine_outputs`` is set.
         """
         for graph in all_graphs(self._model):
-            for value in () if graph is self._model.graph else graph.inputs:
-                # A value that a loop carries may change its shape from one round to the next.
-                if value.shape is not None and not value.is_initializer() and len(value.shape):
-                    value.shape = ir.Shape([None] * len(value.shape))
-            for node in (node for node in graph if not is_custom(self._model, node)):
+            is_main = graph is self._model.graph
+            if not is_main:
+                _clear_input_sizes(graph)
+            for node in graph:
+                if is_custom(self._model, node):
+                    continue
                 for value in filter(_is_tensor, node.outputs):
-                    self._annotate(value, graph is self._model.graph and value.is_graph_output(), refine_outputs)
+                    self._annotate(value, is_main and value.is_graph_output(), refine_outputs)
 
     def fill_in(self, value: ir.Value) -> None:
         """Add what is known to an annotation that leaves the shape, or some sizes, open."""
@@ -101,12 +106,12 @@ class SymbolicShapeInference:
             pairs = zip(known if declared is None else declared, known, strict=True)
             value.shape = ir.Shape([new if is_nameless(old) else old for old, new in pairs])
 
-    def _annotate(self, value: ir.Value, is_result: bool, refine: bool) -> None:
+    def _annotate(self, value: ir.Value, is_model_output: bool, refine: bool) -> None:
         facts, declared = self[value], value.shape
         if facts.dtype is not None and facts.dtype != value.dtype:
             value.type = ir.TensorType(facts.dtype)
         sizes = None if facts.shape is None else [self._named(size) for size in facts.shape]
-        if is_result and declared is not None and (sizes is None or len(sizes) == len(declared)):
+        if is_model_output and declared is not None and (sizes is None or len(sizes) == len(declared)):
             pairs = zip(declared, sizes or [None] * len(declared), strict=True)
             value.shape = ir.Shape([new if _overrules(new, old, refine) else old for old, new in pairs])
         else:
@@ -127,10 +132,12 @@ class SymbolicShapeInference:
     def _input_size(self, size: int | ir.SymbolicDim) -> Size:
         if isinstance(size, int):
             return self._size(size)
-        for symbol, name in self._axis_names.items() if self._trust_names else ():
-            if name == size.value:
-                return symbol
-        self._axis_names[symbol := next(self._symbols)] = size.value or ""
+        if self._trust_names:
+            for symbol, name in self._axis_names.items():
+                if name == size.value:
+                    return symbol
+        symbol = next(self._symbols)
+        self._axis_names[symbol] = size.value or ""
         return symbol
 
     def _size(self, size: Size | None) -> Size:
@@ -150,47 +157,68 @@ class SymbolicShapeInference:
         if key not in self._inferred:
             self._inferred[key] = _ask_onnx(self._model, node, inputs, constants)
         results = list(self._inferred[key])
-        if results and (better := rules.shape_from_content(node, inputs)) is not None:
+        ours = rules.shape_from_content(node, inputs) if results else None
+        if ours is not None:
             dtype, theirs = results[0]
-            fallback = theirs if theirs is not None and len(theirs) == len(better) else better
-            results[0] = dtype, [other if size is None else size for size, other in zip(better, fallback, strict=True)]
-        if rules.has_doubtful_rank(node, inputs):
+            fallback = theirs if theirs is not None and len(theirs) == len(ours) else ours
+            results[0] = dtype, [other if size is None else size for size, other in zip(ours, fallback, strict=True)]
+        if rules.has_unreliable_rank(node, inputs):
             return [(dtype, None) for dtype, _ in results]
-        if (axis := rules.doubtful_from(node, inputs, constants)) is not None:
-            return [(dtype, shape and [*shape[:axis], *[None] * len(shape[axis:])]) for dtype, shape in results]
+        axis = rules.first_unreliable_axis(node, inputs, constants)
+        if axis is not None:
+            return [(dtype, _unknown_from(axis, shape)) for dtype, shape in results]
         return results
 
 
+def _unknown_from(axis: int, shape: Guess) -> Guess:
+    if shape is None:
+        return None
+    return [size if index < axis else None for index, size in enumerate(shape)]
+
+
+def _clear_input_sizes(subgraph: ir.Graph) -> None:
+    """Keep only the inputs' ranks, since a value that a loop carries may change its shape in each iteration."""
+    for value in subgraph.inputs:
+        if value.shape is not None and not value.is_initializer() and len(value.shape):
+            value.shape = ir.Shape([None] * len(value.shape))
+
+
 def is_nameless(size: Size | ir.SymbolicDim | None) -> bool:
-    """Tell an axis that has neither a size nor a name."""
+    """Return whether an axis has neither a size nor a name."""
     return size is None or (isinstance(size, ir.SymbolicDim) and size.value is None)
 
 
 def complete_shapes(model: ir.Model, values: Iterable[ir.Value]) -> None:
     """Work out what ONNX's inference left open about some values of a sorted model. Mutates them."""
-    if vague := [value for value in values if value.shape is None or any(map(is_nameless, value.shape))]:
+    vague = [value for value in values if value.shape is None or any(map(is_nameless, value.shape))]
+    if vague:
         inference = SymbolicShapeInference.of(model, trust_names=True)
         for value in filter(_is_tensor, vague):
             inference.fill_in(value)
 
 
 def _overrules(known: Size | None, declared: int | ir.SymbolicDim, refine: bool) -> bool:
-    if known is None or isinstance(declared, int):
-        return known is not None
+    """Return whether an output's inferred size replaces its declared one."""
+    if known is None:
+        return False
+    if isinstance(declared, int):
+        return True
     return refine and (isinstance(known, int) or declared.value is None)
 
 
 def attributes_key(node: ir.Node) -> Hashable:
-    """Give something that is equal for two nodes only if their attributes are."""
+    """Return a key that is equal for two nodes only if their attributes are."""
     return tuple(sorted((name, _attribute_key(attribute)) for name, attribute in node.attributes.items()))
 
 
 def _attribute_key(attribute: ir.Attr) -> Hashable:
     if attribute.is_ref():
         return "@", attribute.ref_attr_name
-    if attribute.type == ir.AttributeType.TENSOR and (tensor := _short(attribute.value)) is not None:
-        return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
-    # repr tells -0.0 from 0.0, and takes NaN for NaN.
+    if attribute.type == ir.AttributeType.TENSOR:
+        tensor = _short(attribute.value)
+        if tensor is not None:
+            return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
+    # Unlike ==, repr distinguishes -0.0 from 0.0, and makes NaN equal to NaN.
     return repr(attribute.value) if attribute.type.name.startswith(("INT", "FLOAT", "STRING")) else id(attribute.value)
 
 
@@ -214,6 +242,7 @@ def _ask_onnx(
     try:
         results = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=imports)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
+        log_ignored("The node's outputs stay unknown.")
         return []
     return [_read(results.get(name, onnx.TypeProto()).tensor_type) for name in proto.output]
 
@@ -228,6 +257,7 @@ def _is_tensor(value: ir.Value) -> bool:
 
 
 def _short(tensor: ir.TensorProtocol | None) -> ir.TensorProtocol | None:
+    """Return a tensor if it is a scalar or a short list of numbers, whose elements may matter for shapes."""
     if tensor is None or isinstance(tensor, Weight) or tensor.dtype == ir.DataType.STRING:
         return None
     return tensor if len(tensor.shape) < 2 and tensor.size <= _LONGEST_LIST else None
@@ -240,15 +270,13 @@ def _facts_of(tensor: ir.TensorProtocol) -> TensorFacts:
 
 
 def _with_content(facts: TensorFacts, content: Guess) -> TensorFacts:
-    known = tuple(item for item in content or () if item is not None)
-    if (
-        content is None
-        or len(known) < len(content)
-        or len(known) > _LONGEST_LIST
-        or (not facts.shape and len(known) != 1)
-    ):
+    if content is None or len(content) > _LONGEST_LIST:
         return facts
-    return TensorFacts(facts.dtype, (len(known),) if facts.shape else (), known)
+    known = tuple(item for item in content if item is not None)
+    is_scalar = not facts.shape
+    if len(known) < len(content) or (is_scalar and len(known) != 1):
+        return facts
+    return TensorFacts(facts.dtype, () if is_scalar else (len(known),), known)
 
 
 def _common(first: Sizes | None, second: Sizes | None) -> Guess:

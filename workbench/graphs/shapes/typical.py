@@ -1,4 +1,4 @@
-"""Ordinary sizes for dynamic axes, where nobody has said what they are."""
+"""Typical sizes for dynamic axes, for when the user has given none."""
 
 from __future__ import annotations
 
@@ -6,8 +6,13 @@ import re
 from collections.abc import Sequence
 
 from workbench.inputs.tensors import Arrays, Dimension, TensorInfo
+from workbench.number_formats import UINT8
 
-_BATCH, _TOKENS, _IMAGE_SIDE, _SIGNAL, _CHANNELS = 2, 16, 64, 4096, 3
+_BATCH = 2
+_TOKENS = 16
+_IMAGE_SIDE = 64
+_SIGNAL = 4096
+_CHANNELS = 3
 _SUM = re.compile(r"\w+(\s*\+\s*\w+)+")
 
 
@@ -19,7 +24,7 @@ def usual_shapes(
     Args:
         inputs: The inputs.
         example: Arrays for some of them.
-        varied: Guess other sizes than usual, and another for each axis.
+        varied: Guess sizes that differ from the usual ones, and between neighbouring axes.
         batch: The size of batch axes.
         size: The size of all other dynamic axes.
     """
@@ -30,18 +35,23 @@ def usual_shapes(
             return axis
         if axis in named:
             return named[axis or ""]
-        if (seen := example.get(tensor.name)) is not None and tensor.accepts(seen.shape):
+        seen = example.get(tensor.name)
+        if seen is not None and tensor.accepts(seen.shape):
             chosen = int(seen.shape[position])
         elif axis and _SUM.fullmatch(axis):
             terms = (term.strip() for term in axis.split("+"))
             chosen = sum(choose(tensor, position, int(term) if term.isdecimal() else term) for term in terms)
         elif "batch" in (axis or "").lower() or (position == 0 and len(tensor.shape or ()) > 1):
-            chosen = batch + varied
+            chosen = batch + 1 if varied else batch
         elif "channel" in (axis or "").lower():
             chosen = _CHANNELS
+        elif size:
+            chosen = size
+        elif varied:
+            # These factors keep a size divisible by what strides and windows need.
+            chosen = _guess(tensor) * 2 if position % 2 else _guess(tensor) * 3 // 2
         else:
-            # Half as much again keeps a size divisible by what strides and windows need.
-            chosen = size or _guess(tensor) * (2 + varied * (1 + position % 2)) // 2
+            chosen = _guess(tensor)
         return named.setdefault(axis, chosen) if axis else chosen
 
     return {
@@ -51,7 +61,7 @@ def usual_shapes(
 
 
 def dynamic_axes(inputs: Sequence[TensorInfo]) -> dict[str, list[tuple[str, int]]]:
-    """Give the inputs and positions at which each dynamic axis occurs. One without a name is called after its place."""
+    """Return the inputs and positions at which each dynamic axis occurs. Unnamed axes are called ``0 of x``."""
     axes: dict[str, list[tuple[str, int]]] = {}
     for tensor in inputs:
         for position, axis in enumerate(tensor.shape or ()):
@@ -61,6 +71,6 @@ def dynamic_axes(inputs: Sequence[TensorInfo]) -> dict[str, list[tuple[str, int]
 
 
 def _guess(tensor: TensorInfo) -> int:
-    if "float" not in tensor.dtype and tensor.dtype != "uint8":
+    if "float" not in tensor.dtype and tensor.dtype != UINT8.name:
         return _TOKENS
     return _SIGNAL if len(tensor.shape or ()) <= 2 else _IMAGE_SIDE
