@@ -1,8 +1,10 @@
-"""`ApplyFix`."""
+"""The edit that applies one of the doctor's fixes."""
 
 from __future__ import annotations
 
 from dataclasses import field
+
+import onnx_ir as ir
 
 from workbench.edits.arguments.types import Names
 from workbench.edits.edit import Edit, edit
@@ -13,16 +15,14 @@ from workbench.errors import EditError, suggest
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.traversal import all_nodes
 
-_WHOLE_GRAPH = ("stale_shapes", "baked_batch")
-
 
 @edit
 class ApplyFix(Edit):
-    """Make one of the doctor's fixes. Local functions are inlined.
+    """Apply one of the doctor's fixes. Local functions are inlined.
 
     Attributes:
-        name: Which, such as ``dft``.
-        nodes: Where. By default, at every node that it suits.
+        name: The name of the fix, such as ``dft``.
+        nodes: The nodes to fix. By default, every node that the fix suits.
     """
 
     name: str
@@ -38,19 +38,27 @@ class ApplyFix(Edit):
 
     @staticmethod
     def choices() -> list[str]:
-        """Name the fixes."""
+        """List the names of the fixes."""
         return list(FIXES)
 
     def _change(self, draft: Draft) -> None:
-        model, fix = draft.model, FIXES[self.name]
+        fix = FIXES[self.name]
         draft.apply(InlineFunctions())
         draft.sort()
         nodes = dict.fromkeys(node for query in self.nodes for node in draft.nodes(query))
-        if self.name not in _WHOLE_GRAPH:
-            for node in (node for node in nodes if not fix.suits(model, node)):
-                raise refusal(node, f"The fix {self.name} doesn't suit {node.name}.", code="fix-not-applicable")
-            if not (nodes := nodes or dict.fromkeys(node for node in all_nodes(model) if fix.suits(model, node))):
-                raise EditError(f"The fix {self.name} suits no node of this graph.", code="fix-not-applicable")
+        if not fix.whole_graph:
+            nodes = self._suited_nodes(draft.model, nodes)
         fix.change(draft, nodes)
         draft.sort()
         remove_dead(draft)
+
+    def _suited_nodes(self, model: ir.Model, named: dict[ir.Node, None]) -> dict[ir.Node, None]:
+        """Check that the fix suits the named nodes. If none were named, return all that it suits."""
+        fix = FIXES[self.name]
+        for node in named:
+            if not fix.suits(model, node):
+                raise refusal(node, f"The fix {self.name} doesn't suit {node.name}.", code="fix-not-applicable")
+        nodes = named or dict.fromkeys(node for node in all_nodes(model) if fix.suits(model, node))
+        if not nodes:
+            raise EditError(f"The fix {self.name} suits no node of this graph.", code="fix-not-applicable")
+        return nodes

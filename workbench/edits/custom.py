@@ -1,4 +1,4 @@
-"""The person's own code as an edit. It is checked, undone and replayed like any other."""
+"""Edits that run the user's own code. They are checked, undone and replayed like any other."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from workbench.graphs.draft import Draft
 from workbench.graphs.io.lazy_weights import Weight, replace_tensors
 from workbench.graphs.naming import name_nodes
 from workbench.graphs.provenance import inherit_origin
-from workbench.graphs.traversal import all_graphs, all_nodes, all_values, own_values
+from workbench.graphs.traversal import all_graphs, all_nodes, all_values
 
 OwnCode = Annotated[Any, PlainValidator(as_code)]
 
@@ -50,10 +50,8 @@ class Rewrite(Edit):
                 rules = RewriteRule(rules, self.replacement.target, self.condition and self.condition.target)
             rules = list(rules) if isinstance(rules, list | tuple | RewriteRuleSet) else [rules]
             if not all(isinstance(rule, RewriteRule) for rule in rules):
-                raise EditError(
-                    f"{self.pattern.name} is no rewrite rule; a pattern function needs replacement= too.",
-                    code="bad-edit-argument",
-                )
+                message = f"{self.pattern.name} is not a rewrite rule; a pattern function needs replacement= too."
+                raise EditError(message, code="bad-edit-argument")
             matches = RewriteRuleSet(rules).apply_to_model(draft.model)
         if not matches:
             raise EditError(f"{self.pattern.name} matches nowhere in this graph.", code="no-match")
@@ -93,39 +91,44 @@ def _foreign_change(draft: Draft, name: str) -> Iterator[None]:
     model = draft.model
     draft.sort()
     replace_tensors(model, _unshared)
-    makers = {value.name: node for node in all_nodes(model) for value in node.outputs}
-    old_nodes, draft.loose = (
-        set(all_nodes(model)),
-        [*draft.loose, *(value for value in all_values(model) if value.uses())],
-    )
+    old_producers = {value.name: node for node in all_nodes(model) for value in node.outputs}
+    old_nodes = set(all_nodes(model))
+    draft.loose.extend(value for value in all_values(model) if value.uses())
     try:
         yield
     except WorkbenchError:
         raise
     except (Exception, SystemExit) as error:
         raise EditError(finding_from(error, "edit", f"{name} fails", code="user-code-failed")) from error
-    defined = set(all_values(model))
-    read = [value for node in all_nodes(model) for value in node.inputs if value is not None and value.name]
-    for value in (*read, *(value for graph in all_graphs(model) for value in graph.outputs)):
-        if value.name and value not in defined:
-            raise EditError(
-                f"{name} left {value.name} in use, although nothing defines it any more.", code="invalid-graph"
-            )
+    _check_all_defined(model, name)
     draft.sort()
     new_nodes = [node for node in all_nodes(model) if node not in old_nodes]
     for node in reversed(new_nodes):
-        replaced = (makers.get(value.name) for value in node.outputs)
+        replaced = (old_producers.get(value.name) for value in node.outputs)
         for parent in filter(None, (*replaced, *node.successors(), *node.predecessors())):
             inherit_origin([node], parent)
-        if node.domain not in model.opset_imports:
-            model.opset_imports[node.domain] = 1
+        model.opset_imports.setdefault(node.domain, 1)
     draft.start_over()
+    _make_names_unique(draft)
+
+
+def _check_all_defined(model: ir.Model, code_name: str) -> None:
+    defined = set(all_values(model))
+    read = [value for node in all_nodes(model) for value in node.inputs if value is not None]
+    returned = [value for graph in all_graphs(model) for value in graph.outputs]
+    for value in (*read, *returned):
+        if value.name and value not in defined:
+            message = f"{code_name} left {value.name} in use, although nothing defines it any more."
+            raise EditError(message, code="invalid-graph")
+
+
+def _make_names_unique(draft: Draft) -> None:
     seen = set()
-    for value in dict.fromkeys(value for graph in all_graphs(model) for value in own_values(graph)):
+    for value in dict.fromkeys(all_values(draft.model)):
         if value.name in seen:
             value.name = draft.tensor_names.like(value.name or "")
         seen.add(value.name)
-    name_nodes(model)
+    name_nodes(draft.model)
 
 
 def _unshared(tensor: ir.TensorProtocol) -> ir.TensorProtocol:

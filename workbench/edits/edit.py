@@ -1,4 +1,4 @@
-"""What all edits share."""
+"""The base class of edits, and the decorator that declares one."""
 
 from __future__ import annotations
 

@@ -23,11 +23,11 @@ from workbench.graphs.traversal import values_read_by
 
 @edit
 class InsertNode(Edit):
-    """Put a node on a tensor: it reads the tensor, and what read that reads its result.
+    """Insert a node after a tensor. The node reads the tensor, and the tensor's readers read the node's output.
 
     Attributes:
-        inputs: Its inputs after the first.
-        reader: The only nodes that are to read the result. By default all do, and an output that the tensor is.
+        inputs: The node's inputs after the first.
+        reader: The only nodes that are to read the new output. By default all readers do, model outputs included.
     """
 
     tensor: Name
@@ -84,28 +84,17 @@ class ReplaceNode(Edit):
 
     def _change(self, draft: Draft) -> None:
         old = draft.nodes(self.node)
-        group, graph = set(old), graph_of(old[0])
+        group = set(old)
+        graph = graph_of(old[0])
         if any(node.graph is not graph for node in old):
-            raise refusal(
-                old[0],
-                f"The nodes of {self.node} lie in different bodies, so one node can't replace them.",
-                code="out-of-scope",
-            )
-        results = [v for node in old for v in node.outputs if v.is_graph_output() or not group >= set(v.consumers())]
-        inputs: list[ir.Value | None] = list(old[0].inputs)
-        if len(old) == 1:
-            used = [index for index, value in enumerate(old[0].outputs) if is_used(value)]
-            results = list(old[0].outputs[: max(used, default=0) + 1])
-        else:
-            read = dict.fromkeys(value for node in old for value in values_read_by(node))
-            scopes = scopes_of(draft.model, graph)
-            inputs = [value for value in read if value.producer() not in group and value.graph in scopes]
-        node = _make(draft, self, graph, inputs if self.inputs is None else self.inputs, [None] * len(results), old[-1])
+            message = f"The nodes of {self.node} lie in different subgraphs, so one node can't replace them."
+            raise refusal(old[0], message, code="out-of-scope")
+        inputs, outputs = _connections(draft.model, old)
+        node = _make(draft, self, graph, inputs if self.inputs is None else self.inputs, [None] * len(outputs), old[-1])
         if any(value is not None and value.producer() in group for value in node.inputs):
-            raise refusal(
-                old[0], "The new node can't read a result of those that it replaces.", code="edit-not-applicable"
-            )
-        for before, after in zip(results, node.outputs, strict=True):
+            message = "The new node can't read an output of the nodes that it replaces."
+            raise refusal(old[0], message, code="edit-not-applicable")
+        for before, after in zip(outputs, node.outputs, strict=True):
             before.replace_all_uses_with(after, replace_graph_outputs=True)
             after.name, after.type, after.shape = before.name, before.type, before.shape
         for leaving in old:
@@ -114,10 +103,10 @@ class ReplaceNode(Edit):
 
 @edit
 class AddNode(Edit):
-    """Add a node that nothing reads yet. `RewireInput` or `AddOutput` then connects its results.
+    """Add a node that nothing reads yet. `RewireInput` or `AddOutput` then connects its outputs.
 
     Attributes:
-        outputs: Names for its results.
+        outputs: Names for its outputs.
     """
 
     op_type: str
@@ -133,23 +122,25 @@ class AddNode(Edit):
 
     def _change(self, draft: Draft) -> None:
         if not self.outputs or len(set(self.outputs)) < len(self.outputs):
-            raise EditError(
-                "A node needs a name of its own for each result, and at least one.", code="bad-edit-argument"
-            )
+            message = "A node needs at least one output, and a different name for each."
+            raise EditError(message, code="bad-edit-argument")
         values = [draft.tensor(name) for name in self.inputs if isinstance(name, str)]
-        homes = [graph_of(value) for value in values] or [draft.model.graph]
-        graph = max(dict.fromkeys(homes), key=lambda home: len(scopes_of(draft.model, home)))
-        origin = next(filter(None, (value.producer() or next(iter(value.consumers()), None) for value in values)), None)
+        # Only the innermost of the inputs' graphs can see all of them.
+        graphs = [graph_of(value) for value in values] or [draft.model.graph]
+        graph = max(dict.fromkeys(graphs), key=lambda item: len(scopes_of(draft.model, item)))
+        neighbours = (value.producer() or next(iter(value.consumers()), None) for value in values)
+        origin = next(filter(None, neighbours), None)
         names: list[str | None] = [draft.claim("tensor", name) for name in self.outputs]
         _make(draft, self, graph, self.inputs, names, origin)
 
 
 def uses_by(draft: Draft, value: ir.Value, reader: str | None) -> Sequence[tuple[ir.Node, int]]:
-    """Give the places at which some nodes read a value, or all places."""
+    """Return the node and input position of each use of a value, by the nodes that match ``reader`` or by all."""
     if reader is None:
         return list(value.uses())
     nodes = draft.nodes(reader)
-    if not (uses := [use for use in value.uses() if use[0] in nodes]):
+    uses = [use for use in value.uses() if use.node in nodes]
+    if not uses:
         readers = ", ".join(node.name or "" for node in value.consumers()[:5]) or "nothing"
         raise refusal(
             nodes[0], f"{reader} doesn't read {value.name}, which is read by {readers}.", code="edit-not-applicable"
@@ -157,21 +148,37 @@ def uses_by(draft: Draft, value: ir.Value, reader: str | None) -> Sequence[tuple
     return uses
 
 
+def _connections(model: ir.Model, nodes: Sequence[ir.Node]) -> tuple[list[ir.Value | None], list[ir.Value]]:
+    """Return the inputs and outputs that a node needs in order to replace some nodes of one graph."""
+    if len(nodes) == 1:
+        (only,) = nodes
+        last_used = max((index for index, value in enumerate(only.outputs) if is_used(value)), default=0)
+        return list(only.inputs), list(only.outputs[: last_used + 1])
+    group = set(nodes)
+    scopes = scopes_of(model, graph_of(nodes[0]))
+    read = dict.fromkeys(value for node in nodes for value in values_read_by(node))
+    made = [value for node in nodes for value in node.outputs]
+    return (
+        [value for value in read if value.producer() not in group and value.graph in scopes],
+        [value for value in made if value.is_graph_output() or not group.issuperset(value.consumers())],
+    )
+
+
 def _make(
     draft: Draft,
-    wish: InsertNode | ReplaceNode | AddNode,
+    spec: InsertNode | ReplaceNode | AddNode,
     graph: ir.Graph,
     operands: list[object] | list[ir.Value | None],
-    results: list[str | None],
+    output_names: list[str | None],
     origin: ir.Node | None,
     *,
     before: bool = False,
 ) -> ir.Node:
-    schema = operator(draft, wish.op_type, wish.domain)
+    """Make the node that an edit describes, and add it to a graph."""
+    schema = operator(draft, spec.op_type, spec.domain)
     inputs = make_inputs(draft, graph, schema, operands, origin)
-    attributes = make_attributes(schema, wish.attributes)
-    name = wish.name and draft.claim("node", wish.name)
-    node = ir.Node(
-        wish.domain, wish.op_type, inputs, attributes, outputs=[ir.Value(name=n) for n in results], name=name
-    )
+    attributes = make_attributes(schema, spec.attributes)
+    name = draft.claim("node", spec.name) if spec.name else None
+    outputs = [ir.Value(name=output_name) for output_name in output_names]
+    node = ir.Node(spec.domain, spec.op_type, inputs, attributes, outputs=outputs, name=name)
     return add_node(draft, graph, node, origin, before=before)

@@ -1,9 +1,10 @@
-"""Edits of the nodes that are there."""
+"""Edits that change or remove existing nodes."""
 
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
 
+import onnx
 import onnx_ir as ir
 
 from workbench.edits.arguments.arrays import as_values
@@ -15,7 +16,7 @@ from workbench.errors import listing, suggest
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.nodes import describe_value
-from workbench.graphs.operators import opset_of, schema_of, stored_tensor
+from workbench.graphs.operators import opset_of, schema_of, standard_operators, stored_tensor
 from workbench.graphs.traversal import own_values
 from workbench.inputs.parsing import parse_literal
 from workbench.inputs.tensors import TensorInfo
@@ -23,10 +24,10 @@ from workbench.inputs.tensors import TensorInfo
 
 @edit
 class RemoveNode(Edit):
-    """Remove nodes. What read a node's result reads one of its inputs instead.
+    """Remove nodes. Whatever read a node's output reads one of its inputs instead.
 
     Attributes:
-        keep_input: The position of the input that takes the result's place. By default, the first that is no constant.
+        keep_input: The position of the input that replaces the output. By default, the first that isn't a constant.
     """
 
     node: Name
@@ -41,7 +42,7 @@ class RemoveNode(Edit):
         for node in reversed(draft.nodes(self.node)):
             used = list(filter(is_used, node.outputs))
             if len(used) > 1:
-                message = f"{len(used)} results of {node.name} are in use, and one input can't stand in for them all."
+                message = f"{len(used)} results of {node.name} are in use, and one input can't replace them all."
                 raise refusal(node, message, "Rewire the nodes that read them first.", code="edit-not-applicable")
             if used:
                 redirect(draft, used[0], self._stand_in(node))
@@ -51,8 +52,9 @@ class RemoveNode(Edit):
         if self.keep_input is not None:
             _check_index(node, self.keep_input, len(node.inputs))
         inputs = node.inputs if self.keep_input is None else [node.inputs[self.keep_input]]
-        if not (candidates := [value for value in inputs if value is not None]):
-            message = f"{node.name} has no input that could take the place of its result."
+        candidates = [value for value in inputs if value is not None]
+        if not candidates:
+            message = f"{node.name} has no input that could take the place of its output."
             raise refusal(node, message, "Rewire the nodes that read it first.", code="edit-not-applicable")
         return min(candidates, key=lambda value: stored_tensor(value) is not None)
 
@@ -63,7 +65,7 @@ class RewireInput(Edit):
 
     Attributes:
         index: The position of the input, from 0. One past the last adds an input.
-        tensor: The name of a graph input, a weight or another node's result. None leaves an optional input out.
+        tensor: The name of a graph input, a weight or another node's output. None leaves an optional input out.
     """
 
     node: Name
@@ -76,12 +78,14 @@ class RewireInput(Edit):
     @staticmethod
     def choices(graph: Graph, node: str, index: int) -> tuple[TensorInfo, ...]:
         """List the tensors of the input's type and rank that make no cycle, those of the same shape first."""
+        model = ir_of(graph).model
         target = ir_of(graph).node(node)
         _check_index(target, index, len(target.inputs) + 1)
-        if index >= _room(ir_of(graph).model, target):
+        if index >= _input_positions(model, target):
             return ()
-        current, later = (*target.inputs, None)[index], dependents(ir_of(graph).model, target)
-        scopes = reversed(scopes_of(ir_of(graph).model, graph_of(target)))
+        current = target.inputs[index] if index < len(target.inputs) else None
+        later = dependents(model, target)
+        scopes = reversed(scopes_of(model, graph_of(target)))
         values = [
             value
             for value in dict.fromkeys(value for scope in scopes for value in own_values(scope))
@@ -93,7 +97,7 @@ class RewireInput(Edit):
 
     def _change(self, draft: Draft) -> None:
         for node in draft.nodes(self.node):
-            _check_index(node, self.index, _room(draft.model, node))
+            _check_index(node, self.index, _input_positions(draft.model, node))
             node.resize_inputs(max(len(node.inputs), self.index + 1))
             draft.loose.append(node.inputs[self.index])
             value = visible_from(draft, graph_of(node), self.tensor, node) if self.tensor else None
@@ -104,7 +108,7 @@ class RewireInput(Edit):
 
 @edit
 class ChangeOp(Edit):
-    """Give nodes another operator. They keep their inputs, their results, and the attributes that it has too."""
+    """Change the operator of nodes. They keep their inputs, their outputs, and the attributes that it has too."""
 
     node: Name
     op_type: str
@@ -118,25 +122,20 @@ class ChangeOp(Edit):
     def choices(graph: Graph, node: str) -> tuple[str, ...]:
         """List the operators that take the node's inputs, and need no attribute that it lacks."""
         own = ir_of(graph).node(node)
-        return tuple(
-            name
-            for name in fitting_operators(graph.opset, own.inputs, len(own.outputs), more_inputs=False)
-            if name != own.op_type and (schema := schema_of(name, "", graph.opset))
-            if all(key in own.attributes for key, item in schema.attributes.items() if item.required)
-        )
+        fitting = fitting_operators(graph.opset, own.inputs, len(own.outputs), more_inputs=False)
+        schemas = standard_operators(graph.opset)
+        return tuple(name for name in fitting if name != own.op_type and _has_required_attributes(own, schemas[name]))
 
     def _change(self, draft: Draft) -> None:
         schema = operator(draft, self.op_type, self.domain)
         for node in draft.nodes(self.node):
             node.op_type, node.domain, node.overload = self.op_type, self.domain, ""
-            if foreign := [name for name in node.attributes if schema and name not in schema.attributes]:
-                draft.remark(
-                    f"{node.name} lost {listing(foreign)}, which {self.op_type} doesn't have.",
-                    node,
-                    code="attributes-dropped",
-                )
-                for name in foreign:
-                    del node.attributes[name]
+            dropped = [name for name in node.attributes if schema and name not in schema.attributes]
+            if dropped:
+                message = f"{node.name} lost {listing(dropped)}, which {self.op_type} doesn't have."
+                draft.remark(message, node, code="attributes-dropped")
+            for name in dropped:
+                del node.attributes[name]
 
 
 @edit
@@ -158,25 +157,24 @@ class SetAttribute(Edit):
         own = ir_of(graph).node(node)
         schema = schema_of(own.op_type, own.domain, opset_of(ir_of(graph).model, own.domain))
         kinds = {name: item.type for name, item in own.attributes.items()}
-        kinds |= {name: kind_of_attribute(schema, name) for name in schema.attributes} if schema else {}
+        if schema:
+            kinds |= {name: kind_of_attribute(schema, name) for name in schema.attributes}
         return tuple(name for name, kind in kinds.items() if not kind.name.startswith(("GRAPH", "SPARSE", "TYPE")))
 
     def _change(self, draft: Draft) -> None:
         for node in draft.nodes(self.node):
             schema = schema_of(node.op_type, node.domain, opset_of(draft.model, node.domain))
             if self.value is not None:
-                node.attributes[self.name] = make_attribute(
-                    schema, self.name, self._like(node.attributes.get(self.name))
-                )
-            elif node.attributes.pop(self.name, None) is None:
-                raise refusal(
-                    node,
-                    f"{node.name} has no attribute {self.name!r}. {suggest(self.name, node.attributes)}",
-                    code="unknown-name",
-                )
+                value = self._value_like(node.attributes.get(self.name))
+                node.attributes[self.name] = make_attribute(schema, self.name, value)
+            elif self.name in node.attributes:
+                del node.attributes[self.name]
+            else:
+                message = f"{node.name} has no attribute {self.name!r}. {suggest(self.name, node.attributes)}"
+                raise refusal(node, message, code="unknown-name")
 
-    def _like(self, old: ir.Attr | None) -> object:
-        """Keep the type that the attribute has: no schema tells it for a tensor, or for a plugin."""
+    def _value_like(self, old: ir.Attr | None) -> object:
+        """Return the new value in the old one's type, since no schema gives that for a tensor or for a plugin."""
         if old is None or old.is_ref() or old.type == ir.AttributeType.STRING:
             return self.value
         if old.type == ir.AttributeType.TENSOR:
@@ -188,7 +186,7 @@ class SetAttribute(Edit):
 
 @edit
 class RenameNode(Edit):
-    """Give a node another name."""
+    """Rename a node."""
 
     node: Name
     name: str
@@ -202,10 +200,15 @@ class RenameNode(Edit):
             node.name = draft.claim("node", self.name)
 
 
-def _room(model: ir.Model, node: ir.Node) -> int:
+def _has_required_attributes(node: ir.Node, schema: onnx.defs.OpSchema) -> bool:
+    return all(name in node.attributes for name, attribute in schema.attributes.items() if attribute.required)
+
+
+def _input_positions(model: ir.Model, node: ir.Node) -> int:
     """Count the positions at which a node can be given an input."""
-    schema, room = schema_of(node.op_type, node.domain, opset_of(model, node.domain)), len(node.inputs) + 1
-    return room if schema is None else min(max(room, len(schema.inputs)), schema.max_input)
+    schema = schema_of(node.op_type, node.domain, opset_of(model, node.domain))
+    one_more = len(node.inputs) + 1
+    return one_more if schema is None else min(max(one_more, len(schema.inputs)), schema.max_input)
 
 
 def _check_index(node: ir.Node, index: int, count: int) -> None:

@@ -1,4 +1,4 @@
-"""Edits of how a model is spelt: its opset, and its functions."""
+"""Edits that convert a model to another opset, or inline its functions."""
 
 from __future__ import annotations
 
@@ -50,10 +50,12 @@ class ConvertOpset(Edit):
         return f"Convert to opset {self.opset}"
 
     def _change(self, draft: Draft) -> None:
-        model, newest = draft.model, onnx.defs.onnx_opset_version()
+        model = draft.model
+        newest = onnx.defs.onnx_opset_version()
         if not OLDEST_OPSET <= self.opset <= newest:
             raise EditError(f"The opset must be a number from {OLDEST_OPSET} to {newest}.", code="bad-edit-argument")
-        if (old := opset_of(model)) == self.opset:
+        old = opset_of(model)
+        if old == self.opset:
             return
         if model.functions:
             draft.remark(
@@ -67,7 +69,8 @@ class ConvertOpset(Edit):
         graph.metadata_props.update(model.graph.metadata_props)
         model.graph = graph
         for node in all_nodes(model):
-            if earlier := before.get(node.outputs[0].name):
+            earlier = before.get(node.outputs[0].name)
+            if earlier:
                 node.metadata_props.update(earlier.metadata_props)
                 node.name = node.name or earlier.name
                 _keep_meaning(node, earlier, old, self.opset)
@@ -101,20 +104,18 @@ def _converted(model: ir.Model, opset: int) -> ir.Graph:
 
 
 def _keep_meaning(node: ir.Node, earlier: ir.Node, old: int, new: int) -> None:
-    """Mend or refuse the changes of meaning that the converter passes over."""
+    """Correct or refuse the changes of meaning that ONNX's converter overlooks."""
     if node.op_type == "Resize" and old < 11 <= new:
         modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": _old_rounding(earlier)}
         node.attributes.update({name: ir.AttrString(name, mode) for name, mode in modes.items()})
-    # Up to opset 12 these work on all axes from `axis` on. The converter mends only Softmax and LogSoftmax, upwards.
-    crosses = (old < 13) != (new < 13) and node.op_type in ("Hardmax", *("Softmax", "LogSoftmax") * (new < 13))
-    if crosses:
-        shape, axis = earlier.inputs[0].shape, earlier.attributes.get_int("axis", 1 if old < 13 else -1)  # type: ignore[union-attr]
+    # Up to opset 12 these work on all axes from `axis` on. The converter handles only Softmax and LogSoftmax, upwards.
+    is_overlooked = node.op_type == "Hardmax" or (node.op_type in ("Softmax", "LogSoftmax") and new < 13)
+    if is_overlooked and (old < 13) != (new < 13):
+        shape = earlier.inputs[0].shape  # type: ignore[union-attr]
+        axis = earlier.attributes.get_int("axis", 1 if old < 13 else -1)
         if axis != -1 and (shape is None or axis != len(shape) - 1):
-            raise refusal(
-                earlier,
-                f"{node.op_type} reads its axis otherwise before opset 13, unless that is the last.",
-                code="conversion-failed",
-            )
+            message = f"The axis of {node.op_type} has another meaning before opset 13, unless it is the last axis."
+            raise refusal(earlier, message, code="conversion-failed")
         node.attributes["axis"] = ir.AttrInt64("axis", axis if shape is None else len(shape) - 1)
 
 
@@ -123,12 +124,9 @@ def _old_rounding(resize: ir.Node) -> str:
     if resize.op_type != "Resize" or resize.attributes.get_string("mode", "nearest") != "nearest":
         return "floor"
     stored = stored_tensor(resize.inputs[1]) if resize.inputs[1] else None
-    if stored is None or (scales := stored.numpy()).min() < 1 < scales.max():
-        message = f"{resize.name} rounds up where it shrinks and down where it grows, which later opsets can't say."
-        raise refusal(
-            resize,
-            message,
-            "If its scales are computed, fix the input's sizes and use FoldConstants first.",
-            code="conversion-failed",
-        )
+    scales = None if stored is None else stored.numpy()
+    if scales is None or scales.min() < 1 < scales.max():
+        message = f"{resize.name} rounds up where it shrinks and down where it grows, which later opsets can't express."
+        fix = "If its scales are computed, fix the input's sizes and use FoldConstants first."
+        raise refusal(resize, message, fix, code="conversion-failed")
     return "ceil" if scales.min() < 1 else "floor"

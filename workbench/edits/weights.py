@@ -1,4 +1,4 @@
-"""Edits of weights, be they initializers or Constant nodes.
+"""Edits of weights, which may be initializers or Constant nodes.
 
 With ``reader``, only those nodes get the changed weight, as a copy of their own.
 """
@@ -13,13 +13,14 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.display import count
-from workbench.edits.arguments.arrays import DTYPES, as_tensor
+from workbench.edits.arguments.arrays import as_tensor
 from workbench.edits.arguments.types import ArrayLike, DType, Name, Numbers
 from workbench.edits.builder.wiring import add_weight, delete, graph_of, redirect
 from workbench.edits.edit import Edit, edit
 from workbench.edits.new_nodes import uses_by
 from workbench.errors import EditError, first_line, listing, suggest
 from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.dtypes import DTYPES
 from workbench.graphs.operators import stored_tensor
 from workbench.graphs.traversal import all_values
 from workbench.inputs.tensors import Array, format_shape, is_float
@@ -32,7 +33,7 @@ class AddWeight(Edit):
     Attributes:
         values: An array, a tensor, numbers, or a .npy file, which is read at once.
         dtype: By default an array's own, and float32 or int64 for Python's numbers.
-        near: A node in whose body or function it is to lie. By default it lies in the main graph.
+        near: A node whose subgraph or function gets the weight. By default the main graph gets it.
     """
 
     name: str
@@ -94,7 +95,7 @@ class TransposeWeight(Edit):
 
 @edit
 class ReshapeWeight(Edit):
-    """Give a weight another shape. One size may be -1."""
+    """Change a weight's shape. One size may be -1."""
 
     weight: Name
     shape: Numbers
@@ -126,13 +127,11 @@ class ScaleWeight(Edit):
         _rewrite(draft, self.weight, self.reader, self._scaled)
 
     def _scaled(self, old: Array) -> Array:
-        if (
-            is_float(old)
-            or not self.factor.is_integer()
-            or np.abs(old.astype(float) * self.factor).max(initial=0) >= 2**63
-        ):
-            return np.asarray(old.astype(float) * self.factor)
-        return np.asarray(old.astype(np.int64) * int(self.factor))  # exact beyond 2**53 too
+        scaled = np.asarray(old.astype(float) * self.factor)
+        is_whole = not is_float(old) and self.factor.is_integer()
+        if is_whole and np.abs(scaled).max(initial=0) < 2**63:
+            return np.asarray(old.astype(np.int64) * int(self.factor))  # exact beyond 2**53 too
+        return scaled
 
 
 def _described(verb: str, weight: str, reader: str | None) -> str:
@@ -140,18 +139,20 @@ def _described(verb: str, weight: str, reader: str | None) -> str:
 
 
 def _rewrite(draft: Draft, name: str, reader: str | None, change: Callable[[Array], Array]) -> None:
+    """Replace a weight's values by ``change(values)``, for all its readers or for those that match ``reader``."""
     if draft.tensor_named(name) is None and draft.node_named(name) is None:
         weights = (value.name or "" for value in all_values(draft.model) if stored_tensor(value) is not None)
         raise EditError(f"No weight is named {name!r}. {suggest(name, weights)}", code="unknown-name")
     value = draft.tensor(name)
-    old, producer = _weight_behind(value), value.producer()
+    old = _weight_behind(value)
     try:
         new = as_tensor(change(old.numpy()), old.dtype)
     except (ValueError, TypeError) as error:
         raise EditError(
             f"That doesn't fit {name} {format_shape(old.shape.numpy())}: {first_line(error)}.", code="bad-edit-argument"
         ) from error
-    uses, readers = uses_by(draft, value, reader), value.consumers()
+    uses = uses_by(draft, value, reader)
+    readers = value.consumers()
     if reader and (len(uses) < len(value.uses()) or value.is_graph_output()):
         copy = add_weight(draft, graph_of(value), draft.tensor_names.like(name), new, uses[0][0])
         for node, index in uses:
@@ -159,11 +160,14 @@ def _rewrite(draft: Draft, name: str, reader: str | None, change: Callable[[Arra
         return
     if len(readers) > 1 and not reader:
         names = listing((node.name or "" for node in readers), 4)
-        draft.remark(
-            f"{name} is shared, and changed for {count(len(readers), 'node')}: {names}.",
-            fix="reader= picks one.",
-            code="shared-weight",
-        )
+        message = f"{name} is shared, and changed for {count(len(readers), 'node')}: {names}."
+        draft.remark(message, fix="Use reader= to change it for only one of them.", code="shared-weight")
+    _store(draft, value, new)
+
+
+def _store(draft: Draft, value: ir.Value, new: ir.TensorProtocol) -> None:
+    """Put a tensor into an initializer or a Constant node, or in the place of an Identity of another weight."""
+    producer = value.producer()
     if producer is None:
         value.const_value, value.shape = new, ir.Shape(new.shape.numpy())
     elif producer.op_type == "Constant":
@@ -171,22 +175,24 @@ def _rewrite(draft: Draft, name: str, reader: str | None, change: Callable[[Arra
         producer.attributes["value"] = ir.AttrTensor("value", new)
         value.const_value, value.shape = None, ir.Shape(new.shape.numpy())
     else:
-        own = add_weight(
-            draft, graph_of(value), draft.tensor_names.like(name) if value.is_graph_output() else name, new, producer
-        )
+        name = value.name or ""
+        if value.is_graph_output():
+            name = draft.tensor_names.like(name)
+        own = add_weight(draft, graph_of(value), name, new, producer)
         redirect(draft, value, own)
         delete(draft, producer)
 
 
 def _weight_behind(value: ir.Value) -> ir.TensorProtocol:
-    """Look through Identity nodes, by which the legacy exporter shares equal weights."""
+    """Return a weight's tensor. This looks through the Identity nodes by which the legacy exporter shares weights."""
     source: ir.Value | None = value
-    while source is not None and (node := source.producer()) and node.op_type == "Identity":
+    while source is not None:
+        node = source.producer()
+        if node is None or node.op_type != "Identity":
+            break
         source = node.inputs[0] if node.inputs[0] is not value else None
-    if source is None or (tensor := stored_tensor(source)) is None:
-        raise refusal(
-            value.producer(),
-            f"{value.name} is not a weight: it is an input, or is computed.",
-            code="edit-not-applicable",
-        )
+    tensor = None if source is None else stored_tensor(source)
+    if tensor is None:
+        message = f"{value.name} is not a weight: it is an input, or is computed."
+        raise refusal(value.producer(), message, code="edit-not-applicable")
     return tensor

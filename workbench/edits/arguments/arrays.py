@@ -1,4 +1,4 @@
-"""The numbers that an edit carries."""
+"""Arrays and number types as the arguments of edits."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import onnx_ir as ir
 
 from workbench.edits.arguments.literals import Argument, json_for, python_for
 from workbench.errors import EditError
-from workbench.graphs.dtypes import dtype_name
+from workbench.graphs.dtypes import DTYPES, dtype_name
 from workbench.inputs.array_files import SUFFIXES, read_arrays
 from workbench.inputs.parsing import dtype_named, parse_literal, unquoted
 from workbench.inputs.tensors import Array, is_float
+from workbench.number_formats import FP32
 
 _LISTED_ELEMENTS = 64
-DTYPES = {dtype_name(kind): kind for kind in ir.DataType if kind != ir.DataType.UNDEFINED}
 
 
 class Values(Argument):
@@ -37,47 +37,52 @@ class Values(Argument):
         elif hasattr(given, "detach"):
             given = given.detach().cpu().numpy()
         self.is_typed = isinstance(given, np.ndarray | np.generic)
-        self.array: Array = np.array(given, order="C")
-        if not (is_float(self.array) or self.array.dtype.kind in "iubVUO") or not _holds_no_objects(self.array):
-            raise ValueError("it must hold numbers or strings, in rows of equal length")
-        if self.array.dtype.kind in "iuf":
-            self.array = self.array.astype(self.array.dtype.newbyteorder("="), copy=False)
-        self.array.flags.writeable = False
+        self.array = _read_only_copy(given)
 
     def tensor(self, dtype: ir.DataType | None = None) -> ir.TensorProtocol:
-        """Give the values in a type: by default their own, or float32, int64 or bool."""
-        if dtype is None and self.array.dtype.kind in "UO":
-            dtype = ir.DataType.STRING
-        elif dtype is None:
-            dtype = DTYPES["float32" if is_float(self.array) and not self.is_typed else self.array.dtype.name]
-        return as_tensor(self.array, dtype)
+        """Return the values in a type: by default their own, or float32, int64 or bool."""
+        return as_tensor(self.array, self._default_type() if dtype is None else dtype)
 
     def python(self, arrays: dict[str, Any] | None) -> str:
         if self._file and arrays is None:
             return repr(self._file)
-        if self.array.size > _LISTED_ELEMENTS and self.is_typed and self.array.dtype.kind not in "UO":
-            if arrays is None:
-                return "array_" + "x".join(map(str, self.array.shape))  # the person's variable
-            arrays[name := f"values_{len(arrays)}"] = self.array
-            return f"arrays[{name!r}]" + f".view({self.array.dtype.name!r})" * (self.array.dtype.kind == "V")
-        listed = python_for(self.array.tolist())
         if not self._has_number_type:
-            return listed
-        return f"np.array({listed}, {self.array.dtype.name!r})" + f".reshape{self.array.shape}" * (not self.array.size)
+            return python_for(self.array.tolist())
+        if self.array.size <= _LISTED_ELEMENTS:
+            call = f"np.array({python_for(self.array.tolist())}, {self.array.dtype.name!r})"
+            return call if self.array.size else f"{call}.reshape{self.array.shape}"
+        if arrays is None:
+            return "array_" + "x".join(map(str, self.array.shape))  # stands for the user's variable
+        name = f"values_{len(arrays)}"
+        arrays[name] = self.array
+        if self.array.dtype.kind == "V":  # a .npz file loses types such as bfloat16
+            return f"arrays[{name!r}].view({self.array.dtype.name!r})"
+        return f"arrays[{name!r}]"
 
     def json(self) -> Any:
-        if not self._has_number_type:
-            return (
-                json_for(self.array.tolist()) if self.array.dtype.kind not in "UO" else {"values": self.array.tolist()}
-            )
+        if self._holds_text:
+            return {"values": self.array.tolist()}
+        if not self.is_typed:
+            return json_for(self.array.tolist())
         head = {"dtype": self.array.dtype.name, "shape": list(self.array.shape)}
         if self.array.size <= _LISTED_ELEMENTS:
             return head | {"values": json_for(self.array.ravel().tolist())}
         return head | {"base64": base64.b64encode(self.array.tobytes()).decode()}
 
+    def _default_type(self) -> ir.DataType:
+        if self._holds_text:
+            return ir.DataType.STRING
+        if is_float(self.array) and not self.is_typed:
+            return DTYPES[FP32.name]
+        return DTYPES[self.array.dtype.name]
+
+    @property
+    def _holds_text(self) -> bool:
+        return self.array.dtype.kind in "UO"
+
     @property
     def _has_number_type(self) -> bool:
-        return self.is_typed and self.array.dtype.kind not in "UO"
+        return self.is_typed and not self._holds_text
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Values) and self.json() == other.json()
@@ -87,12 +92,12 @@ class Values(Argument):
 
 
 def as_values(given: Any) -> Values:
-    """Take an array, a tensor, numbers, their text or a .npy file."""
+    """Make `Values` from an array, a tensor, numbers, numbers as text, or a .npy file."""
     return given if isinstance(given, Values) else Values(given)
 
 
 def as_tensor(array: Array, dtype: ir.DataType) -> ir.TensorProtocol:
-    """Convert an array, and refuse to lose more than rounding."""
+    """Convert an array to a tensor of a type. Raises EditError if that would do more than round."""
     if (dtype == ir.DataType.STRING) != (array.dtype.kind in "OUS"):
         raise EditError(f"{array.dtype.name} values can't be stored as {dtype_name(dtype)}.", code="bad-edit-argument")
     if dtype == ir.DataType.STRING:
@@ -108,18 +113,32 @@ def as_tensor(array: Array, dtype: ir.DataType) -> ir.TensorProtocol:
 
 
 def dtype_from(given: Any) -> str:
-    """Give NumPy's name for a type, however it is spelt."""
+    """Return NumPy's name for a type that is given as a type object or by any of its names."""
     text = np.dtype(given).name if isinstance(given, type | np.dtype) else str(getattr(given, "name", given))
-    if (name := dtype_named(text) or text.strip().lower()) not in DTYPES:
-        raise ValueError(f"{given!r} is no type; choose from float32, float16, int64, int32, bool and the like")
+    name = dtype_named(text) or text.strip().lower()
+    if name not in DTYPES:
+        raise ValueError(f"{given!r} is not a type; choose from float32, float16, int64, int32, bool and the like")
     return name
+
+
+def _read_only_copy(given: Any) -> Array:
+    array: Array = np.array(given, order="C")
+    has_known_kind = is_float(array) or array.dtype.kind in "iubVUO"
+    if not has_known_kind or _holds_objects(array):
+        raise ValueError("it must hold numbers or strings, in rows of equal length")
+    if array.dtype.kind in "iuf":
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    array.flags.writeable = False
+    return array
 
 
 def _from_file(path: Path) -> Array:
     arrays = read_arrays(path)
-    if isinstance(arrays, dict) and len(arrays) != 1:
+    if not isinstance(arrays, dict):
+        return arrays
+    if len(arrays) != 1:
         raise ValueError(f"{path.name} holds {len(arrays)} arrays, and one is needed")
-    return next(iter(arrays.values())) if isinstance(arrays, dict) else arrays
+    return next(iter(arrays.values()))
 
 
 def _from_json(stored: dict[str, Any]) -> Any:
@@ -136,5 +155,5 @@ def _from_json(stored: dict[str, Any]) -> Any:
         raise ValueError("the stored array is damaged") from error
 
 
-def _holds_no_objects(array: Array) -> bool:
-    return array.dtype.kind != "O" or all(isinstance(item, str) for item in array.ravel())
+def _holds_objects(array: Array) -> bool:
+    return array.dtype.kind == "O" and not all(isinstance(item, str) for item in array.ravel())

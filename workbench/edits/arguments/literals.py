@@ -1,4 +1,4 @@
-"""Edits' arguments as Python and as JSON."""
+"""Writing the arguments of edits as Python and as JSON."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import Any
 
 
 class Argument(abc.ABC):
-    """An argument that has no literal."""
+    """An argument that can't be written as a Python literal, such as an array or a function."""
 
     @abc.abstractmethod
     def python(self, arrays: dict[str, Any] | None) -> str:
-        """Write it as an expression."""
+        """Write the argument as an expression. With ``arrays``, it is for a script, and large arrays go there."""
 
     @abc.abstractmethod
     def json(self) -> Any:
-        """Give it as plain data, which the edit's constructor takes too."""
+        """Return the argument as plain data, which the edit's constructor accepts too."""
 
     def __repr__(self) -> str:
         return self.python(None)
@@ -34,7 +34,7 @@ def python_for(value: Any, arrays: dict[str, Any] | None = None) -> str:
 
 
 def json_for(value: Any) -> Any:
-    """Give a value as plain data. JSON has no infinity and no NaN, so those are wrapped."""
+    """Return a value as plain data. JSON has no infinity and no NaN, so those are wrapped."""
     if isinstance(value, Argument):
         return value.json()
     if isinstance(value, list | tuple):

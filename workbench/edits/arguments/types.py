@@ -1,4 +1,4 @@
-"""The types of edits' arguments. Each takes the text of a form too."""
+"""The types of edits' arguments. Each also accepts text, as typed into a form."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ def _name(given: Any) -> Any:
 
 
 def _names(given: Any) -> Any:
-    return parse_list(given) if isinstance(given, str) else [given] if hasattr(given, "name") else given
+    if isinstance(given, str):
+        return parse_list(given)
+    return [given] if hasattr(given, "name") else given
 
 
 def _sizes(given: Any) -> Any:
@@ -30,13 +32,15 @@ def _sizes(given: Any) -> Any:
 
 
 def _size(given: Any) -> Any:
-    if isinstance(given, str) and re.fullmatch(r"\s*-?\d+\s*", given):
+    if not isinstance(given, str):
+        return given
+    if re.fullmatch(r"\s*-?\d+\s*", given):
         return int(given)
-    return (None if given == "?" else given.strip()) if isinstance(given, str) else given
+    return None if given == "?" else given.strip()
 
 
 def attribute_value(given: Any) -> Any:
-    """Give a number, text, a list of those, or an array."""
+    """Convert an attribute's value to a number, text, a list of those, or `Values`."""
     if isinstance(given, np.generic):
         return given.item()
     if isinstance(given, list | tuple):

@@ -10,26 +10,25 @@ import onnx
 import onnx_ir as ir
 
 from workbench.graphs.io.lazy_weights import Weight, is_large
+from workbench.logs import log_ignored
 
 _SILENT = 4
 _NEWEST_IR = 10
 
 
 def evaluate(node: ir.Node, inputs: Sequence[ir.TensorProtocol | None], opset: int) -> list[ir.TensorProtocol] | None:
-    """Give a node's results, or None if they can't be had safely."""
-    if (
-        node.op_type == "Transpose"
-        and (first := inputs[0]) is not None
-        and is_large(first)
-        and first.dtype.bitwidth >= 8
-    ):
-        return [_transposed(first, node.attributes.get_ints("perm"))]
+    """Compute a node's outputs, or return None if that can't be done safely."""
+    if node.op_type == "Transpose":
+        weight = inputs[0]
+        if weight is not None and is_large(weight) and weight.dtype.bitwidth >= 8:
+            return [_transposed(weight, node.attributes.get_ints("perm"))]
     arrays = {f"in{index}": tensor.numpy() for index, tensor in enumerate(inputs) if tensor is not None}
     if any(array.dtype.kind not in "fiub" for array in arrays.values()) or _may_trap(node, arrays):
         return None
     try:
         results = _session(node, inputs, opset).run(None, arrays)
-    except Exception:  # whatever the runtime refuses stays in the graph
+    except Exception:
+        log_ignored("The node is not computed in advance, and stays in the graph.")
         return None
     if not all(isinstance(result, np.ndarray) and result.dtype.kind in "fiub" for result in results):
         return None
@@ -40,7 +39,7 @@ def evaluate(node: ir.Node, inputs: Sequence[ir.TensorProtocol | None], opset: i
 
 
 def is_zero_divisor(value: ir.Value, tensor: ir.TensorProtocol) -> bool:
-    """Tell a constant for which ONNX Runtime would refuse the model, even in a branch that never runs."""
+    """Return whether a constant is an integer divisor with a zero. ONNX Runtime refuses that even if it never runs."""
     divides = tensor.dtype.is_integer() and any(at == 1 and node.op_type in ("Div", "Mod") for node, at in value.uses())
     return divides and not tensor.numpy().all()
 
@@ -55,12 +54,14 @@ def _transposed(weight: ir.TensorProtocol, perm: Sequence[int] | None) -> Weight
 
 
 def _may_trap(node: ir.Node, arrays: dict[str, np.ndarray]) -> bool:
-    """Tell an integer division that would kill the process. It may sit in a branch that never runs."""
-    if node.op_type not in ("Div", "Mod") or len(arrays) != 2 or (divisor := arrays["in1"]).dtype.kind not in "iu":
+    """Return whether an integer division would crash the process. It may be in a branch that never runs."""
+    if node.op_type not in ("Div", "Mod") or len(arrays) != 2:
         return False
-    return bool(
-        (divisor == 0).any() or ((divisor == -1).any() and (arrays["in0"] == np.iinfo(divisor.dtype).min).any())
-    )
+    divisor = arrays["in1"]
+    if divisor.dtype.kind not in "iu":
+        return False
+    overflows = (divisor == -1).any() and (arrays["in0"] == np.iinfo(divisor.dtype).min).any()
+    return bool(overflows or (divisor == 0).any())
 
 
 def _session(node: ir.Node, inputs: Sequence[ir.TensorProtocol | None], opset: int) -> Any:
@@ -76,5 +77,7 @@ def _session(node: ir.Node, inputs: Sequence[ir.TensorProtocol | None], opset: i
     model = onnx.ModelProto(ir_version=_NEWEST_IR, graph=graph, opset_import=[onnx.helper.make_opsetid("", opset)])
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads, options.enable_cpu_mem_arena = _SILENT, 1, False
+    options.log_severity_level = _SILENT
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

@@ -8,10 +8,11 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from workbench.edits.arguments.arrays import DTYPES, Values, as_values
+from workbench.edits.arguments.arrays import Values, as_values
 from workbench.edits.builder.wiring import add_node, add_weight, visible_from
 from workbench.errors import EditError, suggest
 from workbench.graphs.draft import Draft
+from workbench.graphs.dtypes import DTYPES
 from workbench.graphs.operators import opset_of, schema_of, standard_operators
 from workbench.inputs.parsing import dtype_named, parse_literal
 
@@ -27,13 +28,14 @@ def operator(draft: Draft, op_type: str, domain: str) -> Schema:
         for function in model.functions.values():
             function.opset_imports.setdefault(domain, version)
         return schema_of(op_type, domain, version)
-    if (schema := schema_of(op_type, "", opset := opset_of(model))) and not schema.deprecated:
+    opset = opset_of(model)
+    schema = schema_of(op_type, "", opset)
+    if schema and not schema.deprecated:
         return schema
     known = standard_operators(opset)
     if op_type in standard_operators(onnx.defs.onnx_opset_version()):
-        raise EditError(
-            f"{op_type} is newer than this model's opset {opset}; ConvertOpset raises that.", code="unknown-operator"
-        )
+        message = f"{op_type} is newer than this model's opset {opset}; use ConvertOpset to raise the opset."
+        raise EditError(message, code="unknown-operator")
     near = next((f"Did you mean {name!r}?" for name in known if name.lower() == op_type.lower()), None)
     raise EditError(
         f"ONNX has no operator {op_type!r}. {near or suggest(op_type, known)} A plugin needs a domain.",
@@ -42,7 +44,7 @@ def operator(draft: Draft, op_type: str, domain: str) -> Schema:
 
 
 def fitting_operators(opset: int, inputs: Sequence[ir.Value | None], outputs: int, *, more_inputs: bool) -> list[str]:
-    """Name the operators that take these inputs, maybe with more behind them, and can give that many results."""
+    """List the operators that take these inputs (or more, with ``more_inputs``) and have that many outputs."""
     return [
         name
         for name, schema in standard_operators(opset).items()
@@ -64,7 +66,7 @@ def _parameter(schema: onnx.defs.OpSchema, index: int) -> Any:
 
 
 def make_attributes(schema: Schema, given: Mapping[str, Any]) -> list[ir.Attr]:
-    """Make attributes."""
+    """Make a node's attributes from plain values, leaving out those that are None."""
     return [make_attribute(schema, name, value) for name, value in given.items() if value is not None]
 
 
@@ -96,7 +98,7 @@ def make_attribute(schema: Schema, name: str, value: Any) -> ir.Attr:
 
 
 def kind_of_attribute(schema: onnx.defs.OpSchema, name: str) -> ir.AttributeType:
-    """Give the type that an operator declares for an attribute."""
+    """Return the type that an operator declares for an attribute."""
     return ir.AttributeType(schema.attributes[name].type.value)  # type: ignore[attr-defined]
 
 
@@ -106,9 +108,12 @@ def _converted(value: Any, kind: str) -> Any:
     if isinstance(value, Values):
         value = value.array.tolist()
     if kind.endswith("S"):
-        return [_converted(item, kind[:-1]) for item in (value if isinstance(value, list | tuple) else [value])]
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_converted(item, kind[:-1]) for item in items]
     converted = {"INT": int, "FLOAT": float, "STRING": str}[kind](value)
-    if isinstance(value, str) != (kind == "STRING") or (kind == "INT" and (converted != value or abs(value) >> 63 > 1)):
+    if isinstance(value, str) != (kind == "STRING"):
+        raise TypeError(value)
+    if kind == "INT" and (not isinstance(value, int) or abs(value) >= 2**64):
         raise TypeError(value)
     return converted
 
@@ -116,7 +121,7 @@ def _converted(value: Any, kind: str) -> Any:
 def make_inputs(
     draft: Draft, graph: ir.Graph, schema: Schema, operands: Sequence[Any], near: ir.Node | None
 ) -> list[ir.Value | None]:
-    """Look up the tensors among some operands, and make weights of the constants."""
+    """Return a node's inputs for some operands: names are looked up, and constants become weights."""
     found = [visible_from(draft, graph, item, near) if isinstance(item, str) else item for item in operands]
     for index, item in enumerate(found):
         if isinstance(item, Values):
@@ -130,7 +135,7 @@ def make_inputs(
 
 
 def _partner(schema: Schema, index: int, operands: Sequence[Any]) -> ir.Value | None:
-    """Give a tensor among the operands whose type the one at ``index`` must have."""
+    """Return a tensor among the operands whose type the one at ``index`` must have."""
     if schema is None or not schema.inputs:
         return None
     kind = _parameter(schema, index).type_str

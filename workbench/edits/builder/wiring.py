@@ -1,4 +1,4 @@
-"""Moving connections without changing a graph's interface."""
+"""Adding, removing and reconnecting nodes without changing a graph's inputs and outputs."""
 
 from __future__ import annotations
 
@@ -11,42 +11,45 @@ from workbench.graphs.traversal import all_nodes, nodes_in, subgraphs_of
 
 
 def graph_of(part: ir.Node | ir.Value) -> ir.Graph:
-    """Give the graph that a node or a value is in."""
+    """Return the graph that a node or a value is in."""
     assert part.graph is not None
     return part.graph
 
 
 def scopes_of(model: ir.Model, graph: ir.Graph) -> list[ir.Graph]:
     """List a graph and those around it, innermost first."""
+    if graph is model.graph:
+        return [graph]
     scopes = [graph]
-    owners = {} if graph is model.graph else {body: node for node in all_nodes(model) for body in subgraphs_of(node)}
+    owners = {body: node for node in all_nodes(model) for body in subgraphs_of(node)}
     while scopes[-1] in owners:
         scopes.append(graph_of(owners[scopes[-1]]))
     return scopes
 
 
 def visible_from(draft: Draft, graph: ir.Graph, name: str, node: ir.Node | None = None) -> ir.Value:
-    """Give a tensor that a graph's nodes may read."""
+    """Return the tensor of that name, or raise EditError if a graph's nodes can't read it."""
     value = draft.tensor(name)
     if value.graph is not graph and value.graph not in scopes_of(draft.model, graph):
-        raise refusal(
-            node, f"{name} lies in another body or function, and can't be seen from here.", code="out-of-scope"
-        )
+        message = f"{name} lies in another body (of an If or a Loop) or function, and can't be read from here."
+        raise refusal(node, message, code="out-of-scope")
     return value
 
 
 def add_node(draft: Draft, graph: ir.Graph, node: ir.Node, origin: ir.Node | None, *, before: bool = False) -> ir.Node:
-    """Name a new node and its results, and put it beside the node whose module and line it takes."""
+    """Name a new node and its outputs, and insert it beside ``origin``, whose module and source line it takes."""
     stem = (origin.name or "").rpartition("/")[0] if origin else ""
     node.name = node.name or draft.node_names.like(f"{stem}/{node.op_type}".lstrip("/"))
     for value in node.outputs:
         value.name = value.name or draft.tensor_names.like(f"{node.name}_out")
     if origin:
         inherit_origin([node], origin)
-    if origin and origin.graph is graph:
-        (graph.insert_before if before else graph.insert_after)(origin, node)
-    else:
+    if not origin or origin.graph is not graph:
         graph.append(node)
+    elif before:
+        graph.insert_before(origin, node)
+    else:
+        graph.insert_after(origin, node)
     return node
 
 
@@ -66,30 +69,32 @@ def add_weight(
 
 
 def holds_initializers(model: ir.Model, graph: ir.Graph) -> bool:
-    """Tell whether a graph may have initializers."""
+    """Return whether a graph may have initializers."""
     if graph is model.graph:
         return True
     return model.ir_version >= 4 and all(graph is not function.graph for function in model.functions.values())
 
 
 def needs_identity(old: ir.Value, new: ir.Value) -> bool:
-    """Tell whether ``old`` is an output whose name ``new`` can't take, since others rely on its own."""
+    """Return whether ``old`` is a graph output whose name ``new`` can't take, because others rely on its own."""
     producer = new.producer()
     return old.is_graph_output() and (producer is None or producer.graph is not old.graph or new.is_graph_output())
 
 
 def redirect(draft: Draft, old: ir.Value, new: ir.Value) -> None:
-    """Make all that reads ``old``, the result of a node about to go, read ``new``. Graph outputs keep their names."""
+    """Make everything that reads ``old`` read ``new``, before ``old``'s node goes. Graph outputs keep their names."""
     if needs_identity(old, new):
         new = add_node(draft, graph_of(old), ir.node("Identity", [new]), old.producer(), before=True).outputs[0]
     if old.is_graph_output():
-        name, old.name = old.name, draft.tensor_names.like("removed")
-        new.name, new.type, new.shape, new.doc_string = name, old.type, old.shape, old.doc_string
+        name = old.name
+        old.name = draft.tensor_names.like("removed")
+        new.name = name
+        new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
 def delete(draft: Draft, node: ir.Node) -> None:
-    """Take out a node, with its bodies."""
+    """Remove a node and its subgraphs."""
     for part in [node, *(inner for body in subgraphs_of(node) for inner in nodes_in(body))]:
         draft.loose.extend(part.inputs)
         part.resize_inputs(0)
@@ -97,14 +102,15 @@ def delete(draft: Draft, node: ir.Node) -> None:
 
 
 def is_used(value: ir.Value) -> bool:
-    """Tell whether a node reads a value, or its graph returns it."""
+    """Return whether a node reads a value, or its graph returns it."""
     return value.is_graph_output() or bool(value.uses())
 
 
 def dependents(model: ir.Model, start: ir.Node) -> set[ir.Node]:
-    """Give a node, and all that need its results."""
+    """Return a node and all nodes that depend on its outputs."""
     owners = {body: node for node in all_nodes(model) for body in subgraphs_of(node)}
-    found, pending = {start}, [start]
+    found = {start}
+    pending = [start]
     while pending:
         node = pending.pop()
         for other in (*node.successors(), owners.get(graph_of(node))):

@@ -1,4 +1,4 @@
-"""The doctor's changes to a graph, one to a file. Of those that suit a node, the first that works is taken."""
+"""The doctor's fixes, one per file. The doctor takes the first that suits a node and works, in this order."""
 
 from workbench.edits.fixes import (
     antialias,

@@ -1,26 +1,37 @@
-"""A Fourier transform of fixed length is a product with a constant matrix."""
+"""Rewrites a Fourier transform of fixed length as a product with a constant matrix."""
 
 from __future__ import annotations
 
 import numpy as np
 import onnx_ir as ir
 
-from workbench.edits.fixes.fix import MOST_MATRIX_ELEMENTS, Fix, NodeBuilder, is_op, replacing
+from workbench.edits.builder.node_builder import NodeBuilder, replacing
+from workbench.edits.fixes.fix import MAX_MATRIX_ELEMENTS, Fix, is_op
 from workbench.graphs.draft import refusal
 from workbench.graphs.operators import opset_of
 from workbench.inputs.tensors import Array
 
 
 def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
-    node, signal = builder.node, builder.input(0)
+    node = builder.node
+    signal = builder.input(0)
     assert signal is not None
-    rank, given_axis, length = len(builder.shape(signal)), builder.values(2), builder.values(1)
+    rank = len(builder.shape(signal))
+    length = builder.values(1)
+    given_axis = builder.values(2)
     default_axis = -2 if opset_of(builder.model) >= 20 else node.attributes.get_int("axis", 1)
     axis = default_axis if given_axis is None else int(given_axis.item())
-    size, parts = builder.size(signal, axis), builder.size(signal, -1)
-    is_inverse, is_onesided = (bool(node.attributes.get_int(name, 0)) for name in ("inverse", "onesided"))
-    points = int(length.item()) if length is not None else 2 * (size - 1) if is_inverse and is_onesided else size
-    if 2 * parts * size * points > MOST_MATRIX_ELEMENTS:
+    size = builder.size(signal, axis)
+    parts = builder.size(signal, -1)  # 1 for a real signal, 2 for a complex one
+    is_inverse = bool(node.attributes.get_int("inverse", 0))
+    is_onesided = bool(node.attributes.get_int("onesided", 0))
+    if length is not None:
+        points = int(length.item())
+    elif is_inverse and is_onesided:
+        points = 2 * (size - 1)
+    else:
+        points = size
+    if 2 * parts * size * points > MAX_MATRIX_ELEMENTS:
         raise refusal(node, f"A transform of {points:,} points is too long for a matrix.", code="past-limit")
     matrix = _matrix(size, parts, points, is_inverse=is_inverse, is_onesided=is_onesided)
     kept = [0] * (rank - 2)
@@ -30,11 +41,13 @@ def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
 
 
 def _matrix(size: int, parts: int, points: int, *, is_inverse: bool, is_onesided: bool) -> Array:
-    """Transform each unit signal. The axes are its place and part, and then those of the result."""
+    """Transform each unit impulse. The axes are its position and part (real or imaginary), then the result's."""
     units = np.eye(size)[:, None, :] * np.array([1, 1j])[:parts, None]
     if is_inverse and is_onesided:
         return np.fft.irfft(units, points)[..., None]
-    result = (np.fft.ifft if is_inverse else np.fft.fft)(units, points)[..., : points // 2 + 1 if is_onesided else None]
+    result = np.fft.ifft(units, points) if is_inverse else np.fft.fft(units, points)
+    if is_onesided:
+        result = result[..., : points // 2 + 1]
     return np.stack([result.real, result.imag], -1)
 
 

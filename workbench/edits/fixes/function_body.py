@@ -1,4 +1,4 @@
-"""ONNX defines many operators, such as Attention, by simpler ones. That definition can take a node's place."""
+"""Replaces a node by ONNX's definition of its operator. Many, such as Attention, are defined by simpler ones."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from workbench.edits.opsets import InlineFunctions
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.operators import opset_of, schema_of
 from workbench.graphs.shapes.declared import fill_in_shapes
+from workbench.logs import log_ignored
 
 _DOMAIN = "workbench.spelt_out"
 
@@ -39,7 +40,8 @@ def _change(draft: Draft, nodes: Collection[ir.Node]) -> None:
 
 
 def _definition(model: ir.Model, node: ir.Node) -> ir.Function:
-    schema = schema_of(node.op_type, "", opset := opset_of(model))
+    opset = opset_of(model)
+    schema = schema_of(node.op_type, "", opset)
     assert schema is not None
     for name, attribute in schema.attributes.items():
         if name not in node.attributes and attribute.default_value.type:
@@ -54,8 +56,10 @@ def _definition(model: ir.Model, node: ir.Node) -> ir.Function:
         else:
             body = schema.get_function_with_opset_version(opset)  # type: ignore[attr-defined]
     except (ValueError, IndexError, RuntimeError):
+        log_ignored("The operator is treated as having no definition.")
         body = b""
-    if not (proto := onnx.FunctionProto.FromString(body)).node:
+    proto = onnx.FunctionProto.FromString(body)
+    if not proto.node:
         raise refusal(node, f"ONNX has no definition of {node.op_type} for these inputs.", code="fix-not-applicable")
     del proto.output[len(node.outputs) :]
     return ir.serde.deserialize_function(proto)

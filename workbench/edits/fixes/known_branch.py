@@ -1,4 +1,4 @@
-"""An If on a size that is known always takes one branch."""
+"""Replaces an If whose condition depends only on known sizes by the branch that always runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from workbench.edits.fixes.fix import Fix, NeedsFixedSizesError, is_op
+from workbench.edits.builder.node_builder import NeedsFixedSizesError
+from workbench.edits.fixes.fix import Fix, is_op
 from workbench.edits.simplify.cleanup import clean
 from workbench.graphs.draft import Draft
 

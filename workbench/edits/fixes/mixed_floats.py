@@ -1,4 +1,4 @@
-"""Inputs that must share a type and don't are cast to the widest, as PyTorch does."""
+"""Casts inputs that must share a float type, and don't, to the widest type, as PyTorch does."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
-from workbench.edits.fixes.fix import Fix, NodeBuilder, in_order
+from workbench.edits.builder.node_builder import NodeBuilder, in_order
+from workbench.edits.fixes.fix import Fix
 from workbench.edits.fixes.retyping import restore_outputs
 from workbench.graphs.draft import Draft
 from workbench.graphs.operators import opset_of, schema_of
@@ -17,22 +18,28 @@ TypeOf = Callable[[ir.Value], ir.DataType | None]
 
 
 def casts_needed(model: ir.Model, node: ir.Node, type_of: TypeOf = lambda value: value.dtype) -> dict[int, ir.DataType]:
-    """Give the type for each input that is narrower than a fellow."""
+    """Return, by position, the type to cast an input to if it is narrower than another that must share its type."""
     schema = schema_of(node.op_type, node.domain, opset_of(model, node.domain))
+    if schema is None or not schema.inputs:
+        return {}
     groups: dict[str, dict[int, ir.DataType]] = defaultdict(dict)
-    for place, value in enumerate(node.inputs if schema and schema.inputs else ()):
-        formal = schema.inputs[min(place, len(schema.inputs) - 1)]  # type: ignore[union-attr]
-        if value is not None and formal.is_homogeneous and (dtype := type_of(value)) and dtype.is_floating_point():
+    for place, value in enumerate(node.inputs):
+        formal = schema.inputs[min(place, len(schema.inputs) - 1)]
+        if value is None or not formal.is_homogeneous:
+            continue
+        dtype = type_of(value)
+        if dtype and dtype.is_floating_point():
             groups[formal.type_str][place] = dtype
     casts: dict[int, ir.DataType] = {}
-    for types in (types for types in groups.values() if len(set(types.values())) > 1):
-        widest = ir.DataType.DOUBLE if ir.DataType.DOUBLE in types.values() else ir.DataType.FLOAT
-        casts |= {place: widest for place, dtype in types.items() if dtype != widest}
+    for types in groups.values():
+        if len(set(types.values())) > 1:
+            widest = ir.DataType.DOUBLE if ir.DataType.DOUBLE in types.values() else ir.DataType.FLOAT
+            casts |= {place: widest for place, dtype in types.items() if dtype != widest}
     return casts
 
 
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
-    """Each cast may mix the types of a later node, so all are looked at."""
+    """Add casts wherever they are needed, since each cast may mix the types of a later node."""
     inference = SymbolicShapeInference(draft.model)
 
     def promote(builder: NodeBuilder) -> None:

@@ -1,4 +1,4 @@
-"""What the fixes that change inner types share."""
+"""Helpers for the fixes that change types inside a graph, but not those of its inputs and outputs."""
 
 from __future__ import annotations
 
@@ -20,28 +20,28 @@ def cast_after(draft: Draft, value: ir.Value, route: Sequence[ir.DataType], orig
     return value
 
 
-def retype_inputs(draft: Draft, old: ir.DataType, route: Sequence[ir.DataType]) -> set[ir.Node]:
-    """Let the readers of each input of one type read it in another, and return the nodes that still read the old."""
-    readers: set[ir.Node] = set()
-    for value in (
-        value for value in draft.model.graph.inputs if value.dtype == old and isinstance(value.type, ir.TensorType)
-    ):
-        if uses := [use for use in value.uses() if use.node.op_type not in ("Cast", "Shape", "Size")]:
-            twin = cast_after(draft, value, route, uses[0].node)
+def retype_inputs(draft: Draft, old: ir.DataType, route: Sequence[ir.DataType]) -> None:
+    """Cast each input of the type ``old`` to the types of ``route`` in turn, and make its readers read the result."""
+    for value in draft.model.graph.inputs:
+        if value.dtype != old or not isinstance(value.type, ir.TensorType):
+            continue
+        uses = [use for use in value.uses() if use.node.op_type not in ("Cast", "Shape", "Size")]
+        if uses:
+            cast = cast_after(draft, value, route, uses[0].node)
             for node, place in uses:
-                node.replace_input_with(place, twin)
-        readers.update(value.consumers())
+                node.replace_input_with(place, cast)
     draft.sort()
-    return readers
 
 
-def restore_outputs(draft: Draft, inference: SymbolicShapeInference, by_way_of: Sequence[ir.DataType] = ()) -> None:
-    """Cast each output back to its declared type, and annotate the model afresh."""
+def restore_outputs(draft: Draft, inference: SymbolicShapeInference, via: Sequence[ir.DataType] = ()) -> None:
+    """Cast each output back to its declared type, through the types ``via``, and infer all annotations again."""
     outputs = draft.model.graph.outputs
     for value in dict.fromkeys(outputs):
-        if value.dtype and (actual := inference[value].dtype) and actual != value.dtype:
-            name, value.name = value.name, draft.tensor_names.like(f"{value.name}_{actual.name.lower()}")
-            result = cast_after(draft, value, [*by_way_of, value.dtype], None)
+        actual = inference[value].dtype
+        if value.dtype and actual and actual != value.dtype:
+            name = value.name
+            value.name = draft.tensor_names.like(f"{name}_{actual.name.lower()}")
+            result = cast_after(draft, value, [*via, value.dtype], None)
             result.name = name
             outputs[:] = [result if item is value else item for item in outputs]
     draft.sort()

@@ -1,4 +1,4 @@
-"""A scatter that adds is a sum over a comparison of its indices with every place."""
+"""Rewrites a scatter that adds as a product of its updates with a one-hot matrix of its indices."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from workbench.edits.fixes.fix import MOST_MATRIX_ELEMENTS, Fix, NodeBuilder, replacing
+from workbench.edits.builder.node_builder import NodeBuilder, replacing
+from workbench.edits.fixes.fix import MAX_MATRIX_ELEMENTS, Fix
 from workbench.graphs.draft import refusal
 
 
@@ -17,7 +18,8 @@ def _suits(_: ir.Model, node: ir.Node) -> bool:
 
 def _rewrite(builder: NodeBuilder) -> list[ir.Value]:
     data, indices, updates = (value for value in builder.node.inputs if value is not None)
-    builder.draft.remark("An update that is infinite or NaN now spoils the other places too.", code="fix-side-effect")
+    message = "An update that is infinite or NaN now turns other elements of the output into NaN too."
+    builder.draft.remark(message, code="fix-side-effect")
     spread = _by_rows if builder.node.op_type == "ScatterND" else _by_elements
     return [builder.op("Add", data, spread(builder, data, indices, updates))]
 
@@ -28,18 +30,19 @@ def _by_elements(builder: NodeBuilder, data: ir.Value, indices: ir.Value, update
     size = builder.size(data, axis)
     _check_size(builder, size * math.prod(length or 1 for length in builder.shape(updates)))
     places = builder.op("Mod", builder.op("Cast", indices, to=int(ir.DataType.INT64)), np.array(size))
-    hits = builder.op(
-        "Equal", builder.op("Unsqueeze", builder.moved(places, rank, axis, -1), np.array([-1])), np.arange(size)
-    )
+    column = builder.op("Unsqueeze", builder.moved(places, rank, axis, -1), np.array([-1]))
+    hits = builder.op("Equal", column, np.arange(size))
     rows = builder.op("Unsqueeze", builder.moved(updates, rank, axis, -1), np.array([-2]))
     sums = builder.op("MatMul", rows, builder.op("Cast", hits, to=int(builder.dtype(data))))
     return builder.moved(builder.op("Squeeze", sums, np.array([-2])), rank, -1, axis)
 
 
 def _by_rows(builder: NodeBuilder, data: ir.Value, indices: ir.Value, updates: ir.Value) -> ir.Value:
-    depth, rank = builder.size(indices, -1), len(builder.shape(data))
+    depth = builder.size(indices, -1)
+    rank = len(builder.shape(data))
     sizes = [builder.size(data, axis) for axis in range(rank)]
-    rows, strides = math.prod(sizes[:depth]), [math.prod(sizes[axis + 1 : depth]) for axis in range(depth)]
+    rows = math.prod(sizes[:depth])
+    strides = [math.prod(sizes[axis + 1 : depth]) for axis in range(depth)]
     _check_size(builder, rows * math.prod(length or 1 for length in builder.shape(indices)[:-1]))
     places = builder.op("Mod", builder.op("Reshape", indices, np.array([-1, depth])), np.array(sizes[:depth]))
     flat = builder.op("ReduceSum", builder.op("Mul", places, np.array(strides)), np.array([1]), keepdims=0)
@@ -49,7 +52,7 @@ def _by_rows(builder: NodeBuilder, data: ir.Value, indices: ir.Value, updates: i
 
 
 def _check_size(builder: NodeBuilder, elements: int) -> None:
-    if elements > MOST_MATRIX_ELEMENTS:
+    if elements > MAX_MATRIX_ELEMENTS:
         raise refusal(
             builder.node, f"{builder.node.name} is too large to write as a matrix product.", code="past-limit"
         )

@@ -1,4 +1,4 @@
-"""Annotations that contradict the graph make a runtime refuse it, or reuse the wrong memory."""
+"""Infers shape annotations again. Wrong ones make a runtime refuse the graph, or reuse the wrong memory."""
 
 from __future__ import annotations
 
@@ -9,27 +9,33 @@ import onnx_ir as ir
 from workbench.edits.fixes.fix import Fix
 from workbench.edits.simplify.cleanup import RepairShapes
 from workbench.graphs.draft import Draft
+from workbench.graphs.shapes.rules import TensorFacts
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 from workbench.graphs.traversal import nodes_in
 
 
 def stale_values(model: ir.Model) -> Iterator[ir.Value]:
-    """Yield the results whose declared type, rank or fixed sizes can't be."""
+    """Yield the node outputs whose declared type, rank or fixed sizes contradict the inferred ones."""
     inference = SymbolicShapeInference.of(model)
-    for value in (value for node in nodes_in(model.graph) for value in node.outputs):
-        facts = inference[value]
-        if facts.dtype and value.dtype and facts.dtype != value.dtype:
-            yield value
-        elif facts.shape is not None and value.shape is not None:
-            sizes = [
-                pair for pair in zip(facts.shape, value.shape, strict=False) if all(isinstance(n, int) for n in pair)
-            ]
-            if len(facts.shape) != len(value.shape) or any(known != declared for known, declared in sizes):
+    for node in nodes_in(model.graph):
+        for value in node.outputs:
+            if _contradicts(value, inference[value]):
                 yield value
+
+
+def _contradicts(value: ir.Value, facts: TensorFacts) -> bool:
+    if facts.dtype and value.dtype and facts.dtype != value.dtype:
+        return True
+    if facts.shape is None or value.shape is None:
+        return False
+    if len(facts.shape) != len(value.shape):
+        return True
+    sizes = zip(facts.shape, value.shape, strict=True)
+    return any(isinstance(known, int) and isinstance(declared, int) and known != declared for known, declared in sizes)
 
 
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
     draft.apply(RepairShapes())
 
 
-FIX = Fix("Infer the shape annotations afresh", lambda *_: False, _change, restores=True)
+FIX = Fix("Infer the shape annotations afresh", lambda *_: False, _change, restores=True, whole_graph=True)

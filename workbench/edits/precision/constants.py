@@ -1,4 +1,4 @@
-"""Constants in half precision, and what they lose on the way."""
+"""Converting constants to half precision, and measuring which values don't fit."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from workbench.inputs.tensors import Array
 
 @dataclass(frozen=True)
 class Limits:
-    """The magnitudes that a type holds: at all, with all its digits, and at most."""
+    """The range of a float type: its smallest subnormal, its smallest normal and its largest magnitude."""
 
     least: float
     normal: float
@@ -23,20 +23,20 @@ class Limits:
 
     @classmethod
     def of(cls, dtype: ir.DataType) -> Limits:
-        """Look a type up."""
+        """Return the limits of a type."""
         info = ml_dtypes.finfo(dtype.numpy())  # type: ignore[no-untyped-call]
         return cls(float(info.smallest_subnormal), float(info.smallest_normal), float(info.max))
 
 
 @dataclass(frozen=True)
 class Loss:
-    """What doesn't fit of a tensor's values.
+    """Which of a tensor's values don't fit into a type.
 
     Attributes:
         peak: The largest finite magnitude.
         clamped: How many are too large.
         flushed: How many are too small, and not zero.
-        vanishes: That goes for all but its zeros, as with an epsilon.
+        vanishes: All values but the zeros are too small, as with an epsilon.
     """
 
     peak: float
@@ -49,7 +49,7 @@ _losses: weakref.WeakKeyDictionary[Weight, dict[Limits, Loss]] = weakref.WeakKey
 
 
 def loss_of(tensor: ir.TensorProtocol, limits: Limits) -> Loss:
-    """Tell what a tensor would lose. A large one is read once, however many conversions are tried."""
+    """Measure which of a tensor's values don't fit. A large one is read once, however many conversions are tried."""
     known = _losses.setdefault(tensor, {}) if isinstance(tensor, Weight) else {}
     if limits not in known:
         known[limits] = _measured(tensor, limits)
@@ -65,13 +65,13 @@ def _measured(tensor: ir.TensorProtocol, limits: Limits) -> Loss:
 
 
 def finite_peak(sizes: Array) -> float:
-    """Give the largest finite one of some magnitudes."""
+    """Return the largest finite value in an array of magnitudes."""
     peak = sizes.max(initial=0)
     return float(peak if np.isfinite(peak) else sizes.max(initial=0, where=np.isfinite(sizes)))
 
 
 def to_half(tensor: ir.TensorProtocol, dtype: ir.DataType, loss: Loss, name: str | None) -> ir.TensorProtocol:
-    """Convert a tensor. Finite values stay finite, and a constant that would vanish stays apart from zero."""
+    """Convert a tensor. Finite values stay finite, and a constant that would become all zeros stays non-zero."""
     limits = Limits.of(dtype)
 
     def fitted(values: Array) -> Array:

@@ -1,8 +1,9 @@
-"""The floating-point nodes whose results are sizes, indices or positions, which rounding would move."""
+"""Finding the floating-point nodes that compute sizes, indices or positions, which rounding would change."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -18,54 +19,59 @@ _POSITIONS = "It computes positions, which must be exact."
 
 
 def exact_nodes(model: ir.Model) -> dict[ir.Node, str]:
-    """Give each such node of a sorted model with the reason."""
-    origins = _Origins(model)
+    """Return the nodes of a sorted model that must stay exact, each with the reason."""
+    origins = _trace_origins(model)
     exact: dict[ir.Node, str] = {}
     for node in all_nodes(model):
         if node.op_type in _EXACT_INPUTS:
             reason = f"It feeds the settings of {node.name} ({node.op_type}), which must be exact."
-            _keep_behind(exact, list(node.inputs[_EXACT_INPUTS[node.op_type]]), reason)
-        elif node in origins.learnt:
+            _mark_upstream(exact, list(node.inputs[_EXACT_INPUTS[node.op_type]]), reason)
+        elif node in origins.from_layer:
             continue
         elif node.op_type in ("Cast", "CastLike") and _is_wide_integer(node.outputs[0]):
-            _keep_behind(exact, [node.inputs[0]], f"It computes indices for {node.name}, which must be exact.")
-        elif node in origins.counted and (
-            node not in origins.given or node.op_type in _MAGNIFY_ROUNDING + _COMPARISONS
-        ):
-            exact.setdefault(node, _POSITIONS)
-            _keep_behind(exact, list(_operands(node)), _POSITIONS)
+            _mark_upstream(exact, [node.inputs[0]], f"It computes indices for {node.name}, which must be exact.")
+        elif node in origins.from_integers:
+            is_sensitive = node.op_type in _MAGNIFY_ROUNDING or node.op_type in _COMPARISONS
+            if is_sensitive or node not in origins.from_input:
+                exact.setdefault(node, _POSITIONS)
+                _mark_upstream(exact, list(_operands(node)), _POSITIONS)
     return exact
 
 
 def exact_inputs(node: ir.Node) -> range:
-    """Give the places of a node's inputs that are settings, while its data may be rounded."""
+    """Return the positions of a node's inputs that are settings and must be exact, while its data may be rounded."""
     return range(len(node.inputs))[_EXACT_INPUTS.get(node.op_type, slice(0))]
 
 
+@dataclass(frozen=True)
 class _Origins:
-    """Where each node's values come from.
+    """The nodes of a model, by where their values come from. A node can be in several sets.
 
     Attributes:
-        given: From the values of an input, and not just from its shape.
-        learnt: From a layer with weights, so it is an activation.
-        counted: From integers that were made floats.
+        from_input: From the values of an input, and not just from its shape.
+        from_layer: From a layer with weights, so they are activations.
+        from_integers: From integers that were converted to floats.
     """
 
-    def __init__(self, model: ir.Model) -> None:
-        self.given: set[ir.Node] = set()
-        self.learnt: set[ir.Node] = set()
-        self.counted: set[ir.Node] = set()
-        for node in all_nodes(model):
-            reads = list(_operands(node))
-            makers = {value.producer() for value in reads}
-            is_input = any(value.is_graph_input() and constant_of(model, value) is None for value in reads)
-            if is_input or subgraphs_of(node) or makers & self.given:
-                self.given.add(node)
-            if _is_layer(model, node) or subgraphs_of(node) or makers & self.learnt:
-                self.learnt.add(node)
-            floats = {value.producer() for value in reads if value.dtype == ir.DataType.FLOAT}
-            if _starts_counting(node) or floats & self.counted:
-                self.counted.add(node)
+    from_input: set[ir.Node] = field(default_factory=set)
+    from_layer: set[ir.Node] = field(default_factory=set)
+    from_integers: set[ir.Node] = field(default_factory=set)
+
+
+def _trace_origins(model: ir.Model) -> _Origins:
+    origins = _Origins()
+    for node in all_nodes(model):
+        reads = list(_operands(node))
+        producers = {value.producer() for value in reads}
+        reads_input = any(value.is_graph_input() and constant_of(model, value) is None for value in reads)
+        if reads_input or subgraphs_of(node) or producers & origins.from_input:
+            origins.from_input.add(node)
+        if _is_layer(model, node) or subgraphs_of(node) or producers & origins.from_layer:
+            origins.from_layer.add(node)
+        float_producers = {value.producer() for value in reads if value.dtype == ir.DataType.FLOAT}
+        if _makes_floats_of_integers(node) or float_producers & origins.from_integers:
+            origins.from_integers.add(node)
+    return origins
 
 
 def _operands(node: ir.Node) -> Iterator[ir.Value]:
@@ -76,20 +82,24 @@ def _operands(node: ir.Node) -> Iterator[ir.Value]:
         yield from values_read_by(node)
 
 
-def _keep_behind(exact: dict[ir.Node, str], values: list[ir.Value | None], reason: str) -> None:
+def _mark_upstream(exact: dict[ir.Node, str], values: list[ir.Value | None], reason: str) -> None:
+    """Add to ``exact`` the chains of fp32 nodes that compute some values. Consumes the list."""
     while values:
         value = values.pop()
-        if value is not None and value.dtype == ir.DataType.FLOAT and (node := value.producer()) and node not in exact:
+        if value is None or value.dtype != ir.DataType.FLOAT:
+            continue
+        node = value.producer()
+        if node is not None and node not in exact:
             exact[node] = reason
             values += _operands(node)
 
 
 def _is_wide_integer(value: ir.Value | None) -> bool:
-    """Tell the types of indices from those of pixels and flags, which half precision holds exactly."""
+    """Return whether a value has an index type. Half precision holds 8-bit pixels and flags exactly."""
     return value is not None and value.dtype is not None and value.dtype.is_integer() and value.dtype.bitwidth > 8
 
 
-def _starts_counting(node: ir.Node) -> bool:
+def _makes_floats_of_integers(node: ir.Node) -> bool:
     converts = node.op_type in ("Cast", "CastLike") and _is_wide_integer(node.inputs[0])
     return (converts or node.op_type == "Range") and node.outputs[0].dtype == ir.DataType.FLOAT
 

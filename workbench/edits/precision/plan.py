@@ -1,9 +1,10 @@
-"""Which inputs and results of each node can take half precision."""
+"""Which inputs and outputs of each node can be converted to half precision."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx
 import onnx_ir as ir
@@ -21,49 +22,72 @@ _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Q
 
 @dataclass(frozen=True)
 class Slots:
-    """The places of the inputs and of the results that change their type together."""
+    """The positions of a node's inputs and outputs that change their type together."""
 
     inputs: Collection[int] = ()
     outputs: Collection[int] = ()
 
 
 class HalfPlan:
-    """The nodes of a sorted and typed model that compute in fp32. Constants, casts and If or Loop nodes don't count.
+    """Which of the fp32 nodes in a sorted and typed model can be converted. Constants, casts, If and Loop don't count.
 
-    Attributes:
-        slots: Those that can be converted.
-        fixed: The others, with the reason.
-        lacking: Those of the others whose operator doesn't take the type.
-        exact: All that feed sizes, indices or positions.
+    The plan is worked out when `slots` is first read, so read that before changing the model.
     """
 
     def __init__(self, model: ir.Model, dtype: ir.DataType) -> None:
-        self._model, self._dtype = model, dtype
-        self.slots: dict[ir.Node, Slots] = {}
-        self.fixed: dict[ir.Node, str] = {}
-        self.lacking: list[ir.Node] = []
-        self.exact = exact_nodes(model)
-        for node in filter(_computes_in_fp32, all_nodes(model)):
-            if reason := self.exact.get(node) or _obstacle(node):
-                self.fixed[node] = reason
-            elif (schema := schema_of(node.op_type, node.domain, opset_of(model, node.domain))) is None:
-                self.fixed[node] = f"Nothing says which types {node.op_type} takes."
-            elif slots := self._slots(node, schema):
-                self.slots[node] = slots
-            else:
-                self.fixed[node] = f"{node.op_type} has no {short_name(dtype)} form at opset {opset_of(model)}."
-                self.lacking.append(node)
+        self._model = model
+        self._dtype = dtype
 
-    def _slots(self, node: ir.Node, schema: onnx.defs.OpSchema) -> Slots | None:
+    @cached_property
+    def exact(self) -> dict[ir.Node, str]:
+        """The nodes that feed sizes, indices or positions, with the reason."""
+        return exact_nodes(self._model)
+
+    @cached_property
+    def slots(self) -> dict[ir.Node, Slots]:
+        """The nodes that can be converted."""
+        found = {node: self._slots_of(node) for node, obstacle in self._obstacles.items() if not obstacle}
+        return {node: slots for node, slots in found.items() if slots}
+
+    @cached_property
+    def fixed(self) -> dict[ir.Node, str]:
+        """The nodes that can't be converted, with the reason."""
+        no_form = f"has no {short_name(self._dtype)} form at opset {opset_of(self._model)}."
+        return {
+            node: obstacle or f"{node.op_type} {no_form}"
+            for node, obstacle in self._obstacles.items()
+            if node not in self.slots
+        }
+
+    @cached_property
+    def lacking(self) -> list[ir.Node]:
+        """The nodes that can't be converted only because their operator doesn't take the type."""
+        return [node for node in self.fixed if not self._obstacles[node]]
+
+    @cached_property
+    def _obstacles(self) -> dict[ir.Node, str | None]:
+        """Each fp32 node, with the reason if no half-precision type could work for it."""
+        nodes = filter(_computes_in_fp32, all_nodes(self._model))
+        return {node: self.exact.get(node) or _obstacle(self._model, node) for node in nodes}
+
+    def _slots_of(self, node: ir.Node) -> Slots | None:
+        schema = _schema(self._model, node)
+        assert schema is not None
         half = f"tensor({self._dtype.name.lower()})"
         allowed = {item.type_param_str for item in schema.type_constraints if half in item.allowed_type_strs}
-        reads, results = _float_places(node.inputs, schema.inputs), _float_places(node.outputs, schema.outputs)
-        inputs = {place: kind for place, kind in reads.items() if place not in exact_inputs(node)}
-        # A result of a type of its own, such as a norm's statistics, is set by an attribute and stays.
-        outputs = [place for place, kind in results.items() if kind in inputs.values()]
-        if not inputs or not allowed.issuperset(inputs.values()) or (0 in results and 0 not in outputs):
+        float_inputs = _float_places(node.inputs, schema.inputs)
+        float_outputs = _float_places(node.outputs, schema.outputs)
+        inputs = {place: kind for place, kind in float_inputs.items() if place not in exact_inputs(node)}
+        # An output with a type of its own, such as a norm's statistics, is set by an attribute and stays.
+        outputs = [place for place, kind in float_outputs.items() if kind in inputs.values()]
+        main_output_stays = 0 in float_outputs and 0 not in outputs
+        if not inputs or not allowed.issuperset(inputs.values()) or main_output_stays:
             return None
         return Slots(list(inputs), outputs)
+
+
+def _schema(model: ir.Model, node: ir.Node) -> onnx.defs.OpSchema | None:
+    return schema_of(node.op_type, node.domain, opset_of(model, node.domain))
 
 
 def _computes_in_fp32(node: ir.Node) -> bool:
@@ -73,21 +97,23 @@ def _computes_in_fp32(node: ir.Node) -> bool:
     return any(value is not None and value.dtype == FULL for value in (*data, *node.outputs))
 
 
-def _obstacle(node: ir.Node) -> str | None:
+def _obstacle(model: ir.Model, node: ir.Node) -> str | None:
     values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
-    if node.op_type in _QUANTIZERS or any(maker.op_type == "DequantizeLinear" for maker in node.predecessors()):
+    if node.op_type in _QUANTIZERS or any(earlier.op_type == "DequantizeLinear" for earlier in node.predecessors()):
         return "It is quantized, and a cast would come between it and its scales."
     if any(value.type is None for value in values):
         return "The type of one of its tensors is unknown."
     if not all(isinstance(value.type, ir.TensorType) for value in values):
         return "It works on a sequence or an optional."
+    if _schema(model, node) is None:
+        return f"Nothing says which types {node.op_type} takes."
     return None
 
 
 def _float_places(
     values: Sequence[ir.Value | None], formals: Sequence[onnx.defs.OpSchema.FormalParameter]
 ) -> dict[int, str]:
-    """Give the schema's name for the type of each fp32 value. The last parameter may repeat."""
+    """Return the schema's name for the type of each fp32 value. The last parameter may repeat."""
     return {
         place: formals[min(place, len(formals) - 1)].type_str
         for place, value in enumerate(values)

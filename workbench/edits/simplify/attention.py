@@ -1,4 +1,4 @@
-"""Making spelt-out attention smaller."""
+"""Simplifying attention that is written as separate MatMul and Softmax nodes."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import onnx_ir as ir
 
 from workbench.display import count
 from workbench.edits.arguments.arrays import as_tensor
-from workbench.edits.builder.wiring import add_node, add_weight, delete, graph_of, redirect
+from workbench.edits.builder.wiring import add_node, add_weight, delete, graph_of, is_used, redirect
 from workbench.edits.edit import Edit, edit
 from workbench.edits.simplify.cleanup import clean
 from workbench.edits.simplify.layouts import Axes, View, only_reader, own_axes, scaling, views_after, views_before
 from workbench.graphs.draft import Draft
-from workbench.graphs.operators import constant_of
+from workbench.graphs.operators import constant_of, opset_of
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import Array
 
 # What may lie between the two products and the Softmax: scales, masks, and the guard for rows that are all masked.
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Cast", "Where", "IsNaN", "Identity", "Dropout")
-_LONGEST_WAY = 6
+_MAX_PATH_NODES = 6
 
 
 @edit
@@ -53,6 +53,14 @@ class SimplifyAttention(Edit):
 
 @dataclass(frozen=True)
 class _Block:
+    """One attention block.
+
+    Attributes:
+        scores: The MatMul of queries and keys.
+        between: The Softmax, and the elementwise nodes around it.
+        mixing: The MatMul of the attention weights and the values.
+    """
+
     scores: ir.Node
     between: tuple[ir.Node, ...]
     mixing: ir.Node
@@ -67,17 +75,18 @@ def _find_block(softmax: ir.Node) -> _Block | None:
 
 
 def _nearest_product(softmax: ir.Node, *, backwards: bool) -> tuple[ir.Node | None, list[ir.Node]]:
-    """Search from a Softmax through elementwise nodes, and give the MatMul and the nodes that were passed."""
-    ways = [[softmax]]
-    for way in ways:
-        for node in way[-1].predecessors() if backwards else way[-1].successors():
+    """Search from a Softmax through elementwise nodes, and return the MatMul and the nodes that were passed."""
+    neighbours = ir.Node.predecessors if backwards else ir.Node.successors
+    paths = [[softmax]]
+    for path in paths:  # a breadth-first search: the list grows
+        for node in neighbours(path[-1]):
             if node.domain or node.graph is not softmax.graph:
                 continue
+            reached = [item[-1] for item in paths]
             if node.op_type == "MatMul":
-                passed = way[1:] if backwards else [item[-1] for item in ways[1:]]
-                return node, passed
-            if node.op_type in _ELEMENTWISE and len(way) < _LONGEST_WAY and all(node is not item[-1] for item in ways):
-                ways.append([*way, node])
+                return node, path[1:] if backwards else reached[1:]
+            if node.op_type in _ELEMENTWISE and len(path) < _MAX_PATH_NODES and node not in reached:
+                paths.append([*path, node])
     return None, []
 
 
@@ -85,7 +94,10 @@ class _BlockRewriter:
     """The rewrites of one block. Each is skipped unless it is sure to be right."""
 
     def __init__(self, draft: Draft, inference: SymbolicShapeInference, block: _Block) -> None:
-        self._draft, self._model, self._inference, self._block = draft, draft.model, inference, block
+        self._draft = draft
+        self._model = draft.model
+        self._inference = inference
+        self._block = block
         self._dtype = inference[block.scores.outputs[0]].dtype or ir.DataType.UNDEFINED
 
     def run(self) -> None:
@@ -106,72 +118,82 @@ class _BlockRewriter:
         return list(views_before(self._model, self._inference, value))
 
     def _take_scale_after_scores(self) -> float:
-        result, total = self._block.scores.outputs[0], 1.0
-        while (node := only_reader(result)) and (found := scaling(self._model, node)) and _is_inner(node):
-            total *= found[1]
+        """Remove the scalings right after the scores, and return their combined factor."""
+        result = self._block.scores.outputs[0]
+        total = 1.0
+        while node := only_reader(result):
+            found = scaling(self._model, node)
+            if found is None or node.outputs[0].is_graph_output():
+                break
+            total *= found.factor
             redirect(self._draft, node.outputs[0], result)
             delete(self._draft, node)
         return total
 
     def _take_scale(self, operand: int) -> float:
-        """Bypass the scalings on the way to one operand of the scores."""
+        """Remove the scalings on the way to one operand of the scores, and return their combined factor."""
         total = 1.0
         for view in self._source(self._block.scores.inputs[operand]):
             node = view.value.producer()
             if node is None or only_reader(view.value) is None:
                 break
-            if found := scaling(self._model, node):
-                total *= found[1]
-                view.value.replace_all_uses_with(node.inputs[found[0]])  # type: ignore[arg-type]
+            found = scaling(self._model, node)
+            if found:
+                total *= found.factor
+                view.value.replace_all_uses_with(node.inputs[found.data_input])  # type: ignore[arg-type]
                 delete(self._draft, node)
         return total
 
     def _drop_heads(self, operands: Sequence[list[View]]) -> bool:
-        """Compute with three axes where the second of four has size 1, or where there are three already."""
-        block, shapes = self._block, [self._inference[views[0].value].shape or () for views in operands]
+        """Compute with three axes if there is one head (or no head axis), and return whether that was possible."""
+        block = self._block
+        shapes = [self._inference[views[0].value].shape or () for views in operands]
         rank = len(shapes[0])
         if rank not in (3, 4) or any(len(shape) != rank or (rank == 4 and shape[1] != 1) for shape in shapes):
             return False
         between = [node for node in block.between if node.graph is not None]
         for views in operands:
-            del views[max((at for at, view in enumerate(views) if len(view.axes) == 3), default=-1) + 1 :]
-        ends = [view for view in views_after(self._inference, block.mixing.outputs[0]) if len(view.axes) == 3]
-        if not (all(operands) and ends and operands[2][-1].scale == 1 and self._is_closed(between, rank)):
+            while views and len(views[-1].axes) != 3:
+                views.pop()
+        results = [view for view in views_after(self._inference, block.mixing.outputs[0]) if len(view.axes) == 3]
+        if not (all(operands) and results and operands[2][-1].scale == 1 and self._is_closed(between, rank)):
             return False
         wanted = [_without_heads(own_axes(shape)) for shape in shapes]
         mixed = _without_heads(own_axes(self._inference[block.mixing.outputs[0]].shape or ()))
         places = [(block.scores, 0), (block.scores, 1), (block.mixing, 1)]
         for (node, index), views, axes in zip(places, operands, wanted, strict=True):
             self._rewire(node, index, self._arranged(views[-1].value, views[-1].axes, axes, node))
-        for node in (node for node in between if node.op_type == "Softmax"):
-            node.attributes["axis"] = ir.AttrInt64("axis", 2)
-        result, end = block.mixing.outputs[0], ends[-1]
-        if end.value is not result:
-            redirect(self._draft, end.value, self._arranged(result, mixed, end.axes, block.mixing, after=True))
-            self._release(end.value)
+        for node in between:
+            if node.op_type == "Softmax":
+                node.attributes["axis"] = ir.AttrInt64("axis", 2)
+        result = block.mixing.outputs[0]
+        last = results[-1]
+        if last.value is not result:
+            redirect(self._draft, last.value, self._arranged(result, mixed, last.axes, block.mixing, after=True))
+            self._release(last.value)
         self._inference.forget([result, *(value for node in (block.scores, *between) for value in node.outputs)])
         return True
 
     def _is_closed(self, between: Sequence[ir.Node], rank: int) -> bool:
-        """Tell that nothing outside sees the scores' rank, and that nothing but scalars comes in."""
+        """Return whether nothing outside the block depends on the scores' rank, and only scalars come in."""
         block = self._block
         inside = {block.scores.outputs[0], *(value for node in between for value in node.outputs)}
         softmax = next(node for node in between if node.op_type == "Softmax")
-        old_default = 1 if self._model.opset_imports.get("", 1) < 13 else -1
-        return (
-            softmax.attributes.get_int("axis", old_default) in (-1, rank - 1)
-            and block.mixing.inputs[0] in inside
-            and block.mixing.inputs[1] not in inside
-            and not any(value.is_graph_output() for value in inside)
-            and all(reader in between or reader is block.mixing for value in inside for reader in value.consumers())
-            and all(
-                value is None or value in inside or self._inference[value].shape in ((), (1,))
-                for node in between
-                for value in node.inputs
-            )
-        )
+        default_axis = 1 if opset_of(self._model) < 13 else -1
+        if softmax.attributes.get_int("axis", default_axis) not in (-1, rank - 1):
+            return False
+        if block.mixing.inputs[0] not in inside or block.mixing.inputs[1] in inside:
+            return False
+        if any(value.is_graph_output() for value in inside):
+            return False
+        readers = {reader for value in inside for reader in value.consumers()}
+        if not readers <= {*between, block.mixing}:
+            return False
+        incoming = [value for node in between for value in node.inputs if value is not None and value not in inside]
+        return all(self._inference[value].shape in ((), (1,)) for value in incoming)
 
     def _arranged(self, value: ir.Value, axes: Axes, wanted: Axes, near: ir.Node, *, after: bool = False) -> ir.Value:
+        """Transpose a value whose axes are ``axes``, so that they are in the ``wanted`` order."""
         ones = (position for position, axis in enumerate(axes) if axis is None)
         perm = [next(ones) if axis is None else axes.index(axis) for axis in wanted]
         if perm == [0, 1, 2]:
@@ -181,12 +203,14 @@ class _BlockRewriter:
     def _transpose_key_by_weights(self) -> None:
         """Write (x W + b)ᵀ as Wᵀ xᵀ + bᵀ where xᵀ is at hand, as it is for the pixels of a picture."""
         scores = self._block.scores
-        flip = _swap_of(scores.inputs[1])
-        linear = flip and self._linear(flip.inputs[0])
-        source = linear and _swap_of(linear[0].inputs[0])
-        if not (linear and source):
+        transpose = _swap_of(scores.inputs[1])
+        linear = self._linear(transpose.inputs[0]) if transpose else None
+        if linear is None:
             return
         product, weight, bias = linear
+        source = _swap_of(product.inputs[0])
+        if source is None:
+            return
         key = self._node("MatMul", [self._weight(product, 1, weight.T), source.inputs[0]], product)
         if bias is not None:
             add = product.outputs[0].consumers()[0]
@@ -194,16 +218,18 @@ class _BlockRewriter:
         self._rewire(scores, 1, key)
 
     def _scale_query(self, scale: float) -> None:
+        """Multiply the query by a scale: in its weight and bias if possible, or else with a Mul node."""
         scores = self._block.scores
-        if scale == 1 or (query := scores.inputs[0]) is None:
+        query = scores.inputs[0]
+        if scale == 1 or query is None:
             return
-        value = query
-        while only_reader(value) and (node := value.producer()) and node.op_type in ("Reshape", "Transpose"):
-            value = node.inputs[0]  # type: ignore[assignment]
-        if linear := self._linear(value):
+        value = _before_rearranging(query)
+        linear = self._linear(value)
+        if linear:
             product, weight, bias = linear
             self._rewire(product, 1, self._weight(product, 1, weight.astype(float) * scale))
-            if bias is not None and (add := value.producer()):
+            add = value.producer()
+            if bias is not None and add:
                 side = _constant_side(add, product)
                 self._rewire(add, side, self._weight(add, side, bias.astype(float) * scale))
             return
@@ -212,19 +238,23 @@ class _BlockRewriter:
         scores.replace_input_with(0, self._node("Mul", [query, factor], scores, before=True))
 
     def _linear(self, value: ir.Value | None) -> tuple[ir.Node, Array, Array | None] | None:
-        """Give the MatMul, weight and bias behind a value, if only attention reads it and them."""
-        node, bias = value.producer() if value is not None and only_reader(value) else None, None
+        """Return the MatMul, weight and bias that compute a value, if only attention reads it and them."""
+        if value is None or only_reader(value) is None:
+            return None
+        node = value.producer()
+        bias = None
         if node and node.op_type == "Add":
             tensors = [constant_of(self._model, item) for item in node.inputs]
             side = next((at for at, item in enumerate(tensors) if item is not None and len(item.shape) == 1), None)
             data = None if side is None else node.inputs[1 - side]
             if side is None or data is None or only_reader(data) is None:
                 return None
-            node, bias = data.producer(), tensors[side]
-        weight = (
-            constant_of(self._model, node.inputs[1]) if node and node.op_type == "MatMul" and not node.domain else None
-        )
-        if node is None or weight is None or len(weight.shape) != 2 or only_reader(node.inputs[1]) is None:  # type: ignore[arg-type]
+            node = data.producer()
+            bias = tensors[side]
+        if node is None or node.op_type != "MatMul" or node.domain:
+            return None
+        weight = constant_of(self._model, node.inputs[1])
+        if weight is None or len(weight.shape) != 2 or only_reader(node.inputs[1]) is None:  # type: ignore[arg-type]
             return None
         return node, weight.numpy(), None if bias is None else bias.numpy()
 
@@ -245,17 +275,24 @@ class _BlockRewriter:
         self._release(old)
 
     def _release(self, value: ir.Value | None) -> None:
-        """Remove what only led to a value that is no longer read, so that it counts as no one's reader."""
+        """Remove the nodes that only led to a value that is now unused, so that they don't count as readers."""
         pending = [value]
         while pending:
-            node = item.producer() if (item := pending.pop()) is not None else None
-            if node and node.graph is not None and not any(v.uses() or v.is_graph_output() for v in node.outputs):
+            unread = pending.pop()
+            node = None if unread is None else unread.producer()
+            if node and node.graph is not None and not any(map(is_used, node.outputs)):
                 pending.extend(node.inputs)
                 delete(self._draft, node)
 
 
-def _is_inner(node: ir.Node) -> bool:
-    return not node.outputs[0].is_graph_output()
+def _before_rearranging(value: ir.Value) -> ir.Value:
+    """Follow a value back through Reshape and Transpose nodes, as far as each output has only one reader."""
+    while only_reader(value):
+        node = value.producer()
+        if node is None or node.op_type not in ("Reshape", "Transpose") or node.inputs[0] is None:
+            break
+        value = node.inputs[0]
+    return value
 
 
 def _without_heads(axes: Axes) -> Axes:
@@ -263,6 +300,7 @@ def _without_heads(axes: Axes) -> Axes:
 
 
 def _swap_of(value: ir.Value | None) -> ir.Node | None:
+    """Return the node that computes a value, if it is a Transpose that swaps the last two of three axes."""
     node = value.producer() if value is not None else None
     is_swap = node and node.op_type == "Transpose" and list(node.attributes.get_ints("perm") or ()) == [0, 2, 1]
     return node if is_swap else None

@@ -1,4 +1,4 @@
-"""Edits that change no result: they keep the interface, defaults, metadata, randomness and quantization."""
+"""Clean-up edits. They keep a model's results, interface, defaults, metadata, randomness and quantization."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 from workbench.graphs.traversal import subgraphs_of, top_graphs
 
 _NODE_BYTES = 128  # about what a node takes in a file
-_MOST_PASSES = 3
+_MAX_PASSES = 3
 
 
 @edit
@@ -63,7 +63,7 @@ class MergeDuplicates(Edit):
 
 @edit
 class RepairShapes(Edit):
-    """Drop the annotations of inner tensors, and infer them afresh from the inputs."""
+    """Drop the annotations of inner tensors, and infer them again from the inputs."""
 
     def __str__(self) -> str:
         return "Repair shapes"
@@ -93,14 +93,15 @@ class Simplify(Edit):
 
 
 def clean(draft: Draft, *, merge: bool = True, bypass: bool = True, max_growth: int | None = _NODE_BYTES) -> None:
-    """Sweep the model, and annotate it afresh."""
+    """Simplify the model, and infer its annotations again. A cautious draft only loses its dead nodes."""
     draft.has_choice = True
     draft.sort()
     remove_dead(draft)
     if draft.cautious:
         return
-    for _ in range(_MOST_PASSES):
+    for _ in range(_MAX_PASSES):
         simplifier = Simplifier(draft, merge=merge, bypass=bypass, max_growth=max_growth)
+        simplifier.run()
         if simplifier.changed:
             remove_dead(draft)
         # A weight may have lost its other readers since its folding was put off.
@@ -108,9 +109,10 @@ def clean(draft: Draft, *, merge: bool = True, bypass: bool = True, max_growth: 
             break
     simplifier.inference.annotate()
     draft.shapes_are_fresh = True
-    if skipped := [node.name or "" for node in simplifier.too_large if node.graph is not None]:
+    skipped = [node.name or "" for node in simplifier.too_large if node.graph is not None]
+    if skipped:
         message = f"{count(len(skipped), 'node')} stayed unfolded, since the file would grow: {listing(skipped, 5)}."
-        draft.remark(message, fix="max_growth= allows more bytes.", code="not-folded")
+        draft.remark(message, fix="A larger max_growth= allows the file to grow by more bytes.", code="not-folded")
 
 
 def remove_dead(draft: Draft) -> None:

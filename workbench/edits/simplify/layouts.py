@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -17,22 +18,32 @@ Axes = tuple[int | None, ...]  # for each axis, which axis of the starting tenso
 
 @dataclass(frozen=True)
 class View:
-    """A tensor that holds the same elements as the starting one, times or over ``scale``."""
+    """A tensor with the same elements as the starting one, which is this one times ``scale``."""
 
     value: ir.Value
     axes: Axes
     scale: float = 1.0
 
 
-def scaling(model: ir.Model, node: ir.Node | None) -> tuple[int, float] | None:
-    """Give the position of a node's data and the factor, if it multiplies or divides by one constant float."""
+class Scaling(NamedTuple):
+    """A multiplication by a constant: the position of the input that is scaled, and the factor."""
+
+    data_input: int
+    factor: float
+
+
+def scaling(model: ir.Model, node: ir.Node | None) -> Scaling | None:
+    """Describe a node that multiplies or divides by one constant float, or return None for any other."""
     if node is None or node.domain or node.op_type not in ("Mul", "Div"):
         return None
-    for data in (0, 1) if node.op_type == "Mul" else (0,):
+    data_inputs = (0, 1) if node.op_type == "Mul" else (0,)
+    for data in data_inputs:
         tensor = constant_of(model, node.inputs[1 - data])
         if tensor is not None and tensor.size == 1 and len(tensor.shape) < 2 and tensor.dtype.is_floating_point():
             factor = float(tensor.numpy().item())
-            return (data, factor if node.op_type == "Mul" else 1 / factor) if 0 < abs(factor) < float("inf") else None
+            if not 0 < abs(factor) < float("inf"):
+                return None
+            return Scaling(data, factor if node.op_type == "Mul" else 1 / factor)
     return None
 
 
@@ -55,14 +66,15 @@ def views_after(inference: SymbolicShapeInference, value: ir.Value) -> Iterator[
     view: View | None = View(value, own_axes(inference[value].shape or ()))
     while view is not None:
         yield view
-        if (node := only_reader(view.value)) is None or node.inputs[0] is not view.value:
+        node = only_reader(view.value)
+        if node is None or node.inputs[0] is not view.value:
             return
         axes = _moved(inference, node, view, node.outputs[0], backwards=False)
         view = None if axes is None else View(node.outputs[0], axes)
 
 
 def only_reader(value: ir.Value) -> ir.Node | None:
-    """Give the one standard node of the same graph that uses a value."""
+    """Return the node that reads a value, if that is its only use and is a standard node of the same graph."""
     uses = list(value.uses())
     if len(uses) != 1 or value.is_graph_output() or uses[0].node.domain or uses[0].node.graph is not value.graph:
         return None

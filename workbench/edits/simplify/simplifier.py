@@ -33,37 +33,50 @@ from workbench.graphs.traversal import subgraphs_of, top_graphs
 # Runtimes find quantized layers by these nodes, one pair for each use.
 _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 # Shapes, axes and scalars are shared. Equal weights, such as untrained ones, are separate things to edit.
-_SHARED_FLOATS, _SHARED_INTEGERS = 1, 16
+_SHARED_FLOATS = 1
+_SHARED_INTEGERS = 16
 
 
 class Simplifier:
-    """Runs when it is made.
+    """One pass over a draft. Call `run` once, and then read the attributes.
 
     Attributes:
-        knowledge: The facts about the model as it is afterwards.
-        changed: Whether anything was done.
+        inference: The types and shapes in the simplified model.
+        changed: Whether anything was changed.
         too_large: The nodes that were not folded, since the file would grow.
     """
 
     def __init__(self, draft: Draft, *, merge: bool, bypass: bool, max_growth: int | None) -> None:
         """``max_growth`` is the bytes by which folding one node may grow the file, or None to fold nothing."""
-        self._draft, self._model = draft, draft.model
-        self._merge, self._bypass, self._max_growth = merge, bypass, max_growth
+        self._draft = draft
+        self._model = draft.model
+        self._merge = merge
+        self._bypass = bypass
+        self._max_growth = max_growth
         self._seen: dict[Hashable, Sequence[ir.Value]] = {}
         self._constants: dict[Hashable, ir.Value] = {}
         self.inference = SymbolicShapeInference(draft.model)
         self.changed = False
         self.too_large: list[ir.Node] = []
-        for graph in top_graphs(draft.model):
+
+    def run(self) -> None:
+        """Simplify the main graph and every function. Mutates the draft."""
+        for graph in top_graphs(self._model):
             self._simplify(graph)
 
+    def _merge_weights(self, graph: ir.Graph) -> None:
+        for weight in list(graph.initializers.values()):
+            tensor = constant_of(self._model, weight)
+            if tensor is None or weight.is_graph_output():
+                continue
+            shared = self._constants.setdefault(_constant_key(graph, tensor) or weight, weight)
+            if shared is not weight:
+                weight.replace_all_uses_with(shared)
+                self._draft.loose.append(weight)
+
     def _simplify(self, graph: ir.Graph) -> None:
-        for weight in list(graph.initializers.values()) if self._merge else ():
-            if (tensor := constant_of(self._model, weight)) is not None and not weight.is_graph_output():
-                shared = self._constants.setdefault(_constant_key(graph, tensor) or weight, weight)
-                if shared is not weight:
-                    weight.replace_all_uses_with(shared)
-                    self._draft.loose.append(weight)
+        if self._merge:
+            self._merge_weights(graph)
         for node in graph:
             jobs.stop_if_cancelled()
             if self._max_growth is not None and node.op_type == "If" and not node.domain and self._take_branch(node):
@@ -76,6 +89,7 @@ class Simplifier:
                 self.inference.visit(node)
 
     def _is_plain(self, node: ir.Node) -> bool:
+        """Return whether a node is a standard one that is safe to merge, fold or bypass."""
         return not (
             node.domain
             or node.op_type in _QUANTIZATION
@@ -91,7 +105,7 @@ class Simplifier:
             self._shorten(node)
         self.inference.visit(node)
         if self._bypass and not any(map(is_used, node.outputs[1:])):
-            same = peepholes.stand_in(self._model, self.inference, node)
+            same = peepholes.unchanged_input(self._model, self.inference, node)
             if same is not None and self._replace(node, [same]):
                 return
         key = self._key(node) if self._merge else None
@@ -103,7 +117,8 @@ class Simplifier:
 
     def _shorten(self, node: ir.Node) -> None:
         self.changed |= peepholes.join_transposes(node)
-        if self._can_make_constants(node) and (target := peepholes.constant_target(self.inference, node)):
+        target = peepholes.constant_target(self.inference, node)
+        if target and self._can_make_constants(node):
             name = self._draft.tensor_names.like(f"{node.name}_shape")
             node.replace_input_with(1, self._constant(node, name, ir.Tensor(np.array(target, np.int64))))
             node.attributes.pop("allowzero", None)
@@ -111,17 +126,19 @@ class Simplifier:
         self.changed |= peepholes.join_reshapes(self.inference, node)
 
     def _key(self, node: ir.Node) -> Hashable:
-        """Give something that two nodes share only if their results are equal."""
+        """Return a key that two nodes share only if their outputs are equal."""
         facts = self.inference[node.outputs[0]]
         if facts.content is not None and len(node.outputs) == 1:
             return node.graph, facts
         if node.op_type == "Constant":
             tensor = constant_of(self._model, node.outputs[0])
-            return (tensor is not None and _constant_key(graph_of(node), tensor)) or node
-        results = tuple(bool(value.name) for value in node.outputs)
-        return node.graph, node.op_type, tuple(node.inputs), attributes_key(node), results
+            key = None if tensor is None else _constant_key(graph_of(node), tensor)
+            return key or node
+        has_name = tuple(bool(value.name) for value in node.outputs)
+        return node.graph, node.op_type, tuple(node.inputs), attributes_key(node), has_name
 
     def _replace(self, node: ir.Node, results: Sequence[ir.Value]) -> bool:
+        """Replace a node by values that equal its outputs, unless that gains nothing. Returns whether it did."""
         pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if is_used(old)]
         if node.op_type in ("Identity", "Constant") and any(needs_identity(old, new) for old, new in pairs):
             return False
@@ -136,9 +153,13 @@ class Simplifier:
         return holds_initializers(self._model, graph_of(node)) or opset_of(self._model) >= 9
 
     def _fold(self, node: ir.Node) -> list[ir.Value] | None:
-        is_last = node.op_type in ("Identity", "Constant") and node.outputs[0].is_graph_output()
-        stays = node.op_type == "Constant" and not holds_initializers(self._model, graph_of(node))
-        if is_last or stays or not self._can_make_constants(node) or (tensors := self._compute(node)) is None:
+        """Replace a node by constants if its outputs can be computed now, and return those."""
+        only_names_output = node.op_type in ("Identity", "Constant") and node.outputs[0].is_graph_output()
+        must_stay_node = node.op_type == "Constant" and not holds_initializers(self._model, graph_of(node))
+        if only_names_output or must_stay_node or not self._can_make_constants(node):
+            return None
+        tensors = self._compute(node)
+        if tensors is None:
             return None
         if node.op_type != "Constant" and any(map(is_zero_divisor, node.outputs, tensors)):
             return None
@@ -152,20 +173,20 @@ class Simplifier:
 
     def _compute(self, node: ir.Node) -> list[ir.TensorProtocol] | None:
         if node.op_type == "Constant":
-            return None if (tensor := constant_of(self._model, node.outputs[0])) is None else [tensor]
+            tensor = constant_of(self._model, node.outputs[0])
+            return None if tensor is None else [tensor]
         facts = [self.inference[value] for value in node.outputs]
-        first, shape = facts[0], facts[0].static_shape
-        if len(facts) == 1 and first.dtype and first.numbers is not None and shape is not None:
-            return [ir.Tensor(np.array(first.numbers, first.dtype.numpy()).reshape(shape))]
+        first = facts[0]
+        if len(facts) == 1 and first.dtype and first.numbers is not None and first.static_shape is not None:
+            return [ir.Tensor(np.array(first.numbers, first.dtype.numpy()).reshape(first.static_shape))]
         inputs = [constant_of(self._model, value) for value in node.inputs]
-        if not inputs or any(
-            tensor is None and value is not None for tensor, value in zip(inputs, node.inputs, strict=True)
-        ):
+        pairs = zip(inputs, node.inputs, strict=True)
+        if not inputs or any(tensor is None and value is not None for tensor, value in pairs):
             return None
         shapes = [(item.dtype, item.static_shape) for item in facts]
         if any(dtype in (None, ir.DataType.STRING) for dtype, _ in shapes):
             return None
-        # Without its size, a result is computed only where the inputs bound it.
+        # An output of unknown size is computed only if the inputs limit its size.
         if any(shape is None for _, shape in shapes) and node.op_type not in ("NonZero", "Slice", "Unique", "Compress"):
             return None
         if self._grows(node, sum(math.prod(shape or [0]) * dtype.bitwidth // 8 for dtype, shape in shapes if dtype)):
@@ -174,6 +195,7 @@ class Simplifier:
         return None if results is None or self._grows(node, sum(result.nbytes for result in results)) else results
 
     def _grows(self, node: ir.Node, size: int) -> bool:
+        """Return whether folding a node into ``size`` bytes would grow the file too much, and note it if so."""
         assert self._max_growth is not None
         if size <= self._max_growth:
             return False
@@ -185,9 +207,10 @@ class Simplifier:
             if tensor is not None and tensor.size > _SHARED_INTEGERS and not value.is_graph_output()
             if value.consumers() == (node,)
         )
-        if size > freed + self._max_growth:
+        grows = size > freed + self._max_growth
+        if grows:
             self.too_large.append(node)
-        return size > freed + self._max_growth
+        return grows
 
     def _constant(self, node: ir.Node, name: str, tensor: ir.TensorProtocol) -> ir.Value:
         key = _constant_key(graph_of(node), tensor) if self._merge else None
@@ -200,13 +223,15 @@ class Simplifier:
         return value
 
     def _take_branch(self, node: ir.Node) -> bool:
-        """Put in an If's place the branch that always runs."""
+        """Replace an If by its branch that always runs, if that is known. Returns whether it did."""
         condition = self.inference[node.inputs[0]].numbers if node.inputs else None
         chosen = node.attributes.get("then_branch" if condition == [1] else "else_branch")
         if condition not in ([0], [1]) or chosen is None or chosen.is_ref():
             return False
-        body, graph = chosen.as_graph(), graph_of(node)
-        results, nodes = list(body.outputs), list(body)
+        body = chosen.as_graph()
+        graph = graph_of(node)
+        results = list(body.outputs)
+        nodes = list(body)
         if not all(isinstance(value.type, ir.TensorType | None) for value in results):  # Identity may not take it
             return False
         body.outputs.clear()
@@ -216,13 +241,16 @@ class Simplifier:
             weight.replace_all_uses_with(moved)
             results = [moved if value is weight else value for value in results]
         body.remove(nodes)
-        # An Identity for each result keeps the order right, and goes when its turn comes.
+        # An Identity for each output keeps the order right. It is removed when the pass reaches it.
+        taken = []
         for old, new in zip(node.outputs, results, strict=True):
-            nodes.append(ir.node("Identity", [new], name=self._draft.node_names.like(f"{node.name}/Identity")))
-            nodes[-1].outputs[0].name = self._draft.tensor_names.like(f"{old.name}_taken")
+            identity = ir.node("Identity", [new], name=self._draft.node_names.like(f"{node.name}/Identity"))
+            identity.outputs[0].name = self._draft.tensor_names.like(f"{old.name}_taken")
+            nodes.append(identity)
+            taken.append(identity.outputs[0])
         inherit_origin(nodes, node)
         graph.insert_after(node, nodes)
-        return self._replace(node, [identity.outputs[0] for identity in nodes[len(nodes) - len(results) :]])
+        return self._replace(node, taken)
 
 
 def _constant_key(graph: ir.Graph, tensor: ir.TensorProtocol) -> Hashable | None:
