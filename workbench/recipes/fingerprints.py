@@ -1,6 +1,6 @@
-"""What an edit's target looks like, so that a replay notices when its name has passed to something else.
+"""Fingerprints of the nodes and tensors that edits name, so that a replay notices if a name means something else.
 
-A description leaves out all that a re-export may change: values, sizes, line numbers and exporters' counters.
+A fingerprint leaves out all that a re-export may change: values, sizes, line numbers and exporters' counters.
 """
 
 from __future__ import annotations
@@ -16,30 +16,36 @@ from workbench.graphs.provenance import module_of, source_of
 
 Fingerprint = dict[str, str]
 
-_COUNTED = re.compile(r"^(onnx::\w+|val|_v|const(ant)?|folded|input|permute|t|transpose)?[._]?\d*(_\d+)*$|[/]")
-_MOST_READERS = 8
+_GENERATED_NAME = re.compile(r"^(onnx::\w+|val|_v|const(ant)?|folded|input|permute|t|transpose)?[._]?\d*(_\d+)*$|[/]")
+_MAX_READERS = 8
 
 
 def describe(graph: Graph, target: Target) -> Fingerprint | None:
-    """Describe a node or a tensor, or give None if the graph has none of that name."""
+    """Return the fingerprint of a node or a tensor, or None if the graph has none of that name."""
     kind, name = target
     if kind == "node":
-        return _of_node(node) if (node := ir_of(graph).nodes.get(name)) else None
-    if (value := ir_of(graph).values.get(name)) is None:
+        node = ir_of(graph).nodes.get(name)
+        return None if node is None else _of_node(node)
+    value = ir_of(graph).values.get(name)
+    if value is None:
         return None
     if _is_weight(value):
-        # The readers tell the key's weight from the query's, where both have a counter for a name.
-        readers = sorted(_summary(node) for node in value.consumers()[:_MOST_READERS] if node.op_type != "Identity")
-        return {"kind": "weight", "read by": "; ".join(readers) if _COUNTED.search(name) else ""}
-    if (producer := value.producer()) is None or value.is_graph_output():
-        return {"kind": "input" if producer is None else "output"}
+        # Where names are generated, only the readers distinguish the key's weight from the query's.
+        readers = sorted(_summary(node) for node in value.consumers()[:_MAX_READERS] if node.op_type != "Identity")
+        return {"kind": "weight", "read by": "; ".join(readers) if _GENERATED_NAME.search(name) else ""}
+    producer = value.producer()
+    if producer is None:
+        return {"kind": "input"}
+    if value.is_graph_output():
+        return {"kind": "output"}
     return {"kind": "result"} | _of_node(producer)
 
 
 def difference(recorded: Fingerprint, found: Fingerprint) -> str | None:
     """Say how a target differs from the recorded one. A module or a line counts only where both sides have it."""
-    for key in (key for key in recorded if key in found and recorded[key] != found[key]):
-        return f"{key}: it was {recorded[key] or 'nothing'!r}, and is {found[key] or 'nothing'!r}"
+    for key in recorded:
+        if key in found and recorded[key] != found[key]:
+            return f"{key}: it was {recorded[key] or 'nothing'!r}, and is {found[key] or 'nothing'!r}"
     return None
 
 
@@ -47,14 +53,15 @@ def _of_node(node: ir.Node) -> Fingerprint:
     data = [value for value in node.inputs if value is not None and not _is_weight(value) and not _is_size(value)]
     uses = [use for value in node.outputs for use in value.uses() if use.node.op_type != "Shape"]
     fingerprint = {"operator": _label(node)}
-    if (module := module_of(node)) is not None:
+    module = module_of(node)
+    if module is not None:
         fingerprint["module"] = module
-    if (source := source_of(node)) and source.text:
+    source = source_of(node)
+    if source and source.text:
         fingerprint["line"] = source.text
-    fingerprint["reads"] = ", ".join(
-        _label(producer) if (producer := value.producer()) else "an input" for value in data
-    )
-    fingerprint["feeds"] = ", ".join(sorted(f"{_label(reader)}[{index}]" for reader, index in uses)[:_MOST_READERS])
+    producers = [value.producer() for value in data]
+    fingerprint["reads"] = ", ".join(_label(producer) if producer else "an input" for producer in producers)
+    fingerprint["feeds"] = ", ".join(sorted(f"{_label(reader)}[{index}]" for reader, index in uses)[:_MAX_READERS])
     return fingerprint
 
 
@@ -64,13 +71,13 @@ def _summary(node: ir.Node) -> str:
 
 
 def _scope(node: ir.Node) -> str:
-    """Give the module in a name such as ``/attention/to_k/MatMul``."""
+    """Return the module in a name such as ``/attention/to_k/MatMul``."""
     return (node.name or "").rpartition("/")[0]
 
 
 def _label(node: ir.Node) -> str:
     names = [value.name or "" for value in node.inputs if value is not None and _is_weight(value)]
-    own = [name for name in names if not _COUNTED.search(name)]
+    own = [name for name in names if not _GENERATED_NAME.search(name)]
     return node.op_type + (f"({', '.join(own)})" if own else "")
 
 

@@ -23,7 +23,7 @@ from workbench.options.export import ExportOptions
 from workbench.recipes.fingerprints import Fingerprint
 
 FORMAT = FileFormat("onnx-workbench recipe", 1, "recipe")
-_MOST_BYTES = 1_000_000_000
+_MAX_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class RecipeStep:
 
     def __str__(self) -> str:
         return "; ".join(map(str, self.edits))
+
+
+def targets_of(step: RecipeStep) -> Mapping[Target, Fingerprint]:
+    """Return the fingerprint of each node and tensor that a step's edits named when it was recorded."""
+    return step._targets
 
 
 class _Strict(pydantic.BaseModel, extra="forbid", defer_build=True):
@@ -69,11 +74,11 @@ class _Stored(_Strict):
 
 
 def as_text(steps: Sequence[RecipeStep], export: Mapping[str, Any]) -> str:
-    """Write a recipe."""
+    """Return a recipe as JSON text."""
     stored = [
         {
             "edits": [{"edit": type(edit).__name__, **json_for(arguments_of(edit))} for edit in step.edits],
-            "targets": [{"kind": kind, "name": name, "was": was} for (kind, name), was in step._targets.items()],
+            "targets": [{"kind": kind, "name": name, "was": was} for (kind, name), was in targets_of(step).items()],
         }
         for step in steps
     ]
@@ -90,14 +95,17 @@ def read(path: Path, *, trust: bool) -> tuple[tuple[RecipeStep, ...], dict[str, 
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise LoadError(f"{path.name} is past the limit of {_MOST_BYTES:,} bytes.", code="past-limit")
+        if path.stat().st_size > _MAX_BYTES:
+            raise LoadError(f"{path.name} is past the limit of {_MAX_BYTES:,} bytes.", code="past-limit")
         return path.read_bytes()
     except OSError as error:
-        raise LoadError(f"Can't read the recipe {path}: {error.strerror}.", code="unreadable-file") from error
+        message = f"Can't read the recipe {path}: {error.strerror}."
+        is_missing = isinstance(error, FileNotFoundError)
+        raise LoadError(message, code="missing-file" if is_missing else "unreadable-file") from error
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Any:
+    """Make a JSON object, refusing repeated keys, and unwrap the infinities and NaNs of `json_for`."""
     for key, times in Counter(key for key, _ in pairs).items():
         if times > 1:
             raise ValueError(f"{key} is given twice")
@@ -107,19 +115,18 @@ def _object(pairs: list[tuple[str, Any]]) -> Any:
 def _step(stored: _StoredStep, place: str, trust: bool) -> RecipeStep:
     edits = []
     for arguments in map(dict, stored.edits):
-        if (kind := str(arguments.pop("edit", ""))) not in EDITS:
+        kind = str(arguments.pop("edit", ""))
+        if kind not in EDITS:
             raise LoadError(f"{place} has an unknown edit {kind!r}. {suggest(kind, EDITS)}", code="unknown-name")
         try:
-            edits.append(edit := EDITS[kind](**arguments))
+            edit = EDITS[kind](**arguments)
         except (WorkbenchError, TypeError) as error:
-            raise LoadError(
-                f"{place} is not valid. {str(error).replace('.__init__()', '')}", code="damaged-file"
-            ) from error
+            reason = str(error).replace(".__init__()", "")  # Python's own text for a missing or unknown argument
+            raise LoadError(f"{place} is not valid. {reason}", code="damaged-file") from error
         if not trust and any(isinstance(value, Code) for value in arguments_of(edit).values()):
-            raise LoadError(
-                f"{place} ({edit}) runs Python code, so it opens only with {mention('trust', True)}.",
-                code="needs-trust",
-            )
+            message = f"{place} ({edit}) runs Python code, so it opens only with {mention('trust', True)}."
+            raise LoadError(message, code="needs-trust")
+        edits.append(edit)
     return RecipeStep(tuple(edits), {(target.kind, target.name): target.was for target in stored.targets})
 
 
@@ -127,9 +134,10 @@ def _with_axis_numbers(option: Any) -> Any:
     """Undo JSON's turning the keys of ``{"image": {0: "batch"}}`` into text."""
     if not isinstance(option, dict):
         return option
-    return {
-        name: {int(at) if at.removeprefix("-").isdecimal() else at: axis for at, axis in axes.items()}
-        if isinstance(axes, dict)
-        else axes
-        for name, axes in option.items()
-    }
+    return {name: _with_number_keys(axes) for name, axes in option.items()}
+
+
+def _with_number_keys(axes: Any) -> Any:
+    if not isinstance(axes, dict):
+        return axes
+    return {int(key) if key.removeprefix("-").isdecimal() else key: axis for key, axis in axes.items()}
