@@ -1,4 +1,4 @@
-"""The person's model is handed back as it was."""
+"""Tracing and exporting leave the user's model as it was."""
 
 import functools
 

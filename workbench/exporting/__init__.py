@@ -1,1 +1,1 @@
-"""Exports that are checked against the model before anyone gets them."""
+"""Exporting a model to ONNX, TorchScript or .pt2, and checking the result against the model."""

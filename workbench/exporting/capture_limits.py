@@ -1,4 +1,4 @@
-"""What a capture tells about its own limits."""
+"""Finding the lines and sizes at which a captured model may differ from the real one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch
 
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding
-from workbench.models.capture.context import frozen_values
+from workbench.models.capture.context import tracer_suspects
 
 _NO_BOUND = 2**31 - 1
 
@@ -35,14 +35,20 @@ def limits_of_program(program: torch.export.ExportedProgram, names: Sequence[str
     sizes = []
     for name, tensor in zip(names, tensors, strict=False):
         for position, axis in axes.inputs.get(name, {}).items():
-            if limits := bounds.get(str(tensor.shape[position])):
-                sizes += [(axis, int(limits.upper) + 1)] if limits.upper < _NO_BOUND else []
-                sizes += [(axis, int(limits.lower) - 1)] if limits.lower > 2 else []
+            limits = bounds.get(str(tensor.shape[position]))
+            if not limits:
+                continue
+            if limits.upper < _NO_BOUND:
+                sizes.append((axis, int(limits.upper) + 1))
+            if limits.lower > 2:
+                sizes.append((axis, int(limits.lower) - 1))
     return CaptureLimits(sizes=sizes)
 
 
 def limits_of_trace(log: str, axes: DynamicAxes) -> CaptureLimits:
-    """Read the tracer's warnings. It doesn't say which bound a frozen comparison had, so far sizes are tried."""
-    suspects = frozen_values(log)
-    far = [(axis, factor * max(size, 2) + 1) for axis, size in axes.sizes.items() for factor in (4, 16)]
-    return CaptureLimits(suspects, far if suspects else ())
+    """Read the tracer's warnings. They don't say what a size was compared with, so much larger sizes are tried."""
+    suspects = tracer_suspects(log)
+    if not suspects:
+        return CaptureLimits()
+    large_sizes = [(axis, factor * max(size, 2) + 1) for axis, size in axes.sizes.items() for factor in (4, 16)]
+    return CaptureLimits(suspects, large_sizes)

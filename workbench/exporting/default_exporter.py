@@ -29,8 +29,9 @@ _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
 def export_default(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
 ) -> tuple[ir.Model, CaptureLimits]:
-    """Export without the exporter's optimizer, which takes ``x + 1e-8`` for ``x``."""
-    input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
+    """Export without the exporter's optimizer, which would simplify ``x + 1e-8`` to ``x``."""
+    input_names = [tensor.name for tensor in model.inputs]
+    output_names = [tensor.name for tensor in model.outputs]
     try:
         with capturing(model) as log, one_capture_attempt(), untranslated_ops_listed() as missing:
             program = torch.onnx.export(
@@ -46,23 +47,26 @@ def export_default(
             assert program is not None
             copy_weights(program.model)
     except Exception as error:
-        first = _explain(model, error, log.getvalue())
-        raise ExportError(*_all_missing(model, missing, first.details) or [first]) from error
+        failure = _explain(model, error, log.getvalue())
+        findings = _all_missing(model, missing, failure.details) or [failure]
+        raise ExportError(*findings) from error
     _condense_metadata(program.model)
     # An input that is also returned gets the output's name, and then a made-up one.
     for value, name in zip(program.model.graph.inputs, input_names, strict=True):
         value.name = name
     captured = program.exported_program
-    return program.model, limits_of_program(captured, input_names, axes) if captured else CaptureLimits()
+    limits = limits_of_program(captured, input_names, axes) if captured else CaptureLimits()
+    return program.model, limits
 
 
 def _condense_metadata(model: ir.Model) -> None:
     """Keep each node's module and line. The rest is most of the file, and names folders of this machine."""
     for node in all_nodes(model):
-        module, stack = module_of(node), parse_stack(node.metadata_props.get(STACK_KEY, ""))
+        module = module_of(node)
+        source = best_line(parse_stack(node.metadata_props.get(STACK_KEY, "")))
         node.metadata_props.clear()
         # Nodes that torch's own passes added carry the lines of those passes. They take a neighbour's origin later.
-        if source := best_line(stack):
+        if source:
             set_origin(node, module and unwrapped(module), source)
     for graph in all_graphs(model):
         graph.metadata_props.clear()
@@ -85,9 +89,10 @@ def _explain(model: Model, error: BaseException, log: str) -> Finding:
     if type(error).__name__ == "TorchExportError":
         return capture_finding(model, causes[1], "export", log)
     finding = finding_from(causes[-1], "export", "The exporter fails", log=f"\n{error}\n{log}", code="exporter-failed")
-    # The exporter works on a captured graph, so the person's line is in its message and not in the traceback.
+    # The exporter works on a captured graph, so the user's line is in its message and not in the traceback.
     text = "\n".join(map(str, causes))
     source = own_line(parse_stack(text)) or finding.source
-    if missing := _MISSING_OP.search(text):
+    missing = _MISSING_OP.search(text)
+    if missing:
         return missing_op_finding(model, missing[1], "default", source, finding.details)
-    return dataclasses.replace(finding, source=source, fix=f"{mention('exporter', 'legacy')} may take this model.")
+    return dataclasses.replace(finding, source=source, fix=f"Try {mention('exporter', 'legacy')}.")

@@ -27,7 +27,7 @@ class DynamicAxes:
 
     @classmethod
     def of(cls, model: Model, given: GivenAxes, new_names: Mapping[str, str]) -> DynamicAxes:
-        """Check what the person asked for against the model. They may use the names that the export will have."""
+        """Read the ``dynamic`` option, and check it against the model. It may use the export's ``new_names``."""
         if isinstance(given, str):
             given = _parse(given)
         if given is True:
@@ -51,7 +51,7 @@ class DynamicAxes:
                 "dynamic names only outputs, whose sizes follow from the inputs'; name an input too.", code="bad-option"
             )
         axes = cls(inputs, outputs, {tensor.name: _sizes(tensor) for tensor in model.inputs})
-        axes._check_sizes()
+        _check_sizes(axes)
         return axes
 
     @property
@@ -62,10 +62,11 @@ class DynamicAxes:
             for name, axes in self.inputs.items()
             for position, axis in axes.items()
         }
-        return {axis: size for axis, size in sizes.items() if "+" not in axis or not sizes.keys() >= set(_terms(axis))}
+        sums = {axis for axis in sizes if "+" in axis and all(term in sizes for term in _terms(axis))}
+        return {axis: size for axis, size in sizes.items() if axis not in sums}
 
     def shapes(self, changes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-        """Give the inputs' shapes when some axes have other sizes."""
+        """Return the inputs' shapes when some axes have other sizes."""
         sizes = self.sizes | dict(changes)
 
         def size(axis: str) -> int:
@@ -76,15 +77,15 @@ class DynamicAxes:
             for name, axes in self.inputs.items()
         }
 
-    def _check_sizes(self) -> None:
-        for name, shape in self.shapes({}).items():
-            for position, (size, own) in enumerate(zip(shape, self.example_shapes[name], strict=True)):
-                if size != own:
-                    axis = self.inputs[name][position]
-                    raise InputError(
-                        f"The axis {axis!r} is {own} in {name} but {size} elsewhere; give them two names.",
-                        code="bad-option",
-                    )
+
+def _check_sizes(axes: DynamicAxes) -> None:
+    """Raise InputError if one axis name is used for two different sizes of the example."""
+    for name, shape in axes.shapes({}).items():
+        for position, (size, own) in enumerate(zip(shape, axes.example_shapes[name], strict=True)):
+            if size != own:
+                axis = axes.inputs[name][position]
+                message = f"The axis {axis!r} is {own} in {name} but {size} elsewhere; give them two names."
+                raise InputError(message, code="bad-option")
 
 
 def _terms(axis: str) -> list[str]:
@@ -96,6 +97,7 @@ def _sizes(tensor: TensorInfo) -> tuple[int, ...]:
 
 
 def _covers(key: str, name: str) -> bool:
+    """Return whether a key of ``dynamic`` refers to a tensor: by its name, by a dotted prefix, or as a glob."""
     return key == name or name.startswith(f"{key}.") or fnmatch.fnmatchcase(name, str(key))
 
 
@@ -107,7 +109,9 @@ def _parse(text: str) -> dict[str, AxisNames] | bool:
     tensor = None
     for entry in parse_list(text):
         match = _TYPED_AXIS.fullmatch(entry)
-        if not match or not (tensor := match["tensor"] or tensor):
+        if match and match["tensor"]:  # an entry that names no tensor continues the one before
+            tensor = match["tensor"]
+        if not match or not tensor:
             raise InputError(
                 f"{entry!r} names no axis; write auto, or INPUT:AXIS=NAME as in image:0=batch,2=height.",
                 code="bad-option",
@@ -117,7 +121,7 @@ def _parse(text: str) -> dict[str, AxisNames] | bool:
 
 
 def _usual_axes(model: Model) -> dict[str, Mapping[int, str]]:
-    """Free the axes that the model's library knows of, and else the first axis of inputs that agree on its size."""
+    """Return the axes that the model's library knows of, or else the first axis of the inputs that share its size."""
     batched = [(tensor.name, tensor.shape[0]) for tensor in model.inputs if tensor.shape]
     usual: dict[str, Mapping[int, str]] = {name: {0: "batch"} for name, size in batched if size == batched[0][1]}
     known = {

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -14,6 +15,7 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.capture_limits import CaptureLimits, limits_of_trace
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
+from workbench.findings import Finding
 from workbench.graphs.io.lazy_weights import copy_weights
 from workbench.graphs.provenance import set_origin
 from workbench.graphs.traversal import all_nodes
@@ -30,35 +32,39 @@ def export_legacy(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
 ) -> tuple[ir.Model, CaptureLimits]:
     """Export, and list the lines at which the tracer froze a value."""
-    input_names, output_names = ([tensor.name for tensor in side] for side in (model.inputs, model.outputs))
     flat = flat_module(model)
     with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "model.onnx")
         try:
             with capturing(model) as log, legacy_graph_dumps_dropped():
+                subject: Any = flat
+                if caller_of(model).has_script:  # the exporter's own tracer can't enter TorchScript code
+                    subject = torch.jit.trace(flat, tuple(inputs), check_trace=False)
                 torch.onnx.export(
-                    # The exporter's own tracer can't enter TorchScript code.
-                    torch.jit.trace(flat, tuple(inputs), check_trace=False) if caller_of(model).has_script else flat,
+                    subject,
                     tuple(inputs),
                     str(path),
-                    input_names=input_names,
-                    output_names=output_names,
+                    input_names=[tensor.name for tensor in model.inputs],
+                    output_names=[tensor.name for tensor in model.outputs],
                     dynamic_axes=axes.inputs | axes.outputs,
                     opset_version=opset,
                     dynamo=False,
                     verbose=True,  # keeps each node's stack
                 )
         except Exception as error:
-            finding = finding_from(
-                error, "export", "The legacy exporter fails", log=log.getvalue(), code="exporter-failed"
-            )
-            if missing := _MISSING_OP.search(str(error)):
-                finding = missing_op_finding(model, missing[1], "legacy", None, finding.details)
-            raise ExportError(finding) from error
+            raise ExportError(_explain(model, error, log.getvalue())) from error
         exported = ir.load(path)
         copy_weights(exported)
     _record_origins(exported, {path for path, _ in flat.named_modules(remove_duplicate=False)})
     return exported, limits_of_trace(log.getvalue(), axes)
+
+
+def _explain(model: Model, error: Exception, log: str) -> Finding:
+    finding = finding_from(error, "export", "The legacy exporter fails", log=log, code="exporter-failed")
+    missing = _MISSING_OP.search(str(error))
+    if missing:
+        return missing_op_finding(model, missing[1], "legacy", None, finding.details)
+    return finding
 
 
 def _record_origins(model: ir.Model, modules: Collection[str]) -> None:
@@ -71,11 +77,13 @@ def _record_origins(model: ir.Model, modules: Collection[str]) -> None:
 
 
 def _module_in(node_name: str, modules: Collection[str]) -> str:
-    """Read a name such as ``/model/layer1/layer1.0/act_1/Relu``, which skips modules that were not called."""
+    """Find the module in a node name such as ``/model/layer1/layer1.0/act_1/Relu``, which omits uncalled modules."""
     path = ""
     for scope in node_name.split("/")[1:-1]:
         for name in (scope, re.sub(r"_\d+$", "", scope)):
-            parent = path.rpartition(".")[0] if path.endswith(f".{name.partition('.')[0]}") and "." in name else path
+            # A scope such as layer1.0 repeats the last part of the path so far.
+            repeats_last_part = "." in name and path.endswith(f".{name.partition('.')[0]}")
+            parent = path.rpartition(".")[0] if repeats_last_part else path
             inside = [module for module in modules if module.startswith(parent) and f".{module}".endswith(f".{name}")]
             if inside:
                 path = min(inside, key=len)

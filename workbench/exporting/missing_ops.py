@@ -1,4 +1,4 @@
-"""From an op that an exporter lacks to the line that calls it."""
+"""Reporting an op that an exporter can't translate, with the line that calls it."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ LACKS = "has no ONNX translation for"
 
 
 def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine | None, details: str) -> Finding:
-    """Name the op and its line, which a real run tells where the exporter doesn't."""
+    """Describe a missing op. A real run finds its module, and its line if the exporter gave no ``source``."""
     call = next(iter(named(OpLog(model).calls, op)), None)
-    other = "legacy" if exporter == "default" else "default"
-    is_own = not op.startswith(("aten", "prim", "torchvision", "quantized"))
-    advice = (
-        "leave it out, and insert a plugin node by an edit"
-        if is_own
-        else f"try {mention('exporter', other)} or a later opset"
-    )
+    if call and source is None:
+        source = call.source
+    if op.startswith(("aten", "prim", "torchvision", "quantized")):
+        other = "legacy" if exporter == "default" else "default"
+        advice = f"try {mention('exporter', other)} or a later opset"
+    else:  # a custom op
+        advice = "leave it out, and insert a plugin node by an edit"
     return Finding(
         "export",
         f"The {exporter} exporter {LACKS} {op}.",
         module=call.module if call else None,
-        source=source or (call.source if call else None),
+        source=source,
         fix=f"Write that line with other operations, or {advice}.",
         details=details,
         code="missing-translation",

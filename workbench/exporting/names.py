@@ -1,4 +1,4 @@
-"""Other names for an export's inputs and outputs."""
+"""Reading the options that rename an export's inputs and outputs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from workbench.options.export import GivenNames
 
 
 def renames(model: Model, input_names: GivenNames, output_names: GivenNames) -> dict[str, str]:
-    """Give the new name of each input and output that gets one."""
+    """Return the new name of each input and output that gets one."""
     changes = _paired(model.inputs, input_names, "input") | _paired(model.outputs, output_names, "output")
     changes = {old: new for old, new in changes.items() if old != new}
     uses = Counter([*(tensor.name for tensor in (*model.inputs, *model.outputs)), *changes.values()])
@@ -34,8 +34,10 @@ def _paired(tensors: Sequence[TensorInfo], given: GivenNames, role: str) -> dict
     if not given:
         return {}
     if isinstance(given, Mapping):
-        for old in given.keys() - set(own):
-            raise InputError(f"The model has no {role} named {old!r}. {suggest(str(old), own)}", code="unknown-name")
+        for old in given:
+            if old not in own:
+                advice = suggest(str(old), own)
+                raise InputError(f"The model has no {role} named {old!r}. {advice}", code="unknown-name")
         return dict(given)
     if len(given) != len(own):
         raise InputError(

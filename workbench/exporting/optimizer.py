@@ -1,4 +1,4 @@
-"""The exact part of the exporter's optimizer."""
+"""The passes of the exporter's optimizer that don't change any result."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _SHARED_CONSTANT_ELEMENTS = 6
 
 
 def tidy(model: ir.Model) -> ir.Model:
-    """Fold constants and drop what does nothing. Mutates the model."""
+    """Fold constants and remove nodes that do nothing. Mutates the model."""
     passes.InlinePass()(model)
     origins = {value.name: node for node in all_nodes(model) for value in node.outputs}
     optimizer.fold_constants(model, onnx_shape_inference=True)
@@ -50,7 +50,8 @@ def tidy(model: ir.Model) -> ir.Model:
     )(model)
     for node in all_nodes(model):
         node.metadata_props.pop(rewriter.RULE_NAME_TAG, None)
-        # A node that a pass made stands for the one whose result it gives.
-        if replaced := origins.get(node.outputs[0].name):
+        # A node that a pass made takes the origin of the node whose output it now produces.
+        replaced = origins.get(node.outputs[0].name)
+        if replaced:
             inherit_origin([node], replaced)
     return model

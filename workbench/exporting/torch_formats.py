@@ -1,4 +1,4 @@
-"""TorchScript and .pt2 files: captured, saved, reloaded, and only then held against the model."""
+"""Exporting to TorchScript and .pt2. The file is saved and reloaded before it is compared with the model."""
 
 from __future__ import annotations
 
@@ -76,14 +76,15 @@ def export_pt2(
 def _export(
     write: Writer, kind: str, model: Model, path: StrPath, dynamic: GivenAxes, autocast: str | None, keep_paths: bool
 ) -> ExportedFile:
-    model, path = require_model(model, "export"), Path(path).expanduser()
+    model = require_model(model, "export")
+    path = Path(path).expanduser()
     axes = DynamicAxes.of(model, dynamic, {})
     with replacing(path) as scratch:
-        verifier = Verifier(model, axes, autocast)
+        verifier = Verifier.for_model(model, axes, autocast)
         jobs.report("Exporting")
         with verifier.explaining_failures():
             reloaded, limits = write(model, verifier.capture_inputs, axes, scratch, keep_paths)
-        verifier.consider(limits)
+        verifier.add_trials_beyond(limits)
         comparison = verifier.judge(functools.partial(ProgramRunner, reloaded, model, kind))
         if comparison.verdict == "mismatch":
             raise ExportError(*wrong_export_findings(comparison, limits.suspects), graph=reloaded)
@@ -123,7 +124,8 @@ def _blanked(record: bytes) -> bytes:
     blanked = bytearray(record)
     for opcode, text, position in pickletools.genops(record):
         if opcode.name == "BINUNICODE" and position is not None:
-            start, data = position + 5, str(text).encode()
+            start = position + 5  # past the opcode and the four bytes of the length
+            data = str(text).encode()
             blanked[start : start + len(data)] = _FOLDER.sub(lambda folder: b" " * len(folder[0]), data)
     return bytes(blanked)
 
@@ -135,15 +137,20 @@ def _write_pt2(
     with capturing(model) as log, sizes_of_one_allowed():
         try:
             program = torch.export.export(flat_module(model), inputs, dynamic_shapes=shapes, strict=False)
-            for graph in () if keep_paths else program.graph_module.modules():
-                for node in graph.graph.nodes:
-                    if node.meta.get("stack_trace"):
-                        node.meta["stack_trace"] = without_folders(node.meta["stack_trace"])
+            if not keep_paths:
+                _remove_folders(program)
             with path.open("wb") as file:
                 torch.export.save(program, file)
             with path.open("rb") as saved:
-                return torch.export.load(saved).module(), limits_of_program(
-                    program, [item.name for item in model.inputs], axes
-                )
+                reloaded = torch.export.load(saved).module()
+            return reloaded, limits_of_program(program, [item.name for item in model.inputs], axes)
         except Exception as error:
             raise ExportError(capture_finding(model, error, "export", log.getvalue())) from error
+
+
+def _remove_folders(program: torch.export.ExportedProgram) -> None:
+    """Remove this machine's folders from the stack traces of a program's nodes."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:
+            if node.meta.get("stack_trace"):
+                node.meta["stack_trace"] = without_folders(node.meta["stack_trace"])

@@ -11,16 +11,19 @@ from workbench import jobs
 from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError
 from workbench.exporting.dynamic_axes import DynamicAxes
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
+from workbench.logs import log_ignored
 from workbench.runners.runner import Runner
 from workbench.sampling import variations
 
 # Tried in this order until the model takes one: odd sizes reveal most, and the others suit strides and patches.
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
 _SHORT_AXIS = 32
-_FAR_SIZE, _FAR_ELEMENTS = 4097, 4_000_000
+# The most that a trial beyond a capture's limits may have: along one axis, and in all its dynamic inputs.
+_MAX_SIZE = 4097
+_MAX_ELEMENTS = 4_000_000
 
 
 class TrialPlan:
@@ -32,15 +35,27 @@ class TrialPlan:
     """
 
     def __init__(self, reference: Runner, example: Arrays, axes: DynamicAxes) -> None:
-        self._reference, self._example, self._axes = reference, example, axes
-        self.trials = [Trial(Batch("the example", example), reference.run(example))]
+        self._reference = reference
+        self._example = example
+        self._axes = axes
+        self.trials: list[Trial] = []
         self.findings: list[Finding] = []
+
+    @classmethod
+    def search(cls, reference: Runner, example: Arrays, axes: DynamicAxes) -> TrialPlan:
+        """Run the reference on the example and on variations of it. Raises RunError if it fails on the example."""
+        plan = cls(reference, example, axes)
+        plan._find_trials()
+        return plan
+
+    def _find_trials(self) -> None:
+        self.trials.append(Trial(Batch("the example", self._example), self._reference.run(self._example)))
         self._try_other_values()
         self._try_other_integers()
         self._try_other_sizes()
 
     def capture_inputs(self) -> Arrays:
-        """Give inputs to capture with: the example, but no dynamic axis of size 1, which tracers take for fixed."""
+        """Return the inputs to capture with: the example, but with no dynamic axis of size 1, which tracers fix."""
         grown = {axis: 2 for axis, size in self._axes.sizes.items() if size < 2}
         if grown:
             inputs = variations.stretched(self._example, self._axes.shapes(grown))
@@ -53,42 +68,38 @@ class TrialPlan:
         if any(is_float(array) and not variations.is_mask_name(name) for name, array in self._example.items()):
             # A branch on the data's sign or size goes the other way on these.
             self._keep_first([("the example times -3", variations.scaled(self._example, -3))], only_finite=True)
-            self._keep_first(
-                [("zeros", variations.scaled(self._example, 0))], only_finite=True, slack=self._near_zero()
-            )
+            zeros = variations.scaled(self._example, 0)
+            self._keep_first([("zeros", zeros)], only_finite=True, slack=self._slack_for_zeros())
 
     def try_beyond(self, sizes: Iterable[tuple[str, int]]) -> list[Trial]:
-        """Give trials at far sizes, where the model may take a branch that its capture never saw."""
+        """Add and return trials at sizes where the model may take a branch that its capture never saw."""
         known = len(self.trials)
         for axis, size in dict.fromkeys(sizes):
             if axis not in self._axes.sizes or size < 1:
                 continue
             shapes = self._axes.shapes({axis: size})
-            if size <= _FAR_SIZE and sum(map(math.prod, shapes.values())) <= _FAR_ELEMENTS:
-                nearby = (size, *(-(-size // step) * step for step in (8, 32) if size > self._axes.sizes[axis]))
-                self._keep_first(
-                    (f"{axis}={other}", inputs)
-                    for other in dict.fromkeys(nearby)
-                    for inputs in self._variations({axis: other})
-                )
+            if size > _MAX_SIZE or sum(map(math.prod, shapes.values())) > _MAX_ELEMENTS:
+                continue
+            nearby = [size]
+            if size > self._axes.sizes[axis]:  # the model may only take multiples of a stride
+                nearby += [math.ceil(size / step) * step for step in (8, 32)]
+            self._keep_first(
+                (f"{axis}={other}", inputs)
+                for other in dict.fromkeys(nearby)
+                for inputs in self._variations({axis: other})
+            )
         return self.trials[known:]
 
     def _try_other_integers(self) -> None:
-        """Fresh values stay in the example's range, which for a timestep or a length is one number."""
+        """Vary inputs that hold one integer, such as a timestep. Fresh values stay in the example's range."""
         for name, array in self._example.items():
-            if (
-                array.dtype.kind in "iu"
-                and array.size
-                and (array == array.flat[0]).all()
-                and not variations.is_mask_name(name)
-            ):
-                value = int(array.flat[0])
-                others = dict.fromkeys(
-                    other for other in (value // 2, value - 1, value + 1) if other not in (value, -1)
-                )
-                self._keep_first(
-                    (f"{name}={other}", {**self._example, name: np.full_like(array, other)}) for other in others
-                )
+            if not _holds_one_integer(array) or variations.is_mask_name(name):
+                continue
+            value = int(array.flat[0])
+            others = dict.fromkeys(other for other in (value // 2, value - 1, value + 1) if other not in (value, -1))
+            self._keep_first(
+                (f"{name}={other}", {**self._example, name: np.full_like(array, other)}) for other in others
+            )
 
     def _try_other_sizes(self) -> None:
         sizes = self._axes.sizes
@@ -100,14 +111,16 @@ class TrialPlan:
                 stuck = [axis for axis in stuck if axis not in group]
         for axis in stuck:
             message = f"The axis {axis!r} was checked at {sizes[axis]} only: the model refused every other size tried."
-            self.findings.append(
-                Finding("export", message, fix="If its size is fixed, leave it out of dynamic.", code="axis-not-varied")
-            )
+            fix = f"If its size is fixed, leave it out of {mention('dynamic')}."
+            self.findings.append(Finding("export", message, fix=fix, code="axis-not-varied"))
 
     def _try_sizes(self, sizes: Mapping[str, int]) -> bool:
+        """Look for one larger and one smaller size of some axes together, and return whether either was found."""
         least = min(sizes.values())
         larger = [*_STEPS, least]
-        smaller = [1 - least] if least <= _SHORT_AXIS else []
+        smaller = []
+        if least <= _SHORT_AXIS:
+            smaller.append(1 - least)  # down to size 1
         smaller += [-step for step in (3, *_STEPS[1:], least // 2) if step < least]
         found = False
         for steps in (larger, smaller):
@@ -124,9 +137,10 @@ class TrialPlan:
         shapes = self._axes.shapes(change)
         fresh = variations.fresh(self._example, len(self.trials), shapes)
         yield fresh
-        if exact := {name for name, array in fresh.items() if not is_float(array)}:
+        integers = {name for name, array in fresh.items() if not is_float(array)}
+        if integers:
             kept = variations.stretched(self._example, shapes)
-            yield {name: kept[name] if name in exact else array for name, array in fresh.items()}
+            yield {name: kept[name] if name in integers else array for name, array in fresh.items()}
 
     def _keep_first(
         self,
@@ -135,12 +149,18 @@ class TrialPlan:
         only_finite: bool = False,
         slack: Mapping[str, float] | None = None,
     ) -> bool:
+        """Add the first candidate that the model accepts as a trial, and return whether there was one.
+
+        With ``only_finite``, outputs with a NaN or an infinity are ignored, and at least one output has to remain.
+        """
         for label, inputs in candidates:
             expected = self._attempt(label, inputs)
-            ignored = frozenset(
-                name for name, array in (expected or {}).items() if only_finite and not _is_finite(array)
-            )
-            if expected and len(ignored) < len(expected):
+            if not expected:
+                continue
+            ignored: frozenset[str] = frozenset()
+            if only_finite:
+                ignored = frozenset(name for name, array in expected.items() if not _is_finite(array))
+            if len(ignored) < len(expected):
                 self.trials.append(Trial(Batch(label, inputs, slack or {}, ignored), expected))
                 return True
         return False
@@ -150,10 +170,14 @@ class TrialPlan:
         try:
             return self._reference.run(inputs)
         except RunError:
+            log_ignored(f"The model fails on {label}, so those inputs are not used.")
             return None
 
-    def _near_zero(self) -> dict[str, float]:
-        """Zeros may give exact zeros, beside which any rounding looks huge; the example tells what is small."""
+    def _slack_for_zeros(self) -> dict[str, float]:
+        """Return an absolute error for each output that is small compared with its values for the example.
+
+        An input of zeros may give exact zeros, beside which any rounding looks huge.
+        """
         outputs = {
             name: np.abs(array.astype(float)) for name, array in self.trials[0].expected.items() if is_float(array)
         }
@@ -162,6 +186,10 @@ class TrialPlan:
             for name, sizes in outputs.items()
             if (sizes > 0).any()
         }
+
+
+def _holds_one_integer(array: Array) -> bool:
+    return array.dtype.kind in "iu" and array.size > 0 and bool((array == array.flat[0]).all())
 
 
 def _is_finite(array: Array) -> bool:

@@ -1,1 +1,1 @@
-"""Named arrays: what they look like, and where they come from."""
+"""Describing a model's inputs, and reading them from text, array files and pictures."""

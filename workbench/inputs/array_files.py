@@ -1,4 +1,4 @@
-"""NumPy's files."""
+"""Reading NumPy's .npy and .npz files."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from workbench.errors import InputError
+from workbench.finding_codes import Code
 from workbench.inputs.tensors import Array
 
 SUFFIXES = (".npy", ".npz")
@@ -20,9 +21,10 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             loaded = np.load(file, allow_pickle=False)
             return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror or error}.", code="unreadable-file") from error
+        code: Code = "missing-file" if isinstance(error, FileNotFoundError) else "unreadable-file"
+        raise InputError(f"Can't read {path}: {error.strerror or error}.", code=code) from error
     except (ValueError, EOFError, zipfile.BadZipFile, MemoryError) as error:
-        cause = "holds Python objects, which could run code" if "Object arrays" in str(error) else None
-        raise InputError(
-            f"{path.name} {cause or 'is empty, cut short or no NumPy file'}.", code="damaged-file"
-        ) from error
+        if "Object arrays" in str(error):
+            message = f"{path.name} holds Python objects, which could run code."
+            raise InputError(message, code="wrong-file-kind") from error
+        raise InputError(f"{path.name} is empty, cut short or not a NumPy file.", code="damaged-file") from error

@@ -10,12 +10,12 @@ from workbench.inputs.tensors import Arrays, TensorInfo
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Inputs by name.
+    """One array for each input of a model, by name.
 
     Attributes:
         label: What to call them in a verdict.
         arrays: The inputs.
-        slack: An absolute error, by output, that is known to be mere rounding on these inputs.
+        slack: An absolute error, by output, that is known to be only rounding on these inputs.
         ignored: Outputs that mean nothing on these inputs.
     """
 
@@ -25,10 +25,10 @@ class Batch:
     ignored: frozenset[str] = frozenset()
 
     def renamed(self, former_names: Mapping[str, str]) -> Batch:
-        """Give each array the new name of its input."""
+        """Return the batch with each array under the new name of its input."""
         new_names = {old: new for new, old in former_names.items()}
         return replace(self, arrays={new_names.get(name, name): array for name, array in self.arrays.items()})
 
     def fits(self, inputs: Iterable[TensorInfo]) -> bool:
-        """Tell whether there is an array of an acceptable shape for each input."""
+        """Return whether there is an array of an acceptable shape for each input."""
         return all(tensor.name in self.arrays and tensor.accepts(self.arrays[tensor.name].shape) for tensor in inputs)

@@ -1,4 +1,4 @@
-"""Pictures, and folders of frames, as arrays."""
+"""Reading pictures, and folders of frames, as arrays."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Preparation = Callable[[Image.Image], Array]  # gives channels, height, width
 
 
 def read_images(path: Path, prepare: Preparation) -> Array:
-    """Stack a picture, or all in a folder in the order of their numbers, into frames, channels, height, width."""
+    """Read a picture, or a folder's pictures in numerical order, as an array of [frames, channels, height, width]."""
     files = _frames_in(path) if path.is_dir() else [path]
     frames = [prepare(_open(file)) for file in files]
     for file, frame in zip(files, frames, strict=True):
@@ -29,17 +29,22 @@ def read_images(path: Path, prepare: Preparation) -> Array:
 
 
 def plain(channels: int | None = None, size: tuple[int, int] | None = None, low: float = 0.0) -> Preparation:
-    """Prepare pictures by scaling them from ``low`` to 1, and resizing them to a height and a width if given."""
+    """Return a preparation that scales pixels to the range from ``low`` to 1, and resizes to ``size`` if given."""
 
     def prepare(image: Image.Image) -> Array:
-        mode = {1: "L", 4: "RGBA", None: "L" if image.mode in ("1", "L", "LA") else "RGB"}.get(channels, "RGB")
-        image = image.convert(mode)
+        image = image.convert(_color_mode(image, channels))
         if size:
             image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR)
         pixels = np.atleast_3d(np.asarray(image, np.float32) / 255).transpose(2, 0, 1)
         return np.asarray(low + (1 - low) * pixels, np.float32)
 
     return prepare
+
+
+def _color_mode(image: Image.Image, channels: int | None) -> str:
+    if channels is None:
+        return "L" if image.mode in ("1", "L", "LA") else "RGB"
+    return {1: "L", 4: "RGBA"}.get(channels, "RGB")
 
 
 def _frames_in(folder: Path) -> list[Path]:

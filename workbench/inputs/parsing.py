@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.findings import mention
+from workbench.logs import ignoring, log_ignored
 from workbench.number_formats import INPUT_FORMATS, format_named
 
 MOST_ELEMENTS = 1_000_000_000
@@ -31,7 +32,8 @@ class TypedShape:
     def __post_init__(self) -> None:
         if min(self.sizes, default=1) < 1:
             raise InputError(
-                f"An example needs real sizes, and {list(self.sizes)} has none; free axes with {mention('dynamic')}.",
+                f"An example needs real sizes of 1 or more, not {list(self.sizes)}. "
+                f"To let an axis vary, export with {mention('dynamic')}.",
                 code="bad-example",
             )
         if math.prod(self.sizes) > MOST_ELEMENTS:
@@ -41,23 +43,24 @@ class TypedShape:
 
 
 def parse_shape(text: str) -> TypedShape | None:
-    """Read a shape, or give None for text that is not meant as one."""
+    """Read a shape, or return None for text that is not meant as one."""
     text = text.strip()
     if len(text) > 200:
         return None
-    if not (match := _SHAPE.fullmatch(text)):
+    match = _SHAPE.fullmatch(text)
+    if not match:
         if _ALMOST_A_SHAPE.fullmatch(text):
             raise InputError(f"{text!r} is not a shape; write whole numbers, as in 1x3x224x224.", code="bad-example")
         return None
     dtype = dtype_named(match["dtype"] or "")
     if match["dtype"] and not dtype:
         choices = ", ".join(INPUT_FORMATS)
-        raise InputError(f"{match['dtype']!r} in {text!r} is no type; choose from {choices}.", code="bad-example")
+        raise InputError(f"{match['dtype']!r} in {text!r} is not a type; choose from {choices}.", code="bad-example")
     return TypedShape(tuple(map(int, re.findall(r"-?\d+", match["sizes"]))), dtype)
 
 
 def dtype_named(text: str) -> str | None:
-    """Give NumPy's name for a type that is spelt as ``fp16``, ``half`` or ``torch.float16``."""
+    """Return NumPy's name for a type that is written as ``fp16``, ``half`` or ``torch.float16``."""
     found = format_named(text)
     return found.name if found else None
 
@@ -69,9 +72,14 @@ def parse_list(text: str) -> list[str]:
 
 def parse_entries(text: str) -> tuple[list[str], dict[str, Any]]:
     """Split a typed example into its positional entries and its named ones."""
-    positional, named = [], {}
-    for entry in filter(None, (entry.strip() for entry in _BETWEEN_ENTRIES.split(text))):
-        if not (match := _NAMED.fullmatch(entry)):
+    positional = []
+    named = {}
+    for part in _BETWEEN_ENTRIES.split(text):
+        entry = part.strip()
+        if not entry:
+            continue
+        match = _NAMED.fullmatch(entry)
+        if not match:
             positional.append(unquoted(entry))
         elif match["name"] in named:
             raise InputError(f"The example gives {match['name']} twice.", code="bad-example")
@@ -83,13 +91,14 @@ def parse_entries(text: str) -> tuple[list[str], dict[str, Any]]:
 def parse_scalar(text: str) -> Any:
     """Read a number, a truth value or None. Anything else stays text."""
     text = text.strip()
-    try:
-        value = (
-            ast.literal_eval(text.capitalize()) if len(text) < 40 and not text.lower().startswith(("0x", "(")) else text
-        )
-    except (ValueError, SyntaxError):
+    # Python would read the shape 0x3 as a hexadecimal number, and the shape (3) as 3.
+    if len(text) >= 40 or text.lower().startswith(("0x", "(")):
         return unquoted(text)
-    return value if value is None or isinstance(value, int | float) else unquoted(text)
+    with ignoring(ValueError, SyntaxError, outcome="The text is not a number, a truth value or None; it stays text."):
+        value = ast.literal_eval(text.capitalize())
+        if value is None or isinstance(value, int | float):
+            return value
+    return unquoted(text)
 
 
 def unquoted(text: str) -> str:
@@ -104,8 +113,8 @@ def parse_literal(text: str) -> Any:
     try:
         return ast.literal_eval(re.sub(r"(?<![\w'\"])inf(?![\w'\"])", "1e999", text))
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        scalar = parse_scalar(text)
-        return math.nan if text.lower() == "nan" else scalar
+        log_ignored("The text is not a Python literal, so it is read as a single value.")
+        return math.nan if text.lower() == "nan" else parse_scalar(text)
 
 
 def split_keywords(text: str) -> list[tuple[str, str]]:

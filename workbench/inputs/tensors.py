@@ -32,7 +32,7 @@ class TensorInfo:
         return "×".join("?" if size is None else str(size) for size in self.shape) or "scalar"
 
     def accepts(self, shape: Sequence[int]) -> bool:
-        """Tell whether an array of that shape fits."""
+        """Return whether an array of that shape fits."""
         if self.shape is None:
             return True
         pairs = zip(self.shape, shape, strict=False)
@@ -47,10 +47,10 @@ def format_shape(shape: Sequence[Dimension] | None) -> str:
 
 
 def is_float(array: Array) -> bool:
-    """Tell floating-point arrays, bfloat16 and the 8-bit types included."""
+    """Return whether an array is floating-point, which includes bfloat16 and the 8-bit float types."""
     return "float" in array.dtype.name
 
 
 def is_number_type(dtype: str) -> bool:
-    """Tell a tensor of numbers or booleans from strings, sequences and maps."""
+    """Return whether a type holds numbers or booleans, and not strings, sequences or maps."""
     return dtype.startswith(("float", "bfloat", "int", "uint", "bool"))

@@ -1,1 +1,1 @@
-"""`load`: tell what a source is, and hand it to `graphs` or `models`."""
+"""`load`: working out what a source is, and opening it as a graph or as a model."""

@@ -1,4 +1,4 @@
-"""What kind of source a piece of text names."""
+"""Working out what kind of source a piece of text names."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Address:
 
 
 def parse_address(source: StrPath) -> Address:
-    """Tell what a source is. A file or folder that exists always wins."""
+    """Work out what a source is. A file or folder that exists takes precedence over any other meaning."""
     text = unquoted(source) if isinstance(source, str) else os.fspath(source)
     if not text:
         raise LoadError("No model is named; try demo:classifier.", code="missing-argument")
@@ -36,10 +36,8 @@ def parse_address(source: StrPath) -> Address:
             return Address(prefix.strip().lower(), name.strip())
         if "://" in text:
             page = _HUB_PAGE.match(text)
-            raise LoadError(
-                f"Addresses are not fetched; {f'write hf:{page[1]}' if page else 'download the file first'}.",
-                code="unsupported-source",
-            )
+            advice = f"write hf:{page[1]}" if page else "download the file first"
+            raise LoadError(f"A model can't be loaded from a URL; {advice}.", code="unsupported-source")
         if _FACTORY.fullmatch(text):
             return Address("factory", text)
     return Address("folder" if os.path.isdir(path) else "file", str(Path(path).absolute()))  # noqa: PTH112

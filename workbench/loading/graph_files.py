@@ -10,8 +10,9 @@ from workbench.loading.load import load
 
 
 def as_graph(source: Graph | StrPath, action: str) -> Graph:
-    """Open an ONNX file, and refuse a PyTorch model."""
-    if not isinstance(graph := source if isinstance(source, Graph) else load(source), Graph):
+    """Return a graph as it is, or open an ONNX file. A PyTorch model raises InputError."""
+    graph = source if isinstance(source, Graph) else load(source)
+    if not isinstance(graph, Graph):
         raise InputError(
             f"{action} takes ONNX graphs or files, and {graph.name} is a PyTorch model; export it first.",
             code="wrong-argument-type",
@@ -20,5 +21,5 @@ def as_graph(source: Graph | StrPath, action: str) -> Graph:
 
 
 def diff(first: Graph | StrPath, second: Graph | StrPath) -> GraphDiff:
-    """Tell how two graphs or ONNX files differ in nodes, wiring, weights and interface."""
+    """List how two graphs or ONNX files differ in their nodes, connections, weights, inputs and outputs."""
     return diff_graphs(as_graph(first, "diff"), as_graph(second, "diff"))

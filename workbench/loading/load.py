@@ -1,4 +1,4 @@
-"""`load`: one door for every source."""
+"""`load`: the entry point for every kind of source."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ def load(source: Any, options: LoadOptions) -> Model | Graph:
     Args:
         source: An ``nn.Module``, a file, a ``from_pretrained`` folder, a factory (``"pkg.module:factory"``,
             ``"file.py:factory"`` or the callable itself), ``"hf:ID"``, ``"timm:NAME"``, ``"torchvision:NAME"`` or
-            ``"demo:NAME"``. Naming a factory is consent to run it.
+            ``"demo:NAME"``. A factory's code is run without ``trust``.
         options: See `LoadOptions`.
 
     Returns:
-        A Graph for an ONNX file, and a Model for all else.
+        A Graph for an ONNX file, and a Model for any other source.
 
     Raises:
         LoadError: With the cause in one sentence.
@@ -57,7 +57,7 @@ def load(source: Any, options: LoadOptions) -> Model | Graph:
 
 
 def _given(options: LoadOptions) -> list[str]:
-    """Name the options that were set. ``trust`` asks for nothing, so it is fine with any source."""
+    """List the options that were set. ``trust`` only gives permission, so it is fine with any source."""
     defaults = {name: item.default for name, item in options_of(LoadOptions).items() if name != "trust"}
     return [name for name, default in defaults.items() if not _is_unset(getattr(options, name), default)]
 

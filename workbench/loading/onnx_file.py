@@ -33,23 +33,18 @@ def open_graph(path: Path) -> Graph:
     proto = _parse(file)
     findings = []
     if proto.training_info:
-        findings.append(
-            Finding(
-                "load",
-                f"{path.name} holds training_info, which files saved from it will lack.",
-                code="training-info-dropped",
-            )
-        )
-    annotated, sparse = bool(proto.graph.value_info), take_sparse(proto)
+        message = f"{path.name} holds training_info, which files saved from it will lack."
+        findings.append(Finding("load", message, code="training-info-dropped"))
+    annotated = bool(proto.graph.value_info)
+    sparse = take_sparse(proto)
     model = _deserialize(proto, path.name)
     has_weights_file = _attach_weights(model, file, sparse)
-    if renamed := name_nodes(model):
+    renamed = name_nodes(model)
+    if renamed:
         changes = listing((f"{old} to {new}" for new, old in renamed.items()), limit=5)
-        findings.append(
-            Finding(
-                "load", f"Renamed {count(len(renamed), 'node')} with a duplicate name: {changes}.", code="nodes-renamed"
-            )
-        )
+        message = f"Renamed {count(len(renamed), 'node')} with a duplicate name: {changes}."
+        findings.append(Finding("load", message, code="nodes-renamed"))
+    _check_values_are_defined(model, path.name)
     _sort(model, path.name)
     tell_tensors_apart(model)
     fill_in_shapes(model)
@@ -66,10 +61,10 @@ def _parse(file: WeightsFile) -> onnx.ModelProto:
         if "MaxDepth" in str(error):
             raise too_deep(name) from error
         raise LoadError(f"{name} starts like an ONNX file but is cut short or damaged.", code="damaged-file") from error
-    if not proto.HasField("graph") or not proto.graph.output or not (proto.opset_import or proto.ir_version < 3):
-        raise LoadError(
-            f"{name} is cut short or is no ONNX model: it lacks a graph, its outputs or its opset.", code="damaged-file"
-        )
+    has_opset = bool(proto.opset_import) or proto.ir_version < 3
+    if not (proto.HasField("graph") and proto.graph.output and has_opset):
+        message = f"{name} is cut short or is not an ONNX model: it lacks a graph, its outputs or its opset."
+        raise LoadError(message, code="damaged-file")
     check_limits(proto, name)
     return proto
 
@@ -84,22 +79,25 @@ def _deserialize(proto: onnx.ModelProto, file: str) -> ir.Model:
         raise LoadError(
             f"{file} holds something that can't be read: {first_line(cause)}", code="damaged-file"
         ) from error
-    if "ai.onnx" in model.opset_imports:  # nodes have lost this spelling of the default domain
+    if "ai.onnx" in model.opset_imports:  # another name for the default domain, which nodes now give as ""
         model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     return model
 
 
-def _sort(model: ir.Model, file: str) -> None:
+def _check_values_are_defined(model: ir.Model, file: str) -> None:
     for node in all_nodes(model):
         for value in node.inputs:
             if value is not None and not _is_defined(value):
                 message = f"{file} is not a valid graph: {node.name} reads {value.name!r}, which nothing defines."
                 raise LoadError(Finding("load", message, node=node.name, code="invalid-graph"))
-    for value in (output for graph in all_graphs(model) for output in graph.outputs):
-        if not _is_defined(value):
-            raise LoadError(
-                f"{file} is not a valid graph: nothing defines its output {value.name!r}.", code="invalid-graph"
-            )
+    for graph in all_graphs(model):
+        for value in graph.outputs:
+            if not _is_defined(value):
+                message = f"{file} is not a valid graph: nothing defines its output {value.name!r}."
+                raise LoadError(message, code="invalid-graph")
+
+
+def _sort(model: ir.Model, file: str) -> None:
     try:
         sort_nodes(model)
     except ValueError as error:
@@ -111,17 +109,20 @@ def _is_defined(value: ir.Value) -> bool:
 
 
 def _attach_weights(model: ir.Model, own_file: WeightsFile, sparse: Mapping[str, onnx.SparseTensorProto]) -> bool:
-    """Give each reference its bytes, and tell whether any are in another file."""
+    """Connect each external tensor to its data, and return whether any of that is in another file."""
     open_file = functools.cache(functools.partial(_open_weights_file, own_file.path))
 
     def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
-        location, offset = str(tensor.location), tensor.offset or 0
+        location = str(tensor.location)
+        offset = tensor.offset or 0
         if location in sparse:
             return SparseWeight(sparse[location], tensor)
         file = own_file if location == wire.OWN_FILE else open_file(location)
-        if offset < 0 or offset + tensor.nbytes > file.size or (tensor.length or tensor.nbytes) < tensor.nbytes:
+        is_inside_file = offset >= 0 and offset + tensor.nbytes <= file.size
+        is_long_enough = (tensor.length or tensor.nbytes) >= tensor.nbytes
+        if not (is_inside_file and is_long_enough):
             raise LoadError(
                 f"{file.path.name} is cut short: it lacks part of the weight {tensor.name}.", code="damaged-file"
             )

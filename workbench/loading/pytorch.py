@@ -1,4 +1,4 @@
-"""Which of the PyTorch sources is meant."""
+"""Loading a PyTorch model: choosing the loader for its source, and checking that the options apply."""
 
 from __future__ import annotations
 
@@ -34,45 +34,49 @@ def load_pytorch(source: Any, options: LoadOptions) -> Model:
     """Load any source but an ONNX file."""
     weights = options.weights
     untrained = isinstance(weights, str) and weights.strip().lower() == "random"
-    loaded = _fetch(source, options, untrained)
-    is_new = isinstance(source, Address) and source.kind == "factory"
-    if untrained or (is_new and weights is None):
-        remark = (
-            _UNTRAINED
-            if untrained
-            else Finding(
-                "load",
-                f"No {mention('weights')} was given, so they are as the factory made them.",
-                code="untrained-weights",
-            )
-        )
-        loaded = dataclasses.replace(loaded, findings=(*loaded.findings, remark))
-    return assemble(loaded, dataclasses.replace(options, weights=None) if untrained else options)
+    loaded = _load_module(source, options, untrained)
+    if untrained:
+        loaded = dataclasses.replace(loaded, findings=(*loaded.findings, _UNTRAINED))
+        options = dataclasses.replace(options, weights=None)
+    elif weights is None and _source_kind(source) == "factory":
+        message = f"No {mention('weights')} was given, so the weights are as the factory made them."
+        finding = Finding("load", message, code="untrained-weights")
+        loaded = dataclasses.replace(loaded, findings=(*loaded.findings, finding))
+    return assemble(loaded, options)
 
 
-def _fetch(source: Any, options: LoadOptions, untrained: bool) -> Loaded:
-    weights, config, subfolder, trust = options.weights, options.config, options.subfolder, options.trust
-    kind = (
-        source.kind if isinstance(source, Address) else "module" if isinstance(source, torch.nn.Module) else "callable"
-    )
-    if kind == "callable" and not callable(source):
-        hint = f"; name the model's code, and pass this as {mention('weights')}" if isinstance(source, dict) else ""
-        raise LoadError(f"A {type(source).__name__} is not a model{hint}.", code="wrong-argument-type")
-    _refuse_unless(kind in ("hf", "folder"), subfolder, "subfolder is for hf: models and from_pretrained folders.")
-    _refuse_unless(kind not in ("module", "demo", "file"), config, "config is for sources that construct a model.")
-    _refuse_unless(
-        kind not in ("module", "demo", "file"),
-        untrained or None,
-        f"{mention('weights', 'random')} is for sources that construct a model.",
-    )
-    checkpoint = (
-        Checkpoint(split_section(weights)[0], trust)
-        if isinstance(weights, str | os.PathLike) and not untrained
-        else None
-    )
-    if checkpoint:
+def _source_kind(source: Any) -> str:
+    """Return the kind of an `Address`, or else ``module`` or ``callable``. Anything else raises LoadError."""
+    if isinstance(source, Address):
+        return source.kind
+    if isinstance(source, torch.nn.Module):
+        return "module"
+    if callable(source):
+        return "callable"
+    hint = f"; name the model's code, and pass this as {mention('weights')}" if isinstance(source, dict) else ""
+    raise LoadError(f"A {type(source).__name__} is not a model{hint}.", code="wrong-argument-type")
+
+
+def _check_options_apply(kind: str, options: LoadOptions, untrained: bool) -> None:
+    if options.subfolder is not None and kind not in ("hf", "folder"):
+        raise LoadError("subfolder is for hf: models and from_pretrained folders.", code="inapplicable-option")
+    is_constructed_already = kind in ("module", "demo", "file")
+    if is_constructed_already and options.config is not None:
+        raise LoadError("config is for sources that construct a model.", code="inapplicable-option")
+    if is_constructed_already and untrained:
+        message = f"{mention('weights', 'random')} is for sources that construct a model."
+        raise LoadError(message, code="inapplicable-option")
+
+
+def _load_module(source: Any, options: LoadOptions, untrained: bool) -> Loaded:
+    kind = _source_kind(source)
+    _check_options_apply(kind, options, untrained)
+    config = options.config
+    checkpoint = None
+    if isinstance(options.weights, str | os.PathLike) and not untrained:
+        checkpoint = Checkpoint(split_section(options.weights)[0], options.trust)
         kind_of(checkpoint.path)  # a wrong path is refused before a slow download
-    pretrained = weights is None
+    pretrained = options.weights is None
     if kind == "module":
         return Loaded(source, type(source).__name__)
     if kind == "callable":
@@ -83,16 +87,11 @@ def _fetch(source: Any, options: LoadOptions, untrained: bool) -> Loaded:
     if kind == "demo":
         return load_demo(source.place)
     if kind == "file":
-        return load_model_file(Path(source.place), kind_of(Path(source.place)), trust=trust)
+        return load_model_file(Path(source.place), kind_of(Path(source.place)), trust=options.trust)
     if kind in ("timm", "torchvision"):
         loader = load_timm if kind == "timm" else load_torchvision
         return loader(source.place, pretrained=pretrained, config=plain_arguments(config))
     place = Path(source.place) if kind == "folder" else source.place
     return load_pretrained(
-        place, subfolder=subfolder, pretrained=pretrained, trust=trust, config=plain_arguments(config)
+        place, subfolder=options.subfolder, pretrained=pretrained, trust=options.trust, config=plain_arguments(config)
     )
-
-
-def _refuse_unless(applies: bool, option: object, message: str) -> None:
-    if option is not None and not applies:
-        raise LoadError(message, code="inapplicable-option")

@@ -1,4 +1,4 @@
-"""Between tensors and NumPy arrays. Both directions copy, so neither side can change the other."""
+"""Converting between tensors and NumPy arrays. Both directions copy, so neither side can change the other."""
 
 from __future__ import annotations
 

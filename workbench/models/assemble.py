@@ -1,10 +1,10 @@
-"""From a module, its weights and an example to a Model that is known to run."""
+"""Making a Model from a module: loading its weights, and checking that it runs on the example."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,12 +13,13 @@ from workbench import jobs
 from workbench.errors import InputError, LoadError, finding_from, listing, suggest
 from workbench.findings import Finding, mention
 from workbench.inputs.parsing import parse_list
-from workbench.models.caller import Caller
-from workbench.models.checkpoints.missing_weights import judge_missing
+from workbench.logs import log_ignored
+from workbench.models.caller import Caller, describe
+from workbench.models.checkpoints.missing_weights import report_missing_weights
 from workbench.models.checkpoints.state_dicts import load_weights
 from workbench.models.examples import ExampleReader
 from workbench.models.load_errors import load_errors
-from workbench.models.model import Model, caller_of, model_for, with_caller
+from workbench.models.model import Model, model_for
 from workbench.models.signature import parameters_of
 from workbench.models.sources.diffusers_usage import diffusers_usage
 from workbench.models.sources.source import Loaded, Usage
@@ -28,40 +29,53 @@ from workbench.models.sources.transformers_usage import transformers_usage
 from workbench.models.torch_private import without_wrappers
 from workbench.options.load import LoadOptions
 
-_KEEPS_STATE = "The model keeps state: a second call gives other results. An export computes only the first call."
+_KEEPS_STATE = Finding(
+    "load",
+    "The model keeps state: a second call gives other results. An export computes only the first call.",
+    fix="Pass the state in and out as tensors.",
+    code="keeps-state",
+)
 _LIKELY_CAUSES = ("config-used", "unused-weights")
 
 
 def assemble(loaded: Loaded, options: LoadOptions) -> Model:
-    """Put the weights in, work out the call, and run it once."""
-    example, weights, outputs, device = options.example, options.weights, options.outputs, options.device
+    """Load the weights into a module, work out how to call it, and run it on the example."""
     module = without_wrappers(loaded.module)
     method = _checked_method(module, options.method or loaded.method)
-    wanted = None if outputs is None else tuple(parse_list(outputs) if isinstance(outputs, str) else outputs)
-    if wanted == ():
-        raise LoadError("outputs is empty; leave it out to keep all.", code="bad-option")
-    missing, findings = loaded.missing, list(loaded.findings)
-    with _told_too(findings), _undone_on_failure(module) if weights is not None else contextlib.nullcontext():
-        if weights is not None:
+    wanted_outputs = _wanted_outputs(options.outputs)
+    missing = loaded.missing
+    findings = list(loaded.findings)
+    with _adding_likely_causes(findings), contextlib.ExitStack() as stack:
+        if options.weights is not None:
+            stack.enter_context(_weights_restored_on_failure(module))
             jobs.report("Loading the weights")
-            missing, report = load_weights(module, weights, trust=options.trust)
+            missing, report = load_weights(module, options.weights, trust=options.trust)
             findings += report
-        if device:
-            with load_errors(f"Can't move the model to {device}", code="device-unavailable"):
-                module.to(device)
-        usage = (loaded.usage if method == loaded.method else None) or _usage_of(module, method, options.cache)
-        model = model_for(Caller(loaded.name, module, method, wanted_outputs=wanted, free_axes=usage.free_axes))
-        if example is not None or usage.example:
+        if options.device:
+            with load_errors(f"Can't move the model to {options.device}", code="device-unavailable"):
+                module.to(options.device)
+        usage = loaded.usage
+        if usage is None or method != loaded.method:
+            usage = _usage_of(module, method, options.cache)
+        caller = Caller(loaded.name, module, method, wanted_outputs=wanted_outputs, free_axes=usage.free_axes)
+        if options.example is not None or usage.example:
             jobs.report("Running the example")
             reader = ExampleReader(module, getattr(module, method), usage)
-            model = _first_that_runs(model, reader, example)
+            caller = _with_working_example(caller, reader, options.example)
             findings += reader.findings
-            if caller_of(model).keeps_state():
-                findings.append(
-                    Finding("load", _KEEPS_STATE, fix="Pass the state in and out as tensors.", code="keeps-state")
-                )
-        findings += judge_missing(model, missing, allowed=options.allow_missing)
-    return dataclasses.replace(model, findings=tuple(findings))
+            if caller.keeps_state():
+                findings.append(_KEEPS_STATE)
+        findings += report_missing_weights(caller, missing, allowed=options.allow_missing)
+    return model_for(caller, findings)
+
+
+def _wanted_outputs(given: Sequence[str] | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = tuple(parse_list(given) if isinstance(given, str) else given)
+    if not names:
+        raise LoadError("outputs is empty; leave it out to keep all.", code="bad-option")
+    return names
 
 
 def _checked_method(module: torch.nn.Module, method: str) -> str:
@@ -75,8 +89,8 @@ def _checked_method(module: torch.nn.Module, method: str) -> str:
 
 
 @contextlib.contextmanager
-def _told_too(findings: list[Finding]) -> Iterator[None]:
-    """Add to a failure what was found out before it: the config that was used, or the weights left over."""
+def _adding_likely_causes(findings: list[Finding]) -> Iterator[None]:
+    """Add to a LoadError the earlier findings that may explain it: the config that was used, or unused weights."""
     try:
         yield
     except LoadError as error:
@@ -85,7 +99,7 @@ def _told_too(findings: list[Finding]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _undone_on_failure(module: torch.nn.Module) -> Iterator[None]:
+def _weights_restored_on_failure(module: torch.nn.Module) -> Iterator[None]:
     tensors = [*module.parameters(), *module.buffers()]
     saved = [(tensor, tensor.detach().clone()) for tensor in tensors if not torch.nn.parameter.is_lazy(tensor)]
     try:
@@ -97,7 +111,7 @@ def _undone_on_failure(module: torch.nn.Module) -> Iterator[None]:
 
 
 def _usage_of(module: torch.nn.Module, method: str, cache: bool) -> Usage:
-    """Ask the library that a module's class comes from. A subclass with its own forward may want anything."""
+    """Work out the usual call from the library that defines the method. A subclass's own method may take anything."""
     definer = next((cls for cls in type(module).__mro__ if method in vars(cls)), type(module))
     library = definer.__module__
     if hasattr(module, "main_input_name") and hasattr(module, "can_generate"):
@@ -122,29 +136,38 @@ def _is_whole_torchvision_model(module: torch.nn.Module) -> bool:
     return first is not None and first.in_channels == 3
 
 
-def _first_that_runs(model: Model, reader: ExampleReader, example: Any) -> Model:
-    made_up = example is None
-    failures: list[tuple[Model, Exception]] = []
+def _with_working_example(caller: Caller, reader: ExampleReader, example: Any) -> Caller:
+    """Return the caller with the first interpretation of the example that the model runs on, or raise LoadError."""
+    failures: list[tuple[Caller, Exception]] = []
     try:
-        for arguments in reader.readings(example):
-            candidate = with_caller(model, example=arguments)
+        for arguments in reader.interpretations(example):
             if not arguments.tensors:
                 raise InputError(
                     "The example holds no tensor; give tensors, arrays, files, or shapes such as '1x3x224x224'.",
                     code="bad-example",
                 )
+            candidate = dataclasses.replace(caller, example=arguments)
             try:
-                return with_caller(candidate, known_outputs=caller_of(candidate).find_outputs())
+                return dataclasses.replace(candidate, known_outputs=candidate.find_outputs())
             except InputError:
                 raise
             except Exception as error:
+                log_ignored("The model fails on one interpretation of the example, so any others are tried.")
                 failures.append((candidate, error))
     except InputError as error:
         raise LoadError(*(dataclasses.replace(finding, stage="load") for finding in error.findings)) from error
     candidate, cause = failures[0]
-    parameters = listing(parameter.name for parameter in parameters_of(getattr(model.module, model.method)))
-    fix = f"{model.method}({parameters}) was given {listing(map(str, candidate.inputs), 6)}.{reader.doubt}"
-    lead = "The model fails on the example that was made for it" if made_up else "The model fails on the example"
-    if made_up:
+    raise LoadError(_example_failure(candidate, cause, reader.failure_hint, is_generated=example is None)) from cause
+
+
+def _example_failure(caller: Caller, cause: Exception, hint: str, *, is_generated: bool) -> Finding:
+    parameters = listing(parameter.name for parameter in parameters_of(getattr(caller.module, caller.method)))
+    given = listing(map(str, describe(caller.arguments.tensors)), 6)
+    lead = "The model fails on the example"
+    fix = f"{caller.method}({parameters}) was given {given}."
+    if hint:
+        fix += f" {hint}"
+    if is_generated:
+        lead += " that was made for it"
         fix += f" Give {mention('example')} yourself."
-    raise LoadError(finding_from(cause, "load", lead, fix=fix, code="example-failed")) from cause
+    return finding_from(cause, "load", lead, fix=fix, code="example-failed")

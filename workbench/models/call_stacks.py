@@ -14,7 +14,7 @@ _is_model_code = functools.lru_cache(maxsize=4096)(is_model_code)
 
 
 def model_frames(stack: Sequence[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    """Keep the frames, from the call into the model on, of its own code and of torch.nn's layers."""
+    """Return the frames inside the call of the model that belong to its own code or to torch.nn's layers."""
     entry = next((index for index, frame in enumerate(stack) if frame.filename == signature.__file__), len(stack))
     return [
         frame
@@ -24,7 +24,7 @@ def model_frames(stack: Sequence[traceback.FrameSummary]) -> list[traceback.Fram
 
 
 def current_stack() -> tuple[SourceLine, ...]:
-    """Give the model's lines that are running now, outermost first."""
+    """Return the model's lines that are running now, outermost first."""
     frames = [
         traceback.FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name, lookup_line=False)
         for frame, line in traceback.walk_stack(sys._getframe())

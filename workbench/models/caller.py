@@ -13,6 +13,7 @@ import torch
 from workbench.errors import InputError
 from workbench.findings import mention
 from workbench.inputs.tensors import TensorInfo
+from workbench.logs import ignoring
 from workbench.models.arrays import dtype_name
 from workbench.models.signature import Arguments, Tensors, name_outputs, parameters_of
 from workbench.models.state_guard import guarded_state
@@ -22,7 +23,7 @@ Wrapper = Callable[[], contextlib.AbstractContextManager[Any]]
 
 @dataclass(frozen=True, eq=False)
 class Caller:
-    """A module, and all that it takes to call it.
+    """A module, with everything that is needed to call it.
 
     Attributes:
         name: What the model is called in messages.
@@ -31,7 +32,7 @@ class Caller:
         example: The example arguments, or None if there are none yet.
         wanted_outputs: The names of the outputs to keep, or None for all.
         known_outputs: The outputs for the example. Empty until the module has run.
-        free_axes: The axes that ``dynamic=True`` frees, by input.
+        free_axes: The axes that ``dynamic=True`` makes dynamic, by input.
         wrappers: Context managers that are entered around each call, such as an export's workarounds.
     """
 
@@ -92,17 +93,21 @@ class Caller:
             return describe(self.call(self.fresh_tensors()))
 
     def keeps_state(self) -> bool:
-        """Tell whether a second call, with the same inputs and random numbers, gives other results."""
+        """Return whether a second call, with the same inputs and random numbers, fails or gives other results."""
         results = []
-        with guarded_state(self.module), contextlib.suppress(Exception):  # a second call that fails tells as much
+        outcome = "A call of the model failed. If the first one worked, the model is taken to keep state."
+        with guarded_state(self.module), ignoring(Exception, outcome=outcome):
             for _ in range(2):
                 with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
                     results.append([tensor.double().clone() for tensor in self.call(self.fresh_tensors()).values()])
-        if len(results) < 2 or [item.shape for item in results[0]] != [item.shape for item in results[1]]:
-            return len(results) > 0
-        return not all(a.allclose(b, 1e-2, 1e-4, equal_nan=True) for a, b in zip(*results, strict=True))
+        if len(results) < 2:
+            return len(results) == 1
+        first, second = results
+        if [tensor.shape for tensor in first] != [tensor.shape for tensor in second]:
+            return True
+        return not all(a.allclose(b, rtol=1e-2, atol=1e-4, equal_nan=True) for a, b in zip(first, second, strict=True))
 
 
 def describe(tensors: Tensors) -> tuple[TensorInfo, ...]:
-    """Describe named tensors."""
+    """Return the name, type and shape of each tensor."""
     return tuple(TensorInfo(name, dtype_name(tensor.dtype), tuple(tensor.shape)) for name, tensor in tensors.items())

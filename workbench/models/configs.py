@@ -1,205 +1,232 @@
-"""A factory's keyword arguments, from a dict or from a YAML or JSON file."""
+"""Choosing a factory's keyword arguments from the configs that were given, and from its checkpoint."""
 
 from __future__ import annotations
 
-import ast
-import inspect
-import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
-import yaml
-
-from workbench.errors import LoadError, first_line, listing, suggest
-from workbench.files import StrPath, split_section
+from workbench.errors import LoadError, listing, suggest
+from workbench.files import StrPath
 from workbench.findings import Finding, mention
-from workbench.inputs.parsing import split_keywords
 from workbench.models.checkpoints.reader import Checkpoint
+from workbench.models.config_files import find_config_beside, parse_config_text, read_config_file, unique_dict
 from workbench.models.signature import parameters_of
 from workbench.options.load import GivenConfig
 
-Section = tuple[str, Mapping[str, Any]]
+Section = tuple[str, Mapping[str, Any]]  # its dotted path, which is empty for the top level, and its content
 
+# The usual names of a parameter that takes the whole config as one object.
 _WHOLE_CONFIG = ("cfg", "config", "conf", "args", "opt", "opts", "hparams", "params", "h")
 _MODEL_SECTION = re.compile(r"(model|net|network|arch|architecture|generator)s?([_-]\w+)?", re.I)
 _OTHER_SECTION = re.compile(r"data|aug|train|val|test|optim|sched|loss|log|transform(?!er)|preproc", re.I)
-_SUFFIXES = (".yaml", ".yml", ".json")
-_MOST_BYTES, _MOST_VALUES, _MAX_DEPTH = 2_000_000, 500_000, 40
-_TYPED = re.compile(r"\s*[A-Za-z_]\w*\s*=(?!.*\.(?i:ya?ml|json)(:[\w.]+)?\s*$)")
-_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+# Text that starts with NAME=, unless it is the path of a config file.
+_KEYWORD_TEXT = re.compile(r"\s*[A-Za-z_]\w*\s*=(?!.*\.(?i:ya?ml|json)(:[\w.]+)?\s*$)")
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML as training code writes it: ``1e-5`` is a number, tuples are allowed, and a key may not repeat."""
+@dataclass(frozen=True)
+class _Factory:
+    """What a factory's signature says about its arguments.
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _unique((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<")
-        return super().construct_mapping(node, deep)
+    Attributes:
+        name: What the factory is called in messages.
+        parameters: The names of its parameters, without ``*args`` and ``**kwargs``.
+        required: Those that have no default.
+        takes_any: Whether it has ``**kwargs``.
+    """
 
-    def construct_tuple(self, node: Any) -> tuple[Any, ...]:
-        return tuple(self.construct_sequence(node))
+    name: str
+    parameters: list[str]
+    required: list[str]
+    takes_any: bool
 
+    def parameter_for(self, key: object) -> str | None:
+        """Return the parameter that a config's key means. Case is ignored, and ``-`` counts as ``_``."""
+        if key in self.parameters:
+            return str(key)
+        normalized = str(key).strip().lower().replace("-", "_")
+        return next((name for name in self.parameters if name.lower() == normalized), None)
 
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]*\d\.?[eE][-+]?\d+$"), list("-+.0123456789")
-)
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", _Loader.construct_tuple)
+    def keyword_for(self, key: Any) -> Any:
+        """Return the keyword under which a config's key is passed, or None if the factory can't take it."""
+        parameter = self.parameter_for(key)
+        if parameter is None and self.takes_any and not str(key).startswith("_"):
+            return key
+        return parameter
+
+    def check_keywords(self, given: Mapping[str, Any]) -> None:
+        """Raise LoadError for a keyword that the factory doesn't take."""
+        unknown = [key for key in given if key not in self.parameters]
+        if unknown and not self.takes_any:
+            advice = suggest(str(unknown[0]), self.parameters)
+            raise LoadError(f"{self.name} takes no argument {unknown[0]!r}. {advice}", code="unknown-name")
 
 
 def plain_arguments(config: GivenConfig) -> dict[str, Any]:
-    """Merge configs whole, for a library's own constructor."""
-    parts = (part if isinstance(part, Mapping) else _read_section(part)[1] for part in _parts(config))
-    return {key: value for part in parts for key, value in part.items()}
+    """Merge configs without choosing among their keys, for a library's own constructor."""
+    arguments: dict[str, Any] = {}
+    for part in _parts(config):
+        content = part if isinstance(part, Mapping) else read_config_file(part)[1]
+        arguments.update(content)
+    return arguments
 
 
 def factory_arguments(
-    factory: Callable[..., Any], name: str, config: GivenConfig, checkpoint: Checkpoint | None
+    function: Callable[..., Any], name: str, config: GivenConfig, checkpoint: Checkpoint | None
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
-    """Gather a factory's arguments. Without a file among the configs, one beside the checkpoint is used."""
-    parameters = parameters_of(factory)
-    named = {item.name: item for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)}
-    takes_any = any(item.kind is item.VAR_KEYWORD for item in parameters)
+    """Gather a factory's arguments, with findings that say where they came from.
+
+    Later sources override earlier ones: the checkpoint's hyper-parameters, a config file beside the checkpoint (only
+    if no file was given), and then each given config in order.
+    """
+    parameters = parameters_of(function)
+    named = [item for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
+    factory = _Factory(
+        name,
+        parameters=[item.name for item in named],
+        required=[item.name for item in named if item.default is item.empty],
+        takes_any=any(item.kind is item.VAR_KEYWORD for item in parameters),
+    )
     parts = _parts(config)
-    found = (
-        _beside(checkpoint.path) if checkpoint and parameters and all(isinstance(p, Mapping) for p in parts) else None
-    )
-    stored = checkpoint.hyper_parameters() if checkpoint and parameters else {}
-    arguments = {key: value for key, value in stored.items() if key in named}
-    findings = (
-        [Finding("load", f"Took {listing(arguments)} from the checkpoint's hyper_parameters.", code="config-used")]
-        if arguments
-        else []
-    )
-    whole = next((key for key, item in named.items() if key in _WHOLE_CONFIG and item.default is item.empty), None)
-    for part in [found, *parts] if found else parts:
+    arguments: dict[str, Any] = {}
+    findings = []
+    found_file = None
+    if checkpoint and parameters:
+        if all(isinstance(part, Mapping) for part in parts):
+            found_file = find_config_beside(checkpoint.path)
+        arguments = {key: value for key, value in checkpoint.hyper_parameters().items() if key in factory.parameters}
+    if arguments:
+        message = f"Took {listing(arguments)} from the checkpoint's hyper_parameters."
+        findings.append(Finding("load", message, code="config-used"))
+    if found_file:
+        parts.insert(0, found_file)
+    for part in parts:
         if isinstance(part, Mapping):
-            for key in () if takes_any else part.keys() - named.keys():
-                raise LoadError(f"{name} takes no argument {key!r}. {suggest(str(key), named)}", code="unknown-name")
-            arguments |= part
-        elif whole and whole not in (content := _read_section(part))[1]:
-            arguments[whole] = _with_attributes(content[1])
-            findings.append(Finding("load", f"Took all of {content[0]} as {whole}.", code="config-used"))
+            factory.check_keywords(part)
+            arguments.update(part)
         else:
-            taken, finding = _from_file(part, name, list(named), takes_any, required=part is not found)
-            arguments |= taken
+            taken, finding = _arguments_from_file(part, factory, was_given=part is not found_file)
+            arguments.update(taken)
             findings.append(finding)
-    if lacking := [
-        key for key, item in named.items() if item.default is inspect.Parameter.empty and key not in arguments
-    ]:
+    missing = [key for key in factory.required if key not in arguments]
+    if missing:
         raise LoadError(
-            f"{name} needs {listing(lacking)}; give {mention('config')} a dict, or a YAML or JSON file.",
+            f"{name} needs {listing(missing)}; give {mention('config')} a dict, or a YAML or JSON file.",
             code="bad-config",
         )
     return arguments, tuple(findings)
 
 
 def _parts(config: GivenConfig) -> list[Mapping[str, Any] | StrPath]:
-    parts = list(config) if isinstance(config, list | tuple) else [] if config is None else [config]
-    if not all(isinstance(part, Mapping | str | os.PathLike) for part in parts):
-        raise LoadError(
-            "config must be a dict, the path of a YAML or JSON file, or a list of those.", code="bad-option"
-        )
-    return [_typed(part) if isinstance(part, str) and _TYPED.match(part) else part for part in parts]  # type: ignore[misc]
+    """Turn the ``config`` option into a list of dicts and paths."""
+    if config is None:
+        return []
+    given = config if isinstance(config, list | tuple) else [config]
+    parts: list[Mapping[str, Any] | StrPath] = []
+    for part in given:
+        if not isinstance(part, Mapping | str | os.PathLike):
+            message = "config must be a dict, the path of a YAML or JSON file, or a list of those."
+            raise LoadError(message, code="bad-option")
+        if isinstance(part, str) and _KEYWORD_TEXT.match(part):
+            parts.append(parse_config_text(part))
+        else:
+            parts.append(part)
+    return parts
 
 
-def _typed(text: str) -> dict[str, Any]:
-    """Read ``width=64, blocks=[2, 2]``."""
+def _arguments_from_file(file: StrPath, factory: _Factory, *, was_given: bool) -> tuple[dict[str, Any], Finding]:
+    """Take a factory's arguments from a file. A file that the user gave has to hold at least one."""
+    label, content = read_config_file(file)
+    whole = next((key for key in factory.required if key in _WHOLE_CONFIG), None)
+    if whole and whole not in content:
+        finding = Finding("load", f"Took all of {label} as {whole}.", code="config-used")
+        return {whole: _with_attributes(content)}, finding
+
+    path, section = _best_section(content, factory, label)
+    if not _count_parameters(section, factory):
+        if was_given and not factory.takes_any:
+            names = listing(factory.parameters) or "none"
+            message = f"{label} has none of the arguments of {factory.name}, which are {names}."
+            raise LoadError(message, code="bad-config")
+        if not was_given and factory.parameters:
+            section = {}
+    keywords = {key: factory.keyword_for(key) for key in section}
     try:
-        return _unique((name, _typed_value(value)) for name, value in split_keywords(text))
-    except (ValueError, yaml.YAMLError) as error:
-        raise LoadError(f"The config {text!r} can't be read: {first_line(error)}.", code="bad-config") from error
-
-
-def _typed_value(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return yaml.load(text, _Loader)
-
-
-def _beside(checkpoint: Path) -> Path | None:
-    files = sorted(file for file in checkpoint.parent.iterdir() if file.suffix.lower() in _SUFFIXES)
-    for stem in (checkpoint.stem.lower(), "config", "hparams"):
-        if len(matches := [file for file in files if file.stem.lower() == stem]) > 1:
-            names = listing(file.name for file in matches)
-            raise LoadError(
-                f"Several configs lie beside {checkpoint.name} ({names}); pick one with {mention('config')}.",
-                code="ambiguous-choice",
-            )
-        if matches:
-            return matches[0]
-    return None
-
-
-def _from_file(
-    given: StrPath, name: str, parameters: Sequence[str], takes_any: bool, *, required: bool
-) -> tuple[dict[str, Any], Finding]:
-    label, content = _read_section(given)
-
-    def parameter(key: object) -> str | None:
-        spelt = str(key).strip().lower().replace("-", "_")
-        return str(key) if key in parameters else next((item for item in parameters if item.lower() == spelt), None)
-
-    # A training config has a section for the model. It is the one with most of the factory's parameters.
-    sections = _about_the_model(list(_sections(content)), name)
-    scored = [(sum(1 for key in section if parameter(key)), path, section) for path, section in sections]
-    most = max(score for score, _, _ in scored)
-    best = [(path, section) for score, path, section in scored if score == most]
-    path, section = best[0]
-    if most and any(other != section for _, other in best):
-        names = listing(path or "the top level" for path, _ in best)
-        last = mention("config", f"{label}:{best[-1][0]}")
-        raise LoadError(
-            f"Several sections of {label} fit {name} ({names}); pick one, as in {last}.",
-            code="ambiguous-choice",
-        )
-    if not most and not takes_any and required:
-        raise LoadError(
-            f"{label} has none of the arguments of {name}, which are {listing(parameters) or 'none'}.",
-            code="bad-config",
-        )
-    if not most and not required and parameters:
-        section = {}
-    keys = {key: parameter(key) or (key if takes_any and not str(key).startswith("_") else None) for key in section}
-    try:
-        taken = _unique((own, section[key]) for key, own in keys.items() if own)
+        taken = unique_dict((keyword, section[key]) for key, keyword in keywords.items() if keyword)
     except ValueError as error:
         raise LoadError(f"In {label}, {error}.", code="bad-config") from error
-    for key, value in taken.items():
+    _check_values(taken, label)
+
+    origin = f"{label}, section {path}" if path else label
+    message = f"Took {listing(taken) or 'nothing'} from {origin}."
+    unused = [str(key) for key, keyword in keywords.items() if not keyword]
+    if unused:
+        message += f" {factory.name} has no use for {listing(unused, 8)}."
+    return taken, Finding("load", message, code="config-used")
+
+
+def _best_section(content: Mapping[str, Any], factory: _Factory, label: str) -> Section:
+    """Find the model's section of a training config: the one with most of the factory's parameters."""
+    sections = _model_sections(list(_all_sections(content)), factory.name)
+    most = max(_count_parameters(section, factory) for _, section in sections)
+    best = [(path, section) for path, section in sections if _count_parameters(section, factory) == most]
+    _, first_section = best[0]
+    if most and any(section != first_section for _, section in best):
+        paths = [path for path, _ in best]
+        names = listing(path or "the top level" for path in paths)
+        example = mention("config", f"{label}:{paths[-1]}")
+        raise LoadError(
+            f"Several sections of {label} fit {factory.name} ({names}); pick one, as in {example}.",
+            code="ambiguous-choice",
+        )
+    return best[0]
+
+
+def _count_parameters(section: Mapping[str, Any], factory: _Factory) -> int:
+    return sum(1 for key in section if factory.parameter_for(key))
+
+
+def _check_values(arguments: Mapping[str, Any], label: str) -> None:
+    """Refuse a reference that leads nowhere, and a number that is written with a comma."""
+    for key, value in arguments.items():
         if isinstance(value, str) and ("${" in value or re.fullmatch(r"-?\d+,\d+", value)):
             raise LoadError(
                 f"In {label}, {key} is {value!r}, which is neither a number nor a reference into the file.",
                 code="bad-config",
             )
-    unused = [str(key) for key, own in keys.items() if not own]
-    message = f"Took {listing(taken) or 'nothing'} from {label}{f', section {path}' if path else ''}."
-    return taken, Finding(
-        "load", message + (f" {name} has no use for {listing(unused, 8)}." if unused else ""), code="config-used"
-    )
 
 
-def _about_the_model(sections: list[Section], name: str) -> list[Section]:
-    """Leave out the sections of a training config whose ``width`` or ``scale`` means something else."""
-    targeted = [
-        path
-        for path, section in sections
-        if str(section.get("_target_", section.get("target", ""))).endswith(f".{name}")
-    ]
-    models = targeted or [path for path, _ in sections if _MODEL_SECTION.fullmatch(path.rpartition(".")[2])]
-    if models:
-        return [
-            item
-            for item in sections
-            if (not item[0] and not targeted) or any(f"{item[0]}.".startswith(f"{path}.") for path in models)
-        ]
-    return [item for item in sections if not _OTHER_SECTION.match(item[0])]
+def _all_sections(content: Mapping[str, Any], path: str = "") -> Iterator[Section]:
+    yield path, content
+    for key, value in content.items():
+        if isinstance(value, Mapping):
+            yield from _all_sections(value, f"{path}.{key}".lstrip("."))
+
+
+def _model_sections(sections: list[Section], factory_name: str) -> list[Section]:
+    """Keep the sections that may describe the model. In the others, ``width`` or ``scale`` means something else."""
+    targeted = [path for path, section in sections if _target_of(section).endswith(f".{factory_name}")]
+    if targeted:
+        return [(path, section) for path, section in sections if _is_within(path, targeted)]
+    named_as_model = [path for path, _ in sections if _MODEL_SECTION.fullmatch(path.rpartition(".")[2])]
+    if named_as_model:
+        return [(path, section) for path, section in sections if not path or _is_within(path, named_as_model)]
+    return [(path, section) for path, section in sections if not _OTHER_SECTION.match(path)]
+
+
+def _target_of(section: Mapping[str, Any]) -> str:
+    """Return the class that a section says it configures, as Hydra's ``_target_`` does."""
+    return str(section.get("_target_", section.get("target", "")))
+
+
+def _is_within(path: str, parents: list[str]) -> bool:
+    return any(f"{path}.".startswith(f"{parent}.") for parent in parents)
 
 
 class _Attributes(dict[str, Any]):
-    """A config that reads as ``cfg["width"]`` and as ``cfg.width``."""
+    """A config that can be read both as ``cfg["width"]`` and as ``cfg.width``."""
 
     def __getattr__(self, key: str) -> Any:
         if key not in self:
@@ -208,72 +235,6 @@ class _Attributes(dict[str, Any]):
 
 
 def _with_attributes(value: Any) -> Any:
-    return (
-        _Attributes({key: _with_attributes(item) for key, item in value.items()})
-        if isinstance(value, Mapping)
-        else value
-    )
-
-
-def _sections(content: Mapping[str, Any], path: str = "") -> Iterator[Section]:
-    yield path, content
-    for key, value in content.items():
-        if isinstance(value, Mapping):
-            yield from _sections(value, f"{path}.{key}".lstrip("."))
-
-
-def _read_section(given: StrPath) -> tuple[str, Mapping[str, Any]]:
-    path, section = split_section(given)
-    try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"it is past the limit of {_MOST_BYTES:,} bytes")
-        data = path.read_bytes()
-        root = (
-            json.loads(data, object_pairs_hook=_unique) if path.suffix.lower() == ".json" else yaml.load(data, _Loader)
-        )
-        content = _look_up(_resolved(root, root, iter(range(_MOST_VALUES))), section)
-    except OSError as error:
-        raise LoadError(f"Can't read the config {path}: {error.strerror}.", code="unreadable-file") from error
-    except KeyError as error:
-        raise LoadError(f"{path.name} has no section {section!r}.", code="unknown-name") from error
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise LoadError(
-            f"The config {path.name} can't be read: {' '.join(str(error).split())[:300]}.", code="bad-config"
-        ) from error
-    if not isinstance(content, Mapping):
-        raise LoadError(
-            f"The config {path.name} {'is empty' if content is None else 'holds no names with values'}.",
-            code="bad-config",
-        )
-    return path.name, content
-
-
-def _resolved(value: Any, root: Any, budget: Iterator[int], depth: int = 0) -> Any:
-    """Copy a config with its ``${a.b}`` references filled in. YAML's aliases can make a small file endless."""
-    if next(budget, None) is None or depth > _MAX_DEPTH:
-        raise ValueError(f"it is past the limit of {_MOST_VALUES:,} values or {_MAX_DEPTH} levels")
-    if isinstance(value, Mapping):
-        return {key: _resolved(item, root, budget, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_resolved(item, root, budget, depth + 1) for item in value)
-    if isinstance(value, str) and (reference := _REFERENCE.fullmatch(value)):
-        try:
-            return _resolved(_look_up(root, reference[1]), root, budget, depth + 1)
-        except KeyError:
-            return value  # an error only if the factory needs it
-    return value
-
-
-def _look_up(content: Any, path: str | None) -> Any:
-    for key in path.split(".") if path else ():
-        content = (content if isinstance(content, Mapping) else {})[key]
-    return content
-
-
-def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    mapping = {}
-    for key, value in pairs:
-        if key in mapping:
-            raise ValueError(f"{key} is given twice")
-        mapping[key] = value
-    return mapping
+    if not isinstance(value, Mapping):
+        return value
+    return _Attributes({key: _with_attributes(item) for key, item in value.items()})

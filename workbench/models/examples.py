@@ -1,4 +1,4 @@
-"""From whatever the person gave as an example to the arguments of a call."""
+"""Turning what the user gave as an example into the arguments of a call."""
 
 from __future__ import annotations
 
@@ -33,76 +33,59 @@ class ExampleReader:
 
     Attributes:
         findings: What had to be assumed.
-        doubt: What to add if the model refuses the example.
+        failure_hint: A sentence to add to the error if the model fails on the example.
     """
 
     def __init__(self, module: torch.nn.Module, function: Callable[..., Any], usage: Usage) -> None:
-        self._module, self._function, self._usage = module, function, usage
-        self._float = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
-        self._second_guess = self._guessed = False
+        self._module = module
+        self._function = function
+        self._usage = usage
+        self._float_type = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
+        # Some things have to be guessed: whether a shape is for indices, and whether pictures are a batch or a clip.
+        self._has_guessed = False
+        self._is_second_guess = False
         self.findings: list[Finding] = []
-        self.doubt = ""
+        self.failure_hint = ""
 
-    def readings(self, example: Any) -> Iterator[Arguments]:
-        """Yield the ways to understand an example, the likeliest first. The first that the model accepts counts."""
+    def interpretations(self, example: Any) -> Iterator[Arguments]:
+        """Yield the ways to understand an example, the likeliest first. Use the first that the model accepts."""
         if example is None:
             usual = map_leaves(dict(self._usage.example), lambda _, tensor: self._in_model_precision(tensor))
             yield self._bind([], usual)
             return
-        args, kwargs = self._split(example)
-        given = self._converted(args, kwargs)
-        yield self._bind(*given)
-        if self._guessed:
-            self._second_guess = True
-            yield self._bind(*self._converted(args, kwargs))
-        first = self._bind(*given)
-        rest = {
-            key: value for key, value in self._usage.example.items() if key not in first.positional | first.keywords
-        }
-        if rest:
-            yield self._bind(given[0], given[1] | rest)
+        raw_args, raw_kwargs = _split(example)
+        raw_kwargs = self._checked_keywords(raw_args, raw_kwargs)
+        args, kwargs = self._converted(raw_args, raw_kwargs)
+        first = self._bind(args, kwargs)
+        yield first
+        if self._has_guessed:
+            self._is_second_guess = True
+            yield self._bind(*self._converted(raw_args, raw_kwargs))
+        given = first.positional | first.keywords
+        usual_others = {key: value for key, value in self._usage.example.items() if key not in given}
+        if usual_others:
+            yield self._bind(args, kwargs | usual_others)
 
-    def _split(self, example: Any) -> tuple[list[Any], dict[str, Any]]:
-        args: list[Any]
-        if isinstance(example, str) and not os.path.exists(example):  # noqa: PTH110 (Path raises on a long text)
-            args, kwargs = parse_entries(example)
-            for entry in args:
-                if not (parse_shape(entry) or _is_file(entry)):
-                    raise InputError(
-                        f"{entry!r} is neither a shape such as 1x3x224x224, nor a file or folder that exists.",
-                        code="bad-example",
-                    )
-        elif isinstance(example, Mapping):
-            args, kwargs = [], dict(example)
-        elif isinstance(example, tuple | list) and not hasattr(example, "_fields"):
-            is_shape = example and all(type(size) is int for size in example)
-            args, kwargs = [TypedShape(tuple(example))] if is_shape else list(example), {}
-        else:
-            args, kwargs = [example], {}
-        if len(args) == 1 and isinstance(args[0], str | os.PathLike) and Path(args[0]).suffix.lower() == ".npz":
-            arrays = dict(array_files.read_arrays(Path(args[0]).expanduser()))
-            args = [arrays.pop(f"arr_{index}") for index in range(len(arrays)) if f"arr_{index}" in arrays]
-            kwargs = arrays | kwargs
-        return args, self._under_their_parameter(args, kwargs)
+    def _checked_keywords(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Check the keywords against the parameters.
 
-    def _under_their_parameter(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Check the names. Where none is a parameter and one parameter is needed, they are the keys of its dict."""
+        If the method's only required parameter is not given and may be a dict, unknown keywords become its keys.
+        """
         parameters = parameters_of(self._function)
         names = [item.name for item in parameters if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
         unknown = [key for key in kwargs if key not in names]
-        if not unknown or not parameters or any(item.kind is item.VAR_KEYWORD for item in parameters):
+        takes_any = not parameters or any(item.kind is item.VAR_KEYWORD for item in parameters)
+        if not unknown or takes_any:
             return kwargs
-        needed = [item.name for item in parameters if item.name in names and item.default is item.empty]
-        if len(needed) == 1 and not args and needed[0] not in kwargs and not self._is_tensor_parameter(needed[0]):
-            self.doubt = (
-                f" It has no argument {unknown[0]!r}, so {needed[0]} got a dict; write {needed[0]}= for a tensor."
-            )
-            return {needed[0]: {key: kwargs[key] for key in unknown}} | {
-                key: kwargs[key] for key in kwargs if key in names
-            }
-        raise InputError(
-            f"The model takes no argument {unknown[0]!r}. {suggest(str(unknown[0]), names)}", code="unknown-name"
-        )
+        required = [item.name for item in parameters if item.name in names and item.default is item.empty]
+        lacks_only_argument = len(required) == 1 and not args and required[0] not in kwargs
+        if not lacks_only_argument or self._is_tensor_parameter(required[0]):
+            advice = suggest(str(unknown[0]), names)
+            raise InputError(f"The model takes no argument {unknown[0]!r}. {advice}", code="unknown-name")
+        name = required[0]
+        self.failure_hint = f"It has no argument {unknown[0]!r}, so {name} got a dict; write {name}= for a tensor."
+        known = {key: value for key, value in kwargs.items() if key in names}
+        return {name: {key: kwargs[key] for key in unknown}} | known
 
     def _is_tensor_parameter(self, name: str) -> bool:
         annotation = next(item.annotation for item in parameters_of(self._function) if item.name == name)
@@ -110,6 +93,7 @@ class ExampleReader:
         return declared or isinstance(self._usage.example.get(name), torch.Tensor)
 
     def _bind(self, args: list[Any], kwargs: dict[str, Any]) -> Arguments:
+        """Make the arguments of a call, with the library's usual settings for those that were not given."""
         args, kwargs = list(args), dict(kwargs)
         for name in itertools.takewhile(kwargs.__contains__, self._usage.positional[len(args) :]):
             args.append(kwargs.pop(name))
@@ -147,7 +131,7 @@ class ExampleReader:
         return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
     def _in_model_precision(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self._float) if tensor.is_floating_point() else tensor
+        return tensor.to(self._float_type) if tensor.is_floating_point() else tensor
 
     def _read(self, path: Path, name: str, usual: torch.Tensor | None) -> Any:
         if path.suffix.lower() in array_files.SUFFIXES:
@@ -161,37 +145,95 @@ class ExampleReader:
         return self._pictures(path, name, usual)
 
     def _pictures(self, source: Path | Image.Image, name: str, usual: torch.Tensor | None) -> Any:
-        prepare = self._usage.prepare_image
-        if prepare is None and usual is not None and usual.ndim >= 3:
-            prepare = images.plain(usual.shape[-3], (usual.shape[-2], usual.shape[-1]))
-        if prepare is None:
-            convolutions = (part for part in self._module.modules() if isinstance(part, torch.nn.Conv2d))
-            channels = next((part.in_channels for part in convolutions), None)
-            prepare = images.plain(1 if "mask" in name.lower() else channels if channels in (1, 3) else None)
-            message = f"The picture for {name} was scaled to 0..1 and not resized: the model doesn't say what it wants."
-            self.findings += [] if self._second_guess else [Finding("load", message, code="image-not-prepared")]
+        prepare = self._image_preparation(name, usual)
         frames = images.read_images(source, prepare) if isinstance(source, Path) else prepare(source)[None]
-        self._guessed |= usual is None
-        is_clip = usual.ndim == 5 if usual is not None else self._second_guess
+        if usual is None:
+            self._has_guessed = True
+            is_clip = self._is_second_guess
+        else:
+            is_clip = usual.ndim == 5
         return frames[None] if is_clip else frames
 
-    def _fill(self, shape: TypedShape, name: str, usual: torch.Tensor | None) -> torch.Tensor:
-        tables = [part.num_embeddings for part in self._module.modules() if isinstance(part, torch.nn.Embedding)]
-        if shape.dtype or usual is not None:
-            dtype = getattr(torch, shape.dtype) if shape.dtype else self._in_model_precision(usual).dtype  # type: ignore[arg-type]
-        else:
-            self._guessed |= bool(tables)
-            takes_indices = bool(tables) and bool(_INDEX_NAME.search(name)) != self._second_guess
-            dtype = torch.int64 if takes_indices else self._float
+    def _image_preparation(self, name: str, usual: torch.Tensor | None) -> images.Preparation:
+        if self._usage.prepare_image is not None:
+            return self._usage.prepare_image
+        if usual is not None and usual.ndim >= 3:
+            return images.plain(usual.shape[-3], (usual.shape[-2], usual.shape[-1]))
+        if not self._is_second_guess:
+            message = f"The picture for {name} was scaled to 0..1 and not resized: the model doesn't say what it needs."
+            self.findings.append(Finding("load", message, code="image-not-prepared"))
         if "mask" in name.lower():
-            return (noise(*shape.sizes) > 0 if len(shape.sizes) > 2 else torch.ones(shape.sizes)).to(dtype)
+            return images.plain(1)
+        convolutions = (part for part in self._module.modules() if isinstance(part, torch.nn.Conv2d))
+        channels = next((part.in_channels for part in convolutions), None)
+        return images.plain(channels if channels in (1, 3) else None)
+
+    def _fill(self, shape: TypedShape, name: str, usual: torch.Tensor | None) -> torch.Tensor:
+        """Make a tensor of a given shape, with values that suit the input."""
+        dtype = self._dtype_for(shape, name, usual)
+        if "mask" in name.lower():
+            mask = noise(*shape.sizes) > 0 if len(shape.sizes) > 2 else torch.ones(shape.sizes)
+            return mask.to(dtype)
         if dtype.is_floating_point:
             return noise(*shape.sizes).to(dtype)
-        limit = int(usual.max()) + 1 if usual is not None else 256 if dtype == torch.uint8 else min(tables, default=2)
-        return indices(2 if dtype == torch.bool else limit, *shape.sizes).to(dtype)
+        if dtype == torch.bool:
+            limit = 2
+        elif usual is not None:
+            limit = int(usual.max()) + 1
+        elif dtype == torch.uint8:
+            limit = 256
+        else:
+            limit = min(self._embedding_sizes(), default=2)
+        return indices(limit, *shape.sizes).to(dtype)
+
+    def _dtype_for(self, shape: TypedShape, name: str, usual: torch.Tensor | None) -> torch.dtype:
+        if shape.dtype:
+            named_type: torch.dtype = getattr(torch, shape.dtype)
+            return named_type
+        if usual is not None:
+            return self._in_model_precision(usual).dtype
+        if not self._embedding_sizes():
+            return self._float_type
+        self._has_guessed = True
+        takes_indices = bool(_INDEX_NAME.search(name))
+        if self._is_second_guess:
+            takes_indices = not takes_indices
+        return torch.int64 if takes_indices else self._float_type
+
+    def _embedding_sizes(self) -> list[int]:
+        return [part.num_embeddings for part in self._module.modules() if isinstance(part, torch.nn.Embedding)]
+
+
+def _split(example: Any) -> tuple[list[Any], dict[str, Any]]:
+    """Split an example into positional and keyword arguments. A lone .npz file may hold both."""
+    args, kwargs = _split_as_given(example)
+    if len(args) == 1 and isinstance(args[0], str | os.PathLike) and Path(args[0]).suffix.lower() == ".npz":
+        arrays = dict(array_files.read_arrays(Path(args[0]).expanduser()))
+        args = [arrays.pop(f"arr_{index}") for index in range(len(arrays)) if f"arr_{index}" in arrays]
+        kwargs = arrays | kwargs
+    return args, kwargs
+
+
+def _split_as_given(example: Any) -> tuple[list[Any], dict[str, Any]]:
+    if isinstance(example, str) and not os.path.exists(example):  # noqa: PTH110 (Path raises on a long text)
+        args, kwargs = parse_entries(example)
+        for entry in args:
+            if not (parse_shape(entry) or _is_file(entry)):
+                raise InputError(
+                    f"{entry!r} is neither a shape such as 1x3x224x224, nor a file or folder that exists.",
+                    code="bad-example",
+                )
+        return args, kwargs
+    if isinstance(example, Mapping):
+        return [], dict(example)
+    if isinstance(example, tuple | list) and not hasattr(example, "_fields"):
+        if example and all(type(size) is int for size in example):
+            return [TypedShape(tuple(example))], {}
+        return list(example), {}
+    return [example], {}
 
 
 def _is_file(text: str) -> bool:
-    """Tell a path from a string argument such as ``"bilinear"``."""
+    """Return whether text is a path, and not a string argument such as ``"bilinear"``."""
     suffixes = (*array_files.SUFFIXES, *images.SUFFIXES, *_TENSOR_SUFFIXES)
     return text.lower().endswith(suffixes) or (bool(text) and os.path.isdir(os.path.expanduser(text)))  # noqa: PTH111, PTH112

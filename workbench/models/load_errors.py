@@ -12,7 +12,7 @@ from workbench.models.console_output import collected_output
 
 @contextlib.contextmanager
 def load_errors(lead: str, fix: str | None = None, *, code: Code) -> Iterator[None]:
-    """Keep a library quiet while it loads, and turn its failure into a LoadError at the person's line."""
+    """Keep a library quiet while it loads, and turn its failure into a LoadError at the user's line of code."""
     with collected_output() as log:
         try:
             yield

@@ -66,12 +66,12 @@ class Model:
 
 
 def model_for(caller: Caller, findings: Iterable[Finding] = ()) -> Model:
-    """Make the model that a caller runs."""
+    """Wrap a `Caller` in the public `Model`."""
     return Model(caller.name, caller.module, caller.method, tuple(findings), caller)
 
 
 def caller_of(model: Model) -> Caller:
-    """Return what calls a model. This is how other folders run one."""
+    """Return a model's `Caller`, through which the rest of the library runs it."""
     return model._caller
 
 
@@ -81,7 +81,7 @@ def with_caller(model: Model, **changes: Any) -> Model:
 
 
 def require_model(model: object, action: str) -> Model:
-    """Refuse anything but a Model, saying how to get one."""
+    """Return ``model`` if it is a Model, or raise an InputError that says how to get one."""
     if isinstance(model, Model):
         return model
     if isinstance(model, torch.nn.Module):

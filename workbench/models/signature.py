@@ -1,4 +1,4 @@
-"""A model's call, seen as named tensors in and named tensors out."""
+"""Naming the tensors in a model's arguments and results."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from workbench.errors import InputError, suggest
+from workbench.logs import log_ignored
 from workbench.models.trees import TreePath, leaves, map_leaves
 
 Tensors = dict[str, torch.Tensor]
@@ -29,7 +30,7 @@ _CACHE_WORDS = {
 
 @dataclass(frozen=True, eq=False)
 class Arguments:
-    """The example arguments of a call. Their tensors can be swapped by name; all else stays as given."""
+    """The example arguments of a call. Their tensors can be replaced by name, and the rest stays as given."""
 
     positional: dict[str, Any]  # by parameter name
     keywords: dict[str, Any]
@@ -39,7 +40,8 @@ class Arguments:
     def bind(cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         """Name the tensors of a call after the function's parameters."""
         positional = dict(zip(_positional_names(function, len(args)), args, strict=True))
-        if repeated := positional.keys() & kwargs.keys():
+        repeated = positional.keys() & kwargs.keys()
+        if repeated:
             raise InputError(f"The example gives {', '.join(repeated)} twice.", code="bad-example")
         paths = [path for path, _ in leaves({**positional, **kwargs})]
         return cls(positional, dict(kwargs), _input_names(paths))
@@ -57,20 +59,19 @@ class Arguments:
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """List a function's parameters, also for TorchScript methods."""
-    if schema := getattr(function, "schema", None):
-        kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-        return [
-            inspect.Parameter(
-                argument.name.replace(".", "_"),
-                kind,
-                default=argument.default_value if argument.has_default_value() else empty,
-            )
-            for argument in schema.arguments[1:]
-        ]
+    schema = getattr(function, "schema", None)
+    if schema:
+        return [_script_parameter(argument) for argument in schema.arguments[1:]]
     try:
         return list(inspect.signature(function).parameters.values())
-    except ValueError:  # a built-in
+    except ValueError:
+        log_ignored("The function has no signature, as is usual for a built-in, so its parameters are unknown.")
         return []
+
+
+def _script_parameter(argument: Any) -> inspect.Parameter:
+    default = argument.default_value if argument.has_default_value() else inspect.Parameter.empty
+    return inspect.Parameter(argument.name.replace(".", "_"), inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
 
 
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
@@ -80,18 +81,20 @@ def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def _input_names(paths: Sequence[TreePath]) -> dict[TreePath, str]:
-    # The tensors of a dict or a dataclass go by their own keys, unless that makes two names alike.
-    full = {path: _dotted(path) for path in paths}
-    short = {
-        path: _dotted(path[1:]) if len(path) > 1 and isinstance(path[1], str) and not _is_cache(path) else name
-        for path, name in full.items()
-    }
+    """Name the tensors of a dict or a dataclass by their own keys, unless that makes two names the same."""
+    short = {path: _short_input_name(path) for path in paths}
     uses = Counter(short.values())
-    return _distinct({path: name if uses[name] == 1 else full[path] for path, name in short.items()}, ())
+    names = {path: name if uses[name] == 1 else _dotted(path) for path, name in short.items()}
+    return _distinct(names, ())
+
+
+def _short_input_name(path: TreePath) -> str:
+    has_own_key = len(path) > 1 and isinstance(path[1], str) and not _is_cache(path)
+    return _dotted(path[1:] if has_own_key else path)
 
 
 def name_outputs(result: Any, input_names: Collection[str], wanted: Sequence[str] | None) -> Tensors:
-    """Give the tensors and numbers of a result by name: all of them, or the wanted ones in that order."""
+    """Return the tensors and numbers of a result by name: all of them, or the wanted ones in that order."""
     found = {
         path: leaf
         for path, leaf in leaves(result, (torch.Tensor, *_NUMBERS))
@@ -101,13 +104,15 @@ def name_outputs(result: Any, input_names: Collection[str], wanted: Sequence[str
     names = _distinct(plain, input_names)
     if not found:
         raise InputError(f"The model returns no tensor, but a {type(result).__name__}.", code="no-tensor-output")
-    chosen = list(found) if wanted is None else [path for name in wanted for path in _select(name, plain, names)]
+    chosen = list(found)
+    if wanted is not None:
+        chosen = [path for name in wanted for path in _select(name, plain, names)]
     return {names[path]: _as_real_tensor(found[path]) for path in chosen}
 
 
 def _is_plain_result(result: Any, path: TreePath) -> bool:
-    """Tell a number that the model returns from the bookkeeping of an object that it returns."""
-    return len(path) <= 1 and (isinstance(result, (Mapping, tuple, list, *_NUMBERS)))
+    """Return whether a number is a result of the model, and not just an attribute of an object that it returns."""
+    return len(path) <= 1 and isinstance(result, (Mapping, tuple, list, *_NUMBERS))
 
 
 def _select(name: str, plain: Mapping[TreePath, str], names: Mapping[TreePath, str]) -> list[TreePath]:
@@ -122,7 +127,9 @@ def _select(name: str, plain: Mapping[TreePath, str], names: Mapping[TreePath, s
 def _output_name(path: TreePath) -> str:
     if not path or isinstance(path[0], int):
         return _dotted(("output", *path))
-    return _dotted(("present", *path[1:]) if path[0] in CACHE_PARAMETERS and len(path) > 1 else path)
+    if path[0] in CACHE_PARAMETERS and len(path) > 1:
+        return _dotted(("present", *path[1:]))
+    return _dotted(path)
 
 
 def _is_cache(path: TreePath) -> bool:
@@ -130,15 +137,21 @@ def _is_cache(path: TreePath) -> bool:
 
 
 def _dotted(path: TreePath) -> str:
-    words = (_CACHE_WORDS.get(word, word) if _is_cache(path) else word for word in map(str, path))
-    return ".".join(word for word in words if word is not None)
+    words = [str(key) for key in path]
+    if not _is_cache(path):
+        return ".".join(words)
+    renamed = [_CACHE_WORDS.get(word, word) for word in words]
+    return ".".join(word for word in renamed if word is not None)
 
 
 def _distinct(names: Mapping[TreePath, str], taken: Collection[str]) -> dict[TreePath, str]:
-    used, distinct = set(taken), {}
+    """Add suffixes until the names differ from each other, and from those that are ``taken`` by inputs."""
+    suffix = "_out" if taken else "_"
+    used = set(taken)
+    distinct = {}
     for path, name in names.items():
         while name in used:
-            name += "_out" if taken else "_"
+            name += suffix
         used.add(name)
         distinct[path] = name
     return distinct

@@ -1,4 +1,4 @@
-"""Using the person's model, and handing it back as it was.
+"""Running the user's model, and leaving it as it was.
 
 Models keep caches in plain attributes. A run fills them, and a capture fills them with fake tensors that break the
 next real call.
@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from workbench.logs import ignoring
 from workbench.source_lines import is_model_code
 
 # How far from a module caches are looked for. A model may hold on to a trainer and its whole data set.
@@ -23,13 +24,13 @@ _MAX_DEPTH = 5
 _MAX_ITEMS = 10_000
 
 # Capturing patches torch for the whole process, so only one thread at a time may use a model.
-_turn = threading.RLock()
+_model_lock = threading.RLock()
 
 
 @contextlib.contextmanager
 def guarded_state(module: torch.nn.Module) -> Iterator[None]:
     """Put a module in eval mode without gradients, and afterwards undo whatever the block did to it."""
-    with _turn, _evaluating(module), _attention_spelt_out(), torch.no_grad():
+    with _model_lock, _evaluating(module), _attention_fast_path_off(), torch.no_grad():
         snapshot = Snapshot()
         for part in module.modules():
             if not isinstance(part, torch.nn.modules.lazy.LazyModuleMixin):  # its first run can't be undone
@@ -40,12 +41,8 @@ def guarded_state(module: torch.nn.Module) -> Iterator[None]:
         finally:
             snapshot.restore()
             for buffer, saved in buffers:
-                if (
-                    buffer.shape == saved.shape
-                    and not buffer.is_meta
-                    and not buffer.is_sparse
-                    and not buffer.equal(saved)
-                ):
+                is_comparable = buffer.shape == saved.shape and not buffer.is_meta and not buffer.is_sparse
+                if is_comparable and not buffer.equal(saved):
                     buffer.data.copy_(saved)
 
 
@@ -56,12 +53,12 @@ def _evaluating(module: torch.nn.Module) -> Iterator[None]:
         yield
         return
     # eval() and train() may do more than set flags, such as merge LoRA weights, so both are called.
-    with contextlib.suppress(NotImplementedError):  # an exported program has no modes
+    with ignoring(NotImplementedError, outcome="The module has no eval mode, like an exported program; it runs as is."):
         module.eval()
     try:
         yield
     finally:
-        with contextlib.suppress(NotImplementedError):
+        with ignoring(NotImplementedError, outcome="The module has no train mode to go back to."):
             module.train(flags[module])
         for part, flag in flags.items():
             if getattr(part, "training", False) != flag:
@@ -69,7 +66,7 @@ def _evaluating(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _attention_spelt_out() -> Iterator[None]:
+def _attention_fast_path_off() -> Iterator[None]:
     # The fused path hides attention's matrix products, and zeroes padded positions where no export does.
     enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
@@ -96,7 +93,8 @@ class Snapshot:
             held = dict(dict.items(value)) if isinstance(value, dict) else list(value)
             if not isinstance(value, tuple):
                 self.copies[id(value)] = (value, held)
-            for item in held.values() if isinstance(held, dict) else held:
+            items = held.values() if isinstance(held, dict) else held
+            for item in items:
                 self.add(item, depth + 1)
         elif is_helper_object(value):
             self.add(vars(value), depth)
@@ -108,21 +106,21 @@ class Snapshot:
 
 
 def is_helper_object(value: Any) -> bool:
-    """Tell a plain object of the model's own code, such as a position cache."""
+    """Return whether a value is a plain object of the model's own code, such as a position cache."""
     if isinstance(value, torch.Tensor | torch.nn.Module | type) or not hasattr(value, "__dict__"):
         return False
     return isinstance(value, types.SimpleNamespace) or (is_own_class(type(value)) and not inspect.ismodule(value))
 
 
 def is_own_class(cls: type) -> bool:
-    """Tell a class of the model's code from those of PyTorch and Python."""
+    """Return whether a class belongs to the model's code, and not to PyTorch or Python."""
     home = sys.modules.get(cls.__module__)
     file = getattr(home, "__file__", None)
     return is_model_code(file) if file else cls.__module__ not in sys.builtin_module_names
 
 
 def refill(container: Any, held: Any) -> None:
-    """Give a container its earlier contents, unless it still has them."""
+    """Restore a container's earlier contents, unless it still has them."""
     if isinstance(container, dict):
         if len(container) != len(held) or any(dict.get(container, key, held) is not item for key, item in held.items()):
             for key in container.keys() - held.keys():
@@ -131,4 +129,7 @@ def refill(container: Any, held: Any) -> None:
                 container[key] = item
     elif len(container) != len(held) or any(now is not then for now, then in zip(container, held, strict=True)):
         container.clear()
-        (container.extend if isinstance(container, list) else container.update)(held)
+        if isinstance(container, list):
+            container.extend(held)
+        else:
+            container.update(held)

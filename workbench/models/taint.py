@@ -1,4 +1,4 @@
-"""Which results of a real run depend on the contents of some tensors."""
+"""Taint tracking: finding which results of a real run depend on the contents of certain tensors."""
 
 from __future__ import annotations
 
@@ -15,21 +15,26 @@ TO_PYTHON = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", 
 
 
 class Taint(TorchDispatchMode):
-    """Follows them through memory, so views and writes in place count too. Random numbers count as tainted."""
+    """Marks each tensor that is computed from the given ones, while the mode is active.
+
+    It tracks storages, so views and in-place writes are followed too. Random numbers count as tainted.
+    """
 
     def __init__(self, inputs: Iterable[torch.Tensor]) -> None:
         super().__init__()
         self._storages: weakref.WeakSet[Any] = weakref.WeakSet(tensor.untyped_storage() for tensor in inputs)
 
     def touches(self, items: Any) -> bool:
-        """Tell whether a tensor, or any in some lists, depends on them."""
+        """Return whether a tensor, or any tensor in nested lists and tuples, is tainted."""
         return any(tensor.untyped_storage() in self._storages for tensor in _tensors_in(items))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **kwargs or {}), func.__name__.partition(".")[0]
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        name = func.__name__.partition(".")[0]
         reads_contents = not (name.endswith("_like") or name.startswith("new_"))
         is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and "attention" not in name
-        if is_random or (reads_contents and self.touches([args, list((kwargs or {}).values())])):
+        if is_random or (reads_contents and self.touches([args, list(kwargs.values())])):
             self._storages.update(tensor.untyped_storage() for tensor in _tensors_in(result))
         return result
 

@@ -17,7 +17,7 @@ _Mode: Any = _python_dispatch.TorchDispatchMode
 
 
 class TorchDispatchMode(_Mode):
-    """Sees each ATen op. To it ``torch.cond`` and its like are one op each, with no ``overloadpacket``."""
+    """Intercepts each ATen op. A higher-order op such as ``torch.cond`` is one op, with no ``overloadpacket``."""
 
     supports_higher_order_operators = True
 
@@ -50,7 +50,10 @@ def legacy_graph_dumps_dropped() -> Iterator[None]:
 
 
 def forget_recurrent_dispatch() -> None:
-    """Let the exporter's loop form of LSTM and GRU take effect. A cached earlier one unrolls time, and so fixes it."""
+    """Clear the dispatch cache of LSTM and GRU, so that the exporter's loop form of them takes effect.
+
+    The form that an earlier call left in the cache unrolls the time axis, and so fixes its size.
+    """
     for op in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
         op._dispatch_cache.clear()
 
@@ -63,7 +66,7 @@ def sizes_of_one_allowed() -> contextlib.AbstractContextManager[Any]:
 
 
 def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
-    """Give the module inside torch.compile and DataParallel."""
+    """Return the module inside torch.compile and DataParallel."""
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         return without_wrappers(module.module)
     inner = module._modules["_orig_mod"] if "_orig_mod" in module._modules else None  # noqa: SIM401
@@ -86,10 +89,11 @@ def untranslated_ops_listed() -> Iterator[list[torch.fx.Node]]:
     def prepare_and_list(program: Any, *, registry: Any) -> Any:
         program = prepare(program, registry=registry)
         graphs = (part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule))
-        for node in (node for graph in graphs for node in graph.nodes):
-            is_op = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace != "onnx_symbolic"
-            if is_op and _dispatching.dispatch(node, registry)[0] is None:
-                missing.append(node)
+        for graph in graphs:
+            for node in graph.nodes:
+                is_op = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace != "onnx_symbolic"
+                if is_op and _dispatching.dispatch(node, registry)[0] is None:
+                    missing.append(node)
         return program
 
     with mock.patch.object(_core, "_prepare_exported_program_for_export", prepare_and_list):

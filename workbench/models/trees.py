@@ -58,19 +58,19 @@ def map_leaves(
         return tree
     if isinstance(tree, tuple):
         return type(tree)(*new.values()) if hasattr(tree, "_fields") else tuple(new.values())
-    twin = copy.copy(tree)
+    copied = copy.copy(tree)
     for name, value in new.items():
-        object.__setattr__(twin, name, value)  # also for frozen dataclasses
-    return twin
+        object.__setattr__(copied, name, value)  # also for frozen dataclasses
+    return copied
 
 
 def _refilled(mapping: Mapping[Any, Any], items: dict[Any, Any]) -> Mapping[Any, Any]:
     if not isinstance(mapping, MutableMapping):
         return items
-    twin = copy.copy(mapping)
+    copied = copy.copy(mapping)
     for key, value in items.items():
-        twin[key] = value
-    return twin
+        copied[key] = value
+    return copied
 
 
 def _check_depth(path: TreePath) -> None:

@@ -18,11 +18,11 @@ from workbench.options.definition import option
 from workbench.options.shape_ranges import Profile, read_profiles
 
 
-def _word(given: Any) -> Any:
+def _read_choice(given: Any) -> Any:
     return given.strip().lower().replace("+", "_plus").replace("-", "_") if isinstance(given, str) else given
 
 
-def _targets(given: Any) -> Any:
+def _read_targets(given: Any) -> Any:
     items = given if isinstance(given, list | tuple) else parse_list(str(given))
     targets = [re.sub(r"^(?:sm_?)?(\d+)\.?(\d)$", r"sm\1\2", str(item).strip().lower()) for item in items]
     for target in targets:
@@ -31,7 +31,7 @@ def _targets(given: Any) -> Any:
     return sorted(set(targets))
 
 
-def _size(given: Any) -> Any:
+def _read_size(given: Any) -> Any:
     """Read 2G, 2GB and 2GiB alike, as trtexec and Polygraphy do."""
     size = given
     if isinstance(given, str):
@@ -50,7 +50,7 @@ def read_path(given: Any) -> Any:
     return Path(unquoted(os.fspath(given))).expanduser() if isinstance(given, str | os.PathLike) else given
 
 
-def _paths(given: Any) -> Any:
+def _read_paths(given: Any) -> Any:
     if isinstance(given, os.PathLike):
         given = [given]
     elif isinstance(given, str):
@@ -60,7 +60,7 @@ def _paths(given: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSettings:
-    """What TensorRT is asked for. Each value is checked and converted to its type when the settings are made."""
+    """The settings of a TensorRT build. Each value is checked and converted to its type when the settings are made."""
 
     shapes: list[Profile] = option(
         None,
@@ -83,7 +83,7 @@ class BuildSettings:
         "allows it. Classic TensorRT only.",
         label="Runs on",
         choices={"as this GPU allows": "auto", "any GPU from Ampere on": "ampere_plus", "this kind of GPU": "none"},
-        read=_word,
+        read=_read_choice,
     )
     targets: tuple[str, ...] = option(
         (),
@@ -91,10 +91,10 @@ class BuildSettings:
         label="RTX targets",
         hint="sm86, sm89",
         repeat="lines",
-        read=_targets,
+        read=_read_targets,
     )
     workspace: int | None = option(
-        None, "The most scratch memory for a layer: bytes, or a size such as 2GiB.", hint="2GiB", read=_size
+        None, "The most scratch memory for a layer: bytes, or a size such as 2GiB.", hint="2GiB", read=_read_size
     )
     tf32: bool = option(
         True,
@@ -107,11 +107,11 @@ class BuildSettings:
     )
     plugins: tuple[Path, ...] = option(
         (),
-        "Plugin libraries to load, and to put into the engine. Naming one is consent to run it.",
+        "Plugin libraries to load, and to put into the engine. Loading one runs its code.",
         hint="libmy_plugin.so, which is run",
         repeat="list",
         flag="--plugin",
-        read=_paths,
+        read=_read_paths,
     )
     timeout: Annotated[float, Gt(0)] | None = option(
         None, "Seconds after which TensorRT is stopped.", label="Time limit", hint="seconds", number=float

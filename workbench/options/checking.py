@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def checked(options_class: type, given: Mapping[str, Any], folder: Path = Path()) -> dict[str, Any]:
     """Convert some options to their types, or raise InputError. Relative paths start at ``folder``."""
-    return {name: _anchored(_converted(options_class, name, value), folder) for name, value in given.items()}
+    return {name: _with_absolute_paths(_converted(options_class, name, value), folder) for name, value in given.items()}
 
 
 def as_json(options_class: type, options: object) -> dict[str, Any]:
@@ -38,9 +38,9 @@ def _converted(options_class: type, name: str, value: Any) -> Any:
     raise InputError(f"{name} can't be {str(value)[:60]!r}: {reason.rstrip('.')}.", code="bad-option")
 
 
-def _anchored(value: Any, folder: Path) -> Any:
+def _with_absolute_paths(value: Any, folder: Path) -> Any:
     if isinstance(value, tuple):
-        return tuple(_anchored(item, folder) for item in value)
+        return tuple(_with_absolute_paths(item, folder) for item in value)
     return (folder / value).absolute() if isinstance(value, Path) else value
 
 

@@ -14,7 +14,7 @@ GivenNames = Sequence[str] | Mapping[str, str] | str | None
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ExportOptions:
-    """How to export a model to ONNX. The values are as the person gave them, since most need the model to be read."""
+    """How to export a model to ONNX. The values are as the user gave them, since checking most needs the model."""
 
     dynamic: GivenAxes = option(
         None,

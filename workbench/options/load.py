@@ -14,7 +14,7 @@ GivenConfig = Mapping[str, Any] | StrPath | Sequence[Mapping[str, Any] | StrPath
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LoadOptions:
-    """How to load a PyTorch model, and how to call it. The values are as the person gave them."""
+    """How to load a PyTorch model, and how to call it. The values are as the user gave them."""
 
     example: Any = option(
         None,

@@ -1,4 +1,4 @@
-"""Profiles as people give them: as numbers, or spelt as for trtexec and Polygraphy."""
+"""Parsing optimization profiles, given as numbers or in the syntax of trtexec and Polygraphy."""
 
 from __future__ import annotations
 
@@ -29,13 +29,14 @@ _EXAMPLE = "min=audio:1x1000 opt=audio:1x16000 max=audio:1x48000"
 
 
 def read_profiles(given: GivenShapes | None) -> list[Profile]:
-    """Read one profile or a list of them. Nothing is held against a graph yet."""
+    """Read one profile or a list of them. They are not checked against a graph yet."""
     profiles = [given] if isinstance(given, str | Mapping) else given or []
     if not isinstance(profiles, Sequence) or not all(isinstance(item, str | Mapping) for item in profiles):
         raise InputError(
             f"shapes takes a dict by input name, text such as {_EXAMPLE!r}, or a list of those.", code="bad-shapes"
         )
-    return [profile for item in profiles if (profile := _read_profile(item))]
+    parsed = [_read_profile(item) for item in profiles]
+    return [profile for profile in parsed if profile]
 
 
 def _read_profile(given: str | Mapping[str, Any]) -> Profile:
@@ -50,12 +51,16 @@ def _is_bound(key: str, value: Any) -> bool:
 
 
 def _from_text(text: str) -> dict[str, Any]:
-    if len(text := text.strip()) > _LONGEST_TEXT:
+    """Return each input's shapes, still as text: by bound if the text names bounds, and otherwise as a list."""
+    text = text.strip()
+    if len(text) > _LONGEST_TEXT:
         raise InputError(f"shapes is longer than the limit of {_LONGEST_TEXT:,} characters.", code="past-limit")
-    bound, at = "", 0
+    bound = ""
+    at = 0
     found: dict[str, list[tuple[str, str]]] = {}
     while at < len(text.rstrip(",;")):
-        if not (token := _TOKEN.match(text, at)):
+        token = _TOKEN.match(text, at)
+        if not token:
             raise InputError(
                 f"shapes can't be read from {text[at:].strip()[:40]!r} on; write {_EXAMPLE}.", code="bad-shapes"
             )
@@ -64,38 +69,48 @@ def _from_text(text: str) -> dict[str, Any]:
         else:
             bound = (token["bound"] or "opt").lower()
         at = token.end()
-    for name, entries in found.items():
-        if any(bound for bound, _ in entries) and len(dict(entries)) < len(entries):
-            raise InputError(f"shapes gives {name} twice; several profiles go in a list.", code="bad-shapes")
-    return {
-        name: dict(entries) if entries[0][0] else [sizes for _, sizes in entries] for name, entries in found.items()
-    }
+    return {name: _by_bound(name, entries) for name, entries in found.items()}
+
+
+def _by_bound(name: str, entries: list[tuple[str, str]]) -> dict[str, str] | list[str]:
+    by_bound = dict(entries)
+    if any(bound for bound, _ in entries) and len(by_bound) < len(entries):
+        raise InputError(f"shapes gives {name} twice; several profiles go in a list.", code="bad-shapes")
+    first_bound, _ = entries[0]
+    return by_bound if first_bound else [sizes for _, sizes in entries]
 
 
 def _read_range(name: str, given: Any) -> ShapeRange:
     """Read three shapes, or one that stands for all three."""
     try:
-        if isinstance(given, Mapping):
-            bounds = {str(key).lower(): value for key, value in given.items()}
-            if bounds.keys() != {"opt"} and (missing := [key for key in _BOUNDS if key not in bounds]):
-                raise InputError(
-                    f"shapes lacks the {' and '.join(missing)} of {name}; give all three, or opt alone.",
-                    code="bad-shapes",
-                )
-            shapes = [bounds[key] for key in _BOUNDS if key in bounds]
-        elif isinstance(given, str):
-            shapes = re.findall(_SIZES, given, re.I) if re.search(r"[x×\[(]", given, re.I) else [given]
-            shapes = shapes if not re.sub(rf"{_SIZES}|[\s,;]|\.\.", "", given, flags=re.I) else []
-        else:
-            shapes = (
-                [given] if all(hasattr(size, "__index__") and not hasattr(size, "__len__") for size in given) else given
-            )
-        smallest, usual, largest = map(_read_shape, list(shapes) * (3 if len(shapes) == 1 else 1))
+        shapes = [_read_shape(shape) for shape in _split_range(name, given)]
+        if len(shapes) == 1:
+            return shapes[0], shapes[0], shapes[0]
+        smallest, usual, largest = shapes
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"shapes[{name!r}] must be three shapes (min, opt and max), or one for all three.", code="bad-shapes"
         ) from error
     return smallest, usual, largest
+
+
+def _split_range(name: str, given: Any) -> list[Any]:
+    """Split what was given for one input into its shapes. Text that holds anything else gives none."""
+    if isinstance(given, Mapping):
+        bounds = {str(key).lower(): value for key, value in given.items()}
+        missing = [key for key in _BOUNDS if key not in bounds]
+        if missing and bounds.keys() != {"opt"}:
+            message = f"shapes lacks the {' and '.join(missing)} of {name}; give all three, or opt alone."
+            raise InputError(message, code="bad-shapes")
+        return [bounds[key] for key in _BOUNDS if key in bounds]
+    if isinstance(given, str):
+        other_text = re.sub(rf"{_SIZES}|[\s,;]|\.\.", "", given, flags=re.I)
+        if other_text:
+            return []
+        # Without an x or a bracket, commas separate the sizes of one shape.
+        return re.findall(_SIZES, given, re.I) if re.search(r"[x×\[(]", given, re.I) else [given]
+    is_one_shape = all(hasattr(size, "__index__") and not hasattr(size, "__len__") for size in given)
+    return [given] if is_one_shape else list(given)
 
 
 def _read_shape(given: Any) -> Shape:

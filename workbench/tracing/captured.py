@@ -21,9 +21,8 @@ def captured_nodes(program: torch.export.ExportedProgram, *, arguments: bool) ->
     weights = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
 
     def tensors(node: torch.fx.Node) -> tuple[TensorInfo, ...]:
-        return describe_tensors(
-            node.meta.get("val"), unwrapped(weights[node.name]) if node.name in weights else node.name
-        )
+        name = unwrapped(weights[node.name]) if node.name in weights else node.name
+        return describe_tensors(node.meta.get("val"), name)
 
     def describe(node: torch.fx.Node) -> Operation:
         scopes = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
@@ -52,7 +51,9 @@ def generated_code(program: torch.export.ExportedProgram) -> str:
 
 def _operations(module: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
     for node in module.graph.nodes:
-        if node.op == "get_attr" and isinstance(body := getattr(module, node.target, None), torch.fx.GraphModule):
-            yield from _operations(body)
+        if node.op == "get_attr":
+            subgraph = getattr(module, node.target, None)
+            if isinstance(subgraph, torch.fx.GraphModule):
+                yield from _operations(subgraph)
         elif node.op == "call_function":
             yield node

@@ -1,4 +1,4 @@
-"""Matrix products, read off ATen calls: at that level every linear layer, einsum and attention is one of a few ops."""
+"""Finding the matrix products in ATen calls, where every linear layer, einsum and attention is one of a few ops."""
 
 from __future__ import annotations
 
@@ -47,22 +47,33 @@ class Gemm:
 
 
 def gemms_of(op: str, args: Sequence[Any], result: Any, function: str, module: str) -> list[Gemm] | None:
-    """List the products of one ATen call, made by a torch function. None means that it hides some from view."""
+    """List the products of one ATen call, or return None if the op holds products that can't be counted.
+
+    ``function`` is the torch function that dispatched to the op, and ``module`` the path of the module that ran it.
+    """
     name = op.split(".")[1] if op.startswith("aten.") else op
     if name in _PLAIN_PRODUCTS:
         left, right = args[_PLAIN_PRODUCTS[name] :][:2]
-        kind, products = _plain_kind(name, function), [_plain(left, right)]
-    elif name == "_grouped_mm" and args[0].ndim == 2 and args[1].ndim == 3:  # each row meets one expert
-        kind, products = "linear", [(args[0].shape[0], args[1].shape[1], args[1].shape[2], 1)]
+        kind = _plain_kind(name, function)
+        products = [_plain(left, right)]
+    elif name == "_grouped_mm" and args[0].ndim == 2 and args[1].ndim == 3:  # each row is multiplied by one expert
+        kind = "linear"
+        products = [(args[0].shape[0], args[1].shape[1], args[1].shape[2], 1)]
     elif name in ("convolution", "_convolution"):
-        kind, products = "convolution", [_convolution(args[0], args[1], result, transposed=args[6], groups=args[8])]
+        kind = "convolution"
+        products = [_convolution(args[0], args[1], result, transposed=args[6], groups=args[8])]
     elif _FUSED_ATTENTION.fullmatch(name):
-        kind, products = "attention", _attention(*args[:3])
+        kind = "attention"
+        products = _attention(*args[:3])
     elif name == "mkldnn_rnn_layer":
-        (steps, batch, features), (gates, hidden) = args[0].shape, args[2].shape
-        kind, products = "recurrent", [(steps * batch, features, gates, 1), (batch, hidden, gates, steps)]
+        steps, batch, features = args[0].shape
+        gates, hidden = args[2].shape
+        kind = "recurrent"
+        products = [(steps * batch, features, gates, 1), (batch, hidden, gates, steps)]
+    elif _HIDES_PRODUCTS.search(name) and not _HARMLESS.search(name):
+        return None
     else:
-        return None if _HIDES_PRODUCTS.search(name) and not _HARMLESS.search(name) else []
+        return []
     return [Gemm(kind, *product, (module,)) for product in products]
 
 
@@ -89,7 +100,9 @@ def _plain_kind(name: str, function: str) -> str:
 
 
 def _plain(left: torch.Tensor, right: torch.Tensor) -> Product:
-    m, k, n = left.shape[-2] if left.ndim > 1 else 1, left.shape[-1], right.shape[-1] if right.ndim > 1 else 1
+    m = left.shape[-2] if left.ndim > 1 else 1
+    k = left.shape[-1]
+    n = right.shape[-1] if right.ndim > 1 else 1
     batch = math.prod(left.shape[:-2])
     # A weight that is merely repeated along the batch makes one tall product, whatever the input's memory layout.
     return (batch * m, k, n, 1) if right.ndim == 3 and right.stride(0) == 0 else (m, k, n, batch)
@@ -106,5 +119,7 @@ def _convolution(
 
 
 def _attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> list[Product]:
-    heads, (queries, width), keys = math.prod(query.shape[:-2]), query.shape[-2:], key.shape[-2]
+    heads = math.prod(query.shape[:-2])
+    queries, width = query.shape[-2:]
+    keys = key.shape[-2]
     return [(queries, width, keys, heads), (queries, keys, value.shape[-1], heads)]

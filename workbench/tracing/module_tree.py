@@ -13,14 +13,14 @@ from workbench.tracing.gemms import Gemm
 
 @dataclass(frozen=True)
 class ModuleCost:
-    """One module, with all that is inside it.
+    """The parameters and FLOPs of one module, including its submodules.
 
     Attributes:
         path: Its path; empty for the model itself.
         type: Its class.
         parameters: The number of its parameters. Tied ones count once.
         flops: The FLOPs of the matrix products that it ran.
-        own_flops: The part of those that no module inside it ran.
+        own_flops: The FLOPs that it ran itself, outside its submodules.
     """
 
     path: str

@@ -1,4 +1,4 @@
-"""Running a model for real, and writing down each call at both levels."""
+"""Running a model on real tensors, and logging each torch function and each ATen op that it calls."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class OpLog:
     Attributes:
         calls: Each torch function, followed by the ATen ops that it dispatched to.
         gemms: Each matrix product.
-        uncounted: The calls that hold products which can't be seen.
+        uncounted: The calls that hold products which can't be counted.
     """
 
     def __init__(self, model: Model, *, arguments: bool = False) -> None:
@@ -76,7 +76,8 @@ class OpLog:
 
     def _on_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         name = torch.overrides.resolve_name(function) or str(getattr(function, "__name__", function))
-        position, inputs = len(self.calls), describe_tensors((args, kwargs))
+        position = len(self.calls)  # the function goes before the ATen ops that it is about to dispatch to
+        inputs = describe_tensors((args, kwargs))
         self._function = name
         result = function(*args, **kwargs)
         self._function = ""
@@ -88,11 +89,13 @@ class OpLog:
     def _on_dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
         inputs = describe_tensors((args, kwargs))
         result = op(*args, **kwargs)
-        self.calls.append(call := self._describe(str(op), "aten", inputs, args, kwargs, result))
+        call = self._describe(str(op), "aten", inputs, args, kwargs, result)
+        self.calls.append(call)
         gemms = gemms_of(call.op, args, result, self._function, call.module)
         if gemms is None or not hasattr(op, "overloadpacket"):  # such as torch.cond, whose branches stay unseen
             self.uncounted.append(call)
-        self.gemms += gemms or []
+        if gemms:
+            self.gemms += gemms
         return result
 
     def _describe(self, op: str, level: Level, inputs: Any, args: Any, kwargs: Any, result: Any) -> Operation:
@@ -105,5 +108,8 @@ def _brief(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         return f"{dtype_name(value.dtype)}{format_shape(value.shape)}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_brief, value[:16]))}{', ...' * (len(value) > 16)}]"
+        items = [_brief(item) for item in value[:16]]
+        if len(value) > 16:
+            items.append("...")
+        return f"[{', '.join(items)}]"
     return reprlib.repr(value)

@@ -68,25 +68,27 @@ def _size(size: object) -> int | None:
 
 
 def named(operations: Iterable[Operation], spelling: str) -> tuple[Operation, ...]:
-    """Pick the operations that a name means, however it is spelt. In-place variants count too."""
-    pattern, overload = _normalised(spelling)
-    return tuple(
-        operation
-        for operation in operations
-        for name, own_overload in [_normalised(operation.op)]
-        if any(fnmatch.fnmatchcase(variant, pattern) for variant in (name, name.rpartition(".")[2], name.rstrip("_")))
-        and (not overload or not own_overload or overload == own_overload)
-    )
+    """Return the operations that a name refers to, however it is written. In-place variants count too."""
+    pattern, overload = _name_and_overload(spelling)
+    return tuple(operation for operation in operations if _matches(operation.op, pattern, overload))
 
 
-def _normalised(spelling: str) -> tuple[str, str]:
-    """Give an op's bare name and its overload."""
+def _matches(op: str, pattern: str, wanted_overload: str) -> bool:
+    name, overload = _name_and_overload(op)
+    if wanted_overload and overload and overload != wanted_overload:
+        return False
+    variants = (name, name.rpartition(".")[2], name.rstrip("_"))
+    return any(fnmatch.fnmatchcase(variant, pattern) for variant in variants)
+
+
+def _name_and_overload(spelling: str) -> tuple[str, str]:
+    """Return an op's name without its namespace, and its overload, which may be empty."""
     text = spelling.strip().lower().removesuffix("()").replace("::", ".")
     bare = _NAMESPACES.sub("", text)
     name, dot, overload = bare.rpartition(".")
-    if not dot or not (
-        "aten." in text or overload == "default" or (name.isidentifier() and overload in ("tensor", "int"))
-    ):
+    is_usual_overload = overload == "default" or (name.isidentifier() and overload in ("tensor", "int"))
+    has_overload = bool(dot) and ("aten." in text or is_usual_overload)
+    if not has_overload:
         name, overload = bare, ""
     # torch.fft.rfftn dispatches to aten.fft_rfftn, and x.__add__ to aten.add.
     name = re.sub(r"^(fft|linalg|special)\.", r"\1_", name)

@@ -52,7 +52,7 @@ class Trace:
         return sum(gemm.flops for gemm in self.gemms)
 
     def find(self, op: str) -> tuple[Operation, ...]:
-        """Give each use of an op, spelt as ``aten::relu``, ``aten.relu.default``, ``torch.relu`` or ``relu``.
+        """Return each use of an op, written as ``aten::relu``, ``aten.relu.default``, ``torch.relu`` or ``relu``.
 
         They come from the first of these that has any: the captured graph, the torch functions, the ATen calls.
         """
@@ -60,7 +60,7 @@ class Trace:
         return next(filter(None, (named(operations, op) for operations in places)), ())
 
     def rows(self, table: str) -> list[Row]:
-        """Give a table as a list of dicts: ``nodes``, ``functions``, ``aten``, ``gemms`` or ``modules``."""
+        """Return a table as a list of dicts: ``nodes``, ``functions``, ``aten``, ``gemms`` or ``modules``."""
         tables = {
             "nodes": map(_operation_row, self.nodes),
             "functions": map(_operation_row, self._calls_at("function")),
@@ -87,13 +87,14 @@ class Trace:
 
     def _repr_html_(self) -> str:
         rows = self.rows("nodes" if self.nodes else "functions")
-        return card(f"Trace: {self._summary()}", self.findings, list(*rows[:1]), (list(row.values()) for row in rows))
+        columns = list(rows[0]) if rows else []
+        return card(f"Trace: {self._summary()}", self.findings, columns, (list(row.values()) for row in rows))
 
 
 def trace(model: Model, *, arguments: bool = False) -> Trace:
     """Capture a model's graph, and log a real run on its example. The model is left as it was.
 
-    A failed capture raises nothing: it is a finding, and all that comes from the real run is still there.
+    A failed capture doesn't raise. It becomes a finding, and the results of the real run are still there.
 
     Args:
         model: What `load` returned.
@@ -107,7 +108,8 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
     except Exception as error:
         raise RunError(finding_from(error, "trace", "PyTorch fails", code="pytorch-failed")) from error
     nodes: tuple[Operation, ...] = ()
-    code, findings = "", []
+    code = ""
+    findings = []
     jobs.report("Capturing the graph")
     with capturing(model) as output:
         try:
@@ -115,7 +117,8 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
         except Exception as error:
             findings.append(capture_finding(model, error, "trace", output.getvalue()))
         else:
-            nodes, code = captured_nodes(program, arguments=arguments), generated_code(program)
+            nodes = captured_nodes(program, arguments=arguments)
+            code = generated_code(program)
     for call in {call.op: call for call in log.uncounted}.values():
         message = f"The FLOPs leave out the products inside {call.op}."
         findings.append(Finding("trace", message, module=call.module, source=call.source, code="flops-incomplete"))
@@ -125,16 +128,30 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
 
 
 def _operation_row(item: Operation) -> Row:
-    row: Row = {"name": item.name} if item.name else {}
-    row |= {"op": item.op, "inputs": _shapes(item.inputs), "outputs": _shapes(item.outputs)}
+    row: Row = {}
+    if item.name:
+        row["name"] = item.name
+    row["op"] = item.op
+    row["inputs"] = _shapes(item.inputs)
+    row["outputs"] = _shapes(item.outputs)
     row["type"] = ", ".join(dict.fromkeys(tensor.dtype for tensor in item.outputs or item.inputs))
-    row |= {"module": item.module, "source": str(item.source or "")}
-    return row if item.arguments is None else row | {"arguments": item.arguments}
+    row["module"] = item.module
+    row["source"] = str(item.source or "")
+    if item.arguments is not None:
+        row["arguments"] = item.arguments
+    return row
 
 
 def _gemm_row(gemm: Gemm) -> Row:
-    sizes: Row = {"M": gemm.m, "K": gemm.k, "N": gemm.n, "count": gemm.count, "FLOPs": gemm.flops}
-    return {"kind": gemm.kind} | sizes | {"modules": listing((path or "(model)" for path in gemm.modules), 1)}
+    return {
+        "kind": gemm.kind,
+        "M": gemm.m,
+        "K": gemm.k,
+        "N": gemm.n,
+        "count": gemm.count,
+        "FLOPs": gemm.flops,
+        "modules": listing((path or "(model)" for path in gemm.modules), 1),
+    }
 
 
 def _module_row(module: ModuleCost) -> Row:

@@ -9,11 +9,12 @@ from torch import Tensor
 
 
 class EagerAttention(torch.overrides.TorchFunctionMode):
-    """Replaces ``scaled_dot_product_attention``."""
+    """While it is active, ``scaled_dot_product_attention`` is computed with plain operations."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_attention = func is torch.nn.functional.scaled_dot_product_attention
-        return (_attention if is_attention else func)(*args, **kwargs or {})
+        if func is torch.nn.functional.scaled_dot_product_attention:
+            func = _attention
+        return func(*args, **kwargs or {})
 
 
 def _attention(
@@ -35,6 +36,6 @@ def _attention(
         weights = scores.softmax(-1)
     else:
         scores = scores.masked_fill(~attn_mask, -torch.inf) if attn_mask.dtype == torch.bool else scores + attn_mask
-        # The fused op gives zeros for a row that sees nothing.
+        # The fused op gives zeros for a row that is masked entirely.
         weights = scores.softmax(-1).masked_fill(scores.amax(-1, keepdim=True) == -torch.inf, 0)
     return torch.nn.functional.dropout(weights, dropout_p, training=dropout_p > 0) @ value

@@ -1,7 +1,8 @@
-"""Python values that a model takes from tensors, recorded in a real run and handed back in a capture."""
+"""Freezing the Python values that a model takes from tensors: a real run records them, and a capture replays them."""
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import traceback
 from collections import Counter
@@ -13,7 +14,7 @@ import torch
 from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
-from workbench.models.model import Model, caller_of, with_caller
+from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.source_lines import SourceLine, own_line, source_line
@@ -21,7 +22,7 @@ from workbench.source_lines import SourceLine, own_line, source_line
 FROZEN_SIZE = "The Python value on this line was frozen. It follows from shapes and weights alone."
 FROZEN_VALUE = "The Python value on this line was frozen, so the graph is right only for inputs that give the same one."
 
-_Call = tuple[SourceLine | None, int]  # a line, and how many such calls it has made before
+_Call = tuple[SourceLine | None, int]  # a line, and the number of this conversion among those on that line
 
 
 class _Value(NamedTuple):
@@ -30,63 +31,76 @@ class _Value(NamedTuple):
 
 
 class FrozenValues:
-    """The values of one run. With ``also_data``, those that depend on the inputs' contents are frozen too."""
+    """The Python values of one run, ready to be replayed in a capture.
 
-    def __init__(self, model: Model, inputs: Sequence[torch.Tensor], *, also_data: bool) -> None:
-        self._model, self._also_data = model, also_data
-        self._values = record(model, inputs)
+    Those that follow from shapes and weights are always frozen. With ``also_data``, so are those that depend on the
+    inputs' contents.
+    """
+
+    def __init__(self, model: Model, values: dict[_Call, _Value], *, also_data: bool) -> None:
+        self._model = model
+        self._values = values
+        self._also_data = also_data
         self._used: dict[_Call, _Value] = {}
 
-    def replaying(self) -> torch.overrides.TorchFunctionMode:
-        """Give the mode under which a capture gets them."""
+    @classmethod
+    def from_run(cls, model: Model, inputs: Sequence[torch.Tensor], *, also_data: bool) -> FrozenValues:
+        """Run a model on some inputs, and keep its values."""
+        return cls(model, record(model, inputs), also_data=also_data)
 
-        def answer(call: _Call, func: Any, args: Any, kwargs: Any) -> Any:
-            if (
-                (value := self._values.get(call)) is None
-                or value.result is None
-                or (value.is_data and not self._also_data)
-            ):
+    def replaying(self) -> torch.overrides.TorchFunctionMode:
+        """Return a mode in which conversions such as ``int(x)`` give the recorded values."""
+
+        def replay(call: _Call, func: Any, args: Any, kwargs: Any) -> Any:
+            value = self._values.get(call)
+            if value is None or not self._may_freeze(value):
                 return func(*args, **kwargs)
             self._used[call] = value
             return value.result
 
-        return _Conversions(answer)
+        return _Conversions(replay)
+
+    def _may_freeze(self, value: _Value) -> bool:
+        return value.result is not None and (self._also_data or not value.is_data)
 
     @property
     def findings(self) -> list[Finding]:
-        """The lines that were frozen."""
+        """One finding for each line that was frozen."""
         data_lines = {line for (line, _), value in self._used.items() if value.is_data}
         lines = dict.fromkeys(line for line, _ in self._used)
-        return [
-            Finding(
-                "export",
-                FROZEN_VALUE if line in data_lines else FROZEN_SIZE,
-                source=line,
-                code="frozen-value" if line in data_lines else "frozen-size",
-            )
-            for line in lines
-        ]
+        return [_frozen_finding(line, is_data=line in data_lines) for line in lines]
 
     def holds_for(self, inputs: Arrays) -> bool:
-        """Tell whether other inputs give the same data-dependent values."""
+        """Return whether other inputs give the same data-dependent values."""
         frozen = {call: value for call, value in self._used.items() if value.is_data}
-        tensors = [to_tensor(array).to(caller_of(self._model).device) for array in inputs.values()]
-        values = record(self._model, tensors) if frozen else {}
+        if not frozen:
+            return True
+        device = caller_of(self._model).device
+        values = record(self._model, [to_tensor(array).to(device) for array in inputs.values()])
         return all(values.get(call) == value for call, value in frozen.items())
 
 
 def frozen_by_tracer(model: Model, inputs: Sequence[torch.Tensor], suspects: Sequence[Finding]) -> list[Finding]:
-    """Pick the tracer's suspects whose value depends on the inputs' contents, and not just on shapes."""
-    values = record(model, inputs) if suspects and not caller_of(model).has_script else {}
-    lines = {(line.file, line.line) for (line, _), value in values.items() if line and value.is_data}
-    sources = (item.source for item in suspects if item.source and (item.source.file, item.source.line) in lines)
-    return [Finding("export", FROZEN_VALUE, source=source, code="frozen-value") for source in sources]
+    """Report the lines among ``suspects`` whose value depends on the inputs' contents, and not just on shapes."""
+    if not suspects or caller_of(model).has_script:
+        return []
+    values = record(model, inputs)
+    data_lines = {(line.file, line.line) for (line, _), value in values.items() if line and value.is_data}
+    sources = [suspect.source for suspect in suspects if suspect.source]
+    return [_frozen_finding(source, is_data=True) for source in sources if (source.file, source.line) in data_lines]
+
+
+def _frozen_finding(line: SourceLine | None, *, is_data: bool) -> Finding:
+    if is_data:
+        return Finding("export", FROZEN_VALUE, source=line, code="frozen-value")
+    return Finding("export", FROZEN_SIZE, source=line, code="frozen-size")
 
 
 def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
     """Run a model, and note each Python value that it takes from a tensor."""
+    caller = caller_of(model)
     values: dict[_Call, _Value] = {}
-    tensors = dict(zip(caller_of(model).arguments.tensors, (tensor.clone() for tensor in inputs), strict=True))
+    tensors = dict(zip(caller.arguments.tensors, (tensor.clone() for tensor in inputs), strict=True))
     taint = Taint(tensors.values())
 
     def note(call: _Call, func: Any, args: Any, kwargs: Any) -> Any:
@@ -94,23 +108,25 @@ def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
         values[call] = _Value(None if func.__name__ in TO_NUMPY else result, taint.touches(args))
         return result
 
-    with guarded_state(model.module):
-        recording = with_caller(model, wrappers=(*caller_of(model).wrappers, lambda: taint, lambda: _Conversions(note)))
-        caller_of(recording).call(tensors)
+    recording = dataclasses.replace(caller, wrappers=(*caller.wrappers, lambda: taint, lambda: _Conversions(note)))
+    with guarded_state(caller.module):
+        recording.call(tensors)
     return values
 
 
 class _Conversions(torch.overrides.TorchFunctionMode):
-    """Hands each conversion of a tensor to a Python value to a function."""
+    """Intercepts each conversion of a tensor to a Python value, and lets ``handle`` give its result."""
 
     def __init__(self, handle: Any) -> None:
         super().__init__()
-        self._handle, self._counts = handle, Counter[SourceLine | None]()
+        self._handle = handle
+        self._counts: Counter[SourceLine | None] = Counter()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") not in TO_PYTHON | TO_NUMPY:
             return func(*args, **kwargs or {})
         frames = traceback.walk_stack(inspect.currentframe())
-        line = own_line([source_line(frame.f_code.co_filename, at, frame.f_code.co_name) for frame, at in frames][::-1])
+        stack = [source_line(frame.f_code.co_filename, number, frame.f_code.co_name) for frame, number in frames]
+        line = own_line(stack[::-1])
         self._counts[line] += 1
         return self._handle((line, self._counts[line]), func, args, kwargs or {})

@@ -1,4 +1,4 @@
-"""A transformers model without the KV cache that its config turns on."""
+"""Turning off the KV cache that a transformers model's config turns on."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from workbench.models.model import Model, caller_of, with_caller
 
 
 def uses_cache(model: Model) -> bool:
-    """Tell a model that fills a cache, and is given none."""
-    keywords = caller_of(model).arguments.keywords
-    is_given = any(name.startswith(("past", "cache")) for name in caller_of(model).arguments.tensors)
-    return not is_given and bool(keywords.get("use_cache", _caching_configs(model)))
+    """Return whether a model fills a KV cache although its example gives it none."""
+    arguments = caller_of(model).arguments
+    is_given = any(name.startswith(("past", "cache")) for name in arguments.tensors)
+    return not is_given and bool(arguments.keywords.get("use_cache", _caching_configs(model)))
 
 
 def without_cache(model: Model) -> Model:
-    """Give the model with the cache off in each call, and without the outputs that this takes away."""
+    """Return the model with the cache off in each call, and without the outputs that this takes away."""
 
     @contextlib.contextmanager
     def cache_off() -> Iterator[None]:
@@ -31,11 +31,12 @@ def without_cache(model: Model) -> Model:
             for config in configs:
                 config.use_cache = True
 
-    given = caller_of(model).arguments
+    caller = caller_of(model)
+    given = caller.arguments
     if "use_cache" in given.keywords:
         given = dataclasses.replace(given, keywords=given.keywords | {"use_cache": False})
     uncached = with_caller(
-        model, example=given, wrappers=(*caller_of(model).wrappers, cache_off), known_outputs=(), wanted_outputs=None
+        model, example=given, wrappers=(*caller.wrappers, cache_off), known_outputs=(), wanted_outputs=None
     )
     names = {tensor.name for tensor in uncached.outputs}
     outputs = tuple(tensor for tensor in model.outputs if tensor.name in names)

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.logs import log_ignored
+
 _LARGEST_MATRIX = 32
 _BY_NAME: dict[str, Callable[..., Any]] = {}
 
@@ -21,15 +23,19 @@ class Translations(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "").removeprefix("special_").removeprefix("linalg_")
-        if (translation := _BY_NAME.get(name)) and _fits(translation, args, kwargs):
-            return result if (result := translation(*args, **kwargs)) is not None else func(*args, **kwargs)
+        translation = _BY_NAME.get(name)
+        if translation and _accepts(translation, args, kwargs):
+            result = translation(*args, **kwargs)
+            if result is not None:
+                return result
         return func(*args, **kwargs)
 
 
-def _fits(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+def _accepts(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
+        log_ignored("The translation doesn't take these arguments, so PyTorch's own function is called.")
         return False
     return True
 
@@ -45,27 +51,33 @@ def _translates(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any
 
 
 def _shifted(x: Tensor, step: int, dim: int, filling: Tensor | None = None) -> Tensor:
+    """Shift a tensor along an axis. The first ``step`` positions get ``filling``, or else keep their values."""
     start = x.narrow(dim, 0, step)
-    return torch.cat(
-        [start if filling is None else filling.expand_as(start), x.narrow(dim, 0, x.shape[dim] - step)], dim
-    )
+    if filling is not None:
+        start = filling.expand_as(start)
+    return torch.cat([start, x.narrow(dim, 0, x.shape[dim] - step)], dim)
 
 
-def _doublings(x: Tensor, dim: int) -> list[int]:
+def _scan_steps(x: Tensor, dim: int) -> list[int]:
+    """Return the shifts of a parallel prefix scan along an axis: 1, 2, 4 and so on."""
     return [2**power for power in range((int(x.shape[dim]) - 1).bit_length())]
 
 
-def _places(x: Tensor, dim: int) -> Tensor:
-    return torch.arange(x.shape[dim], device=x.device).reshape([-1] + [1] * (x.dim() - 1 - dim % x.dim())).expand_as(x)
+def _indices_along(x: Tensor, dim: int) -> Tensor:
+    later_axes = x.dim() - 1 - dim % x.dim()
+    return torch.arange(x.shape[dim], device=x.device).reshape([-1] + [1] * later_axes).expand_as(x)
 
 
 def _running_best(is_better: Callable[[Tensor, Tensor], Tensor], kind: Any, input: Tensor, dim: int) -> Any:
-    values, places = input, _places(input, dim)
-    for step in _doublings(input, dim):
+    """Compute cummax or cummin. As in PyTorch, a NaN beats every number."""
+    values = input
+    indices = _indices_along(input, dim)
+    for step in _scan_steps(input, dim):
         earlier = _shifted(values, step, dim)
         wins = is_better(earlier, values) | (earlier.isnan() & ~values.isnan())
-        values, places = torch.where(wins, earlier, values), torch.where(wins, _shifted(places, step, dim), places)
-    return kind((values, places))
+        values = torch.where(wins, earlier, values)
+        indices = torch.where(wins, _shifted(indices, step, dim), indices)
+    return kind((values, indices))
 
 
 _BY_NAME["cummax"] = functools.partial(_running_best, torch.gt, torch.return_types.cummax)
@@ -74,7 +86,7 @@ _BY_NAME["cummin"] = functools.partial(_running_best, torch.lt, torch.return_typ
 
 @_translates("cumprod")
 def _cumprod(input: Tensor, dim: int) -> Tensor:
-    for step in _doublings(input, dim):
+    for step in _scan_steps(input, dim):
         input = input * _shifted(input, step, dim, input.new_ones(()))
     return input
 
@@ -93,31 +105,34 @@ def _argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: boo
 @_translates("kthvalue")
 def _kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     last = (item.narrow(dim, k - 1, 1) for item in input.topk(k, dim, largest=False))
-    values, places = (item if keepdim else item.squeeze(dim) for item in last)
-    return torch.return_types.kthvalue((values, places))
+    values, indices = (item if keepdim else item.squeeze(dim) for item in last)
+    return torch.return_types.kthvalue((values, indices))
 
 
 @_translates("median")
 def _median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     if dim is None:
         return _median(input.flatten(), 0).values
-    values, places = _kthvalue(input, (input.shape[dim] + 1) // 2, dim, keepdim)
+    values, indices = _kthvalue(input, (input.shape[dim] + 1) // 2, dim, keepdim)
     if input.is_floating_point():
         values = values.masked_fill(input.isnan().any(dim, keepdim), math.nan)
-    return torch.return_types.median((values, places))
+    return torch.return_types.median((values, indices))
 
 
 @_translates("searchsorted")
 def _searchsorted(sorted_sequence: Tensor, input: Any, *, right: bool = False, side: str | None = None) -> Tensor:
-    edges, values = sorted_sequence, torch.as_tensor(input).unsqueeze(-1)
-    edges = edges if edges.dim() == 1 else edges.unsqueeze(-2)
-    return ((edges <= values) if right or side == "right" else (edges < values)).long().sum(-1)
+    values = torch.as_tensor(input).unsqueeze(-1)
+    edges = sorted_sequence if sorted_sequence.dim() == 1 else sorted_sequence.unsqueeze(-2)
+    is_before = edges <= values if right or side == "right" else edges < values
+    return is_before.long().sum(-1)
 
 
 @_translates("cdist")
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor | None:
+    if p == 0:
+        return None
     gaps = (x1.unsqueeze(-2) - x2.unsqueeze(-3)).abs()
-    return None if p == 0 else gaps.amax(-1) if p == math.inf else gaps.pow(p).sum(-1).pow(1 / p)
+    return gaps.amax(-1) if p == math.inf else gaps.pow(p).sum(-1).pow(1 / p)
 
 
 @_translates("hypot")
@@ -129,7 +144,7 @@ def _hypot(input: Tensor, other: Tensor) -> Tensor:
 @_translates("copysign")
 def _copysign(input: Tensor, other: Any) -> Tensor:
     other = torch.as_tensor(other).to(input.dtype)
-    return torch.where((other < 0) | (1 / other < 0), -input.abs(), input.abs())  # 1 / -0.0 tells its sign
+    return torch.where((other < 0) | (1 / other < 0), -input.abs(), input.abs())  # 1 / -0.0 is negative
 
 
 @_translates("fmax")
@@ -149,7 +164,7 @@ def _expm1(input: Tensor) -> Tensor:
 
 @_translates("lgamma", "gammaln")
 def _lgamma(input: Tensor) -> Tensor:
-    """Stirling's series, six steps further on; and the reflection formula below one half."""
+    """Use Stirling's series at x + 6, and the reflection formula below one half."""
     x = torch.where(input < 0.5, 1 - input, input)
     z = x + 6
     series = (z - 0.5) * z.log() - z + 0.5 * math.log(2 * math.pi) + (1 / 12 - 1 / (360 * z * z)) / z
@@ -169,7 +184,7 @@ def _digamma(input: Tensor) -> Tensor:
 
 @_translates("erfinv")
 def _erfinv(input: Tensor) -> Tensor:
-    """A closed-form guess, good to 0.2%, and two Newton steps."""
+    """Start from a closed-form guess that is good to 0.2%, and take two Newton steps."""
     log = ((1 - input) * (1 + input)).log()
     middle = 2 / (math.pi * 0.147) + log / 2
     guess = x = input.sign() * ((middle * middle - log / 0.147).sqrt() - middle).clamp(min=0).sqrt()
@@ -187,7 +202,8 @@ def _cartesian_prod(*tensors: Tensor) -> Tensor:
 @_translates("solve")
 def _solve(A: Tensor, B: Tensor) -> Tensor | None:  # noqa: N803
     """Gauss-Jordan elimination, with the largest pivot that is left in each column."""
-    if (size := int(A.shape[-1])) > _LARGEST_MATRIX:
+    size = int(A.shape[-1])
+    if size > _LARGEST_MATRIX:
         return None
     is_vector = B.dim() == 1 or B.shape == A.shape[:-1]
     B = B.unsqueeze(-1) if is_vector else B  # noqa: N806
@@ -196,7 +212,8 @@ def _solve(A: Tensor, B: Tensor) -> Tensor | None:  # noqa: N803
     for at in range(size):
         is_pivot = numbers == rows[..., at:, at : at + 1].abs().argmax(-2, keepdim=True) + at
         pivot = (rows * is_pivot).sum(-2, keepdim=True)
-        rows, pivot = torch.where(is_pivot, rows[..., at : at + 1, :], rows), pivot / pivot[..., at : at + 1]
+        rows = torch.where(is_pivot, rows[..., at : at + 1, :], rows)
+        pivot = pivot / pivot[..., at : at + 1]
         rows = torch.where(numbers == at, pivot, rows - rows[..., at : at + 1] * pivot)
     return rows[..., size] if is_vector else rows[..., size:]
 

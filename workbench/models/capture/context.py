@@ -1,4 +1,4 @@
-"""The conditions under which torch captures a model, and what to say when that fails."""
+"""Setting up for torch to capture a model, and explaining a capture that fails."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def capturing(model: Model) -> Iterator[io.StringIO]:
 
 
 def capture_finding(model: Model, error: BaseException, stage: str, log: str) -> Finding:
-    """Shorten a failed capture to one finding at the person's line."""
+    """Shorten a failed capture to one finding at the user's line of code."""
     finding = finding_from(error, stage, "PyTorch can't capture the model", log=log, code="capture-failed")
     code: Code
     if caller_of(model).has_script:
@@ -64,8 +64,8 @@ def capture_finding(model: Model, error: BaseException, stage: str, log: str) ->
     return dataclasses.replace(finding, code=code, message=message, fix=fix)
 
 
-def frozen_values(log: str) -> list[Finding]:
+def tracer_suspects(log: str) -> list[Finding]:
     """List the lines at which TorchScript's tracer took a value for a constant."""
     places = dict.fromkeys((file, int(line)) for file, line, _ in _TRACER_WARNING.findall(log) if is_model_code(file))
-    message = "A suspect: the tracer froze a value on this line at what it was for the example."
+    message = "A possible cause: the tracer took the value that this line had for the example as a constant."
     return [Finding("export", message, source=source_line(*place), code="suspect-frozen-value") for place in places]

@@ -1,4 +1,4 @@
-"""The wrapper that people otherwise write by hand: tensors in, tensors out."""
+"""A wrapper module that takes and returns plain tensors, as the exporters need."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ import torch
 
 from workbench.models.model import Model, caller_of
 
-_CHILD = "model"
+_SUBMODULE_NAME = "model"
 
 
 def flat_module(model: Model) -> torch.nn.Module:
     """Wrap a model in a module that takes its inputs, and returns its outputs, as plain tensors in order."""
-    names = list(caller_of(model).arguments.tensors)
+    caller = caller_of(model)
+    names = list(caller.arguments.tensors)
 
     class Flat(torch.nn.Module):
         def forward(self, *tensors: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
-            outputs = tuple(caller_of(model).call(dict(zip(names, tensors, strict=True))).values())
+            outputs = tuple(caller.call(dict(zip(names, tensors, strict=True))).values())
             # Exporters give one tensor one name, so an input that is returned, or a repeated result, needs a copy.
             outputs = tuple(
                 item.clone() if any(item is other for other in (*tensors, *outputs[:index])) else item
@@ -34,7 +35,7 @@ def flat_module(model: Model) -> torch.nn.Module:
     Flat.forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flat = Flat()
     flat.training = False
-    flat.add_module(_CHILD, model.module)
+    flat.add_module(_SUBMODULE_NAME, model.module)
     return flat
 
 
@@ -51,4 +52,4 @@ def identifiers(names: Iterable[str]) -> list[str]:
 
 def unwrapped(path: str) -> str:
     """Turn a module or weight path inside the wrapper into the path inside the model."""
-    return "" if path == _CHILD else path.removeprefix(f"{_CHILD}.")
+    return "" if path == _SUBMODULE_NAME else path.removeprefix(f"{_SUBMODULE_NAME}.")

@@ -1,4 +1,4 @@
-"""EMA weights that are stored under mangled names, or under none."""
+"""Finding a checkpoint's EMA (exponential moving average) weights, when their names are mangled or missing."""
 
 from __future__ import annotations
 
@@ -12,15 +12,20 @@ EMA_KEY = re.compile(r"(^|[._])(ema|average|averaged)([._]|$)(?!online)", re.IGN
 
 
 def find_ema_weights(module: torch.nn.Module, stored: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Find an average of all trained parameters, whose plain values lie under ``prefix``. Empty if there is none."""
+    """Find EMA values for all trained parameters, whose plain values are under ``prefix``. Empty if there are none."""
     wanted = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
-    marked = {key: found for key in stored if (found := EMA_KEY.search(key)) and not key.endswith(("decay", "updates"))}
-    squashed = {_squashed(key[found.end() :]): stored[key] for key, found in marked.items()}
-    listed = [stored[key] for key in marked if ".shadow_params." in f".{key}"]
-    # Stable Diffusion's average is of the first part of the prefix, and its names hold the rest.
+    by_name = {}
+    listed = []  # some libraries store the values as a list, in the parameters' order
+    for key, value in stored.items():
+        marker = EMA_KEY.search(key)
+        if marker and not key.endswith(("decay", "updates")):
+            by_name[_without_separators(key[marker.end() :])] = value
+            if ".shadow_params." in f".{key}":
+                listed.append(value)
+    # Stable Diffusion averages the module at the first part of the prefix, so the EMA names start with the other parts.
     parts = prefix.split(".")
     stems = ("".join(parts[start:]) for start in range(len(parts)))
-    layouts = [{name: squashed.get(_squashed(stem + name)) for name in wanted} for stem in stems]
+    layouts = [{name: by_name.get(_without_separators(stem + name)) for name in wanted} for stem in stems]
     if len(listed) == len(wanted):
         layouts.append(dict(zip(wanted, listed, strict=True)))
     for layout in layouts:
@@ -29,5 +34,5 @@ def find_ema_weights(module: torch.nn.Module, stored: Mapping[str, Any], prefix:
     return {}
 
 
-def _squashed(name: str) -> str:
+def _without_separators(name: str) -> str:
     return re.sub(r"[._]", "", name)

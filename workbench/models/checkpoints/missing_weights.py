@@ -1,4 +1,4 @@
-"""Whether weights that a checkpoint lacks make any difference."""
+"""Checking whether the weights that a checkpoint lacks affect the model's results."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from workbench.display import count
 from workbench.errors import LoadError, listing
 from workbench.findings import Finding, mention
-from workbench.models.model import Model, caller_of
+from workbench.models.caller import Caller
 from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.models.torch_private import TorchDispatchMode
@@ -20,33 +20,40 @@ from workbench.models.trees import leaves
 _DIRECT_READS = {"tolist", *TO_NUMPY}
 
 
-def judge_missing(model: Model, missing: Sequence[str], *, allowed: bool) -> list[Finding]:
-    """Report missing weights. Those that the model reads are an error, unless they are allowed."""
-    read = _read_by(model, missing) if missing and caller_of(model).example else list(missing)
+def report_missing_weights(caller: Caller, missing: Sequence[str], *, allowed: bool) -> list[Finding]:
+    """Report missing weights. Those that may affect a result are an error, unless they are ``allowed``."""
+    if not missing:
+        return []
+    if caller.example is None:
+        return [_needed_weights_finding(missing, "may read", allowed=allowed)]
     findings = []
-    if read and caller_of(model).example and not _matter(model, read):
-        message = f"{count(len(read), 'weight')} did not load, but no result depends on them: {listing(read, 5)}."
-        findings.append(Finding("load", message, code="harmless-missing-weights"))
+    read = _weights_read(caller, missing)
+    if read and _affect_results(caller, read):
+        findings.append(_needed_weights_finding(read, "reads", allowed=allowed))
     elif read:
-        verb = "reads" if caller_of(model).example else "may read"
-        message = f"The model {verb} {count(len(read), 'weight')} that did not load: {listing(read, 5)}."
-        if not allowed:
-            raise LoadError(
-                Finding(
-                    "load",
-                    message,
-                    fix=f"{mention('allow_missing', True)} goes on with their initial values.",
-                    code="missing-weights",
-                )
-            )
-        findings.append(Finding("load", f"{message} They keep their initial values.", code="missing-weights"))
-    if unread := [name for name in missing if name not in set(read)]:
-        message = f"{count(len(unread), 'weight')} did not load, but the model doesn't read them: {listing(unread, 5)}."
-        findings.append(Finding("load", message, code="harmless-missing-weights"))
+        findings.append(_harmless_weights_finding(read, "no result depends on them"))
+    unread = [name for name in missing if name not in read]
+    if unread:
+        findings.append(_harmless_weights_finding(unread, "the model doesn't read them"))
     return findings
 
 
-def _read_by(model: Model, names: Sequence[str]) -> list[str]:
+def _needed_weights_finding(names: Sequence[str], verb: str, *, allowed: bool) -> Finding:
+    """Describe missing weights that the model needs, or raise LoadError if they are not allowed."""
+    message = f"The model {verb} {count(len(names), 'weight')} that did not load: {listing(names, 5)}."
+    if not allowed:
+        fix = f"To go on with their initial values, give {mention('allow_missing', True)}."
+        raise LoadError(Finding("load", message, fix=fix, code="missing-weights"))
+    return Finding("load", f"{message} They keep their initial values.", code="missing-weights")
+
+
+def _harmless_weights_finding(names: Sequence[str], reason: str) -> Finding:
+    message = f"{count(len(names), 'weight')} did not load, but {reason}: {listing(names, 5)}."
+    return Finding("load", message, code="harmless-missing-weights")
+
+
+def _weights_read(caller: Caller, names: Sequence[str]) -> list[str]:
+    """Run the model, and return those of the named weights that it reads."""
     seen: set[int] = set()
 
     def note(arguments: Any) -> None:
@@ -65,17 +72,18 @@ def _read_by(model: Model, names: Sequence[str]) -> list[str]:
                 note(args)
             return function(*args, **(kwargs or {}))
 
-    inputs = caller_of(model).fresh_tensors()
-    with guarded_state(model.module), Conversions(), Operations():
-        caller_of(model).call(inputs)
-    state = model.module.state_dict(keep_vars=True)
+    inputs = caller.fresh_tensors()
+    with guarded_state(caller.module), Conversions(), Operations():
+        caller.call(inputs)
+    state = caller.module.state_dict(keep_vars=True)
     return [name for name in names if isinstance(state.get(name), torch.Tensor) and _memory(state[name]) in seen]
 
 
-def _matter(model: Model, names: Sequence[str]) -> bool:
-    """Tell whether weights reach a result or a Python value. Some models compute a part, and throw it away."""
-    state, escapes = model.module.state_dict(keep_vars=True), []
+def _affect_results(caller: Caller, names: Sequence[str]) -> bool:
+    """Return whether weights reach a result or a Python value. Some models compute a part, and throw it away."""
+    state = caller.module.state_dict(keep_vars=True)
     taint = Taint(state[name] for name in names)
+    escapes = []
 
     class Escapes(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -83,8 +91,8 @@ def _matter(model: Model, names: Sequence[str]) -> bool:
                 escapes.append(taint.touches(args))
             return function(*args, **(kwargs or {}))
 
-    with guarded_state(model.module), Escapes(), taint:
-        results = caller_of(model).call_bare(caller_of(model).fresh_tensors())
+    with guarded_state(caller.module), Escapes(), taint:
+        results = caller.call_bare(caller.fresh_tensors())
     return any(escapes) or taint.touches([tensor for _, tensor in leaves(results)])
 
 

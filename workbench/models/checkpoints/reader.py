@@ -21,6 +21,7 @@ from workbench.display import count
 from workbench.errors import LoadError, listing
 from workbench.file_kinds import FileKind, kind_of
 from workbench.findings import Finding, mention
+from workbench.logs import log_ignored
 from workbench.models.load_errors import load_errors
 
 _REFUSED_NAME = re.compile(r"GLOBAL (\S+)")
@@ -34,11 +35,12 @@ class Checkpoint:
     trust: bool
 
     def hyper_parameters(self) -> Mapping[str, Any]:
-        """Give the constructor's arguments, if Lightning stored them."""
+        """Return the constructor's arguments, if Lightning stored them."""
         if not zipfile.is_zipfile(self.path):
             return {}
-        with zipfile.ZipFile(self.path) as archive:  # a look that spares reading most checkpoints twice
-            if not any(b"hyper_parameters" in archive.read(n) for n in archive.namelist() if n.endswith("/data.pkl")):
+        with zipfile.ZipFile(self.path) as archive:  # a quick look, so that most checkpoints are not read twice
+            pickles = [name for name in archive.namelist() if name.endswith("/data.pkl")]
+            if not any(b"hyper_parameters" in archive.read(name) for name in pickles):
                 return {}
         content = read_checkpoint(self.path, trust=self.trust)
         stored = content.get("hyper_parameters") if isinstance(content, Mapping) else None
@@ -69,12 +71,13 @@ def read_checkpoint(path: Path, *, trust: bool) -> Any:
                     f"{path.name} holds {what}, which can run code, so it loads only with {mention('trust', True)}.",
                     code="needs-trust",
                 ) from error
+            log_ignored("The checkpoint holds more than plain data. It is trusted, so it is unpickled in full.")
         file.seek(0)
         return torch.load(file, map_location="cpu", weights_only=False)
 
 
 def _plain_data_types() -> list[Any]:
-    """List what training scripts store beside weights, and can do nothing but hold data."""
+    """List the types that training scripts store beside weights, and that are safe because they only hold data."""
     numpy_makers = [np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
     # NumPy 1 pickled them under another module's name.
     numpy_1 = [(maker, f"numpy.core.multiarray.{maker.__name__}") for maker in numpy_makers]  # type: ignore[union-attr]

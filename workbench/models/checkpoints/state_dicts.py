@@ -17,37 +17,24 @@ from workbench.models.checkpoints.ema import EMA_KEY, find_ema_weights
 from workbench.models.checkpoints.reader import read_checkpoint, weights_report
 from workbench.models.load_errors import load_errors
 
-_MAX_DEPTH, _MOST_ENTRIES = 8, 2_000_000
+_MAX_DEPTH = 8
+_MAX_ENTRIES = 2_000_000
 
 
 def load_weights(module: torch.nn.Module, weights: Any, *, trust: bool) -> tuple[tuple[str, ...], list[Finding]]:
-    """Load a state dict or a file into a module. Returns the weights that were lacking, and a report."""
-    origin, section = "the state dict", None
-    if isinstance(weights, str | os.PathLike):
-        path, section = split_section(weights)
-        origin, weights = path.name, read_checkpoint(path, trust=trust)
-    stored = dict(_entries(weights, "", iter(range(_MOST_ENTRIES))))
-    if section:
-        stored = {key: value for key, value in stored.items() if key.startswith(f"{section}.")}
-    if not stored:
-        raise LoadError(
-            f"{origin} holds no weights{f' under {section!r}' if section else ''}.", code="weights-mismatch"
-        )
+    """Load a state dict or a file into a module. Return the names of the missing weights, and a report."""
+    origin, stored = _read_weights(weights, trust=trust)
     state = module.state_dict(keep_vars=True)
     own = {_without_wrappers(key): key for key in state}
     prefix, findings = _choose_prefix(stored, {key: state[name] for key, name in own.items()}, origin)
     chosen = {key.removeprefix(prefix): value for key, value in stored.items() if key.startswith(prefix)}
     chosen = {own.get(key, key): value for key, value in chosen.items()}
-    if (
-        not EMA_KEY.search(prefix)
-        and not findings
-        and any(EMA_KEY.search(key) for key in stored.keys() - {prefix + key for key in state})
-    ):
-        average = find_ema_weights(module, stored, prefix)
-        chosen = {key: value for key, value in chosen.items() if key in state or not EMA_KEY.search(key)} | average
-        outcome = "and those were loaded" if average else "which don't fit this model and were not loaded"
-        fix = f"{mention('weights', f'{origin}:{prefix[:-1]}')} takes the plain ones." if average and prefix else None
-        findings.append(Finding("load", f"{origin} also holds EMA weights, {outcome}.", fix=fix, code="other-weights"))
+    is_only_plain_set = not EMA_KEY.search(prefix) and not findings
+    other_keys = stored.keys() - {prefix + key for key in state}
+    if is_only_plain_set and any(EMA_KEY.search(key) for key in other_keys):
+        ema_weights = find_ema_weights(module, stored, prefix)
+        chosen = {key: value for key, value in chosen.items() if key in state or not EMA_KEY.search(key)} | ema_weights
+        findings.append(_ema_finding(origin, prefix, were_loaded=bool(ema_weights)))
     _check_shapes(chosen, state, origin)
     _check_types(chosen, state, origin)
     with load_errors(f"The weights in {origin} don't fit the model", code="weights-mismatch"):
@@ -59,16 +46,43 @@ def load_weights(module: torch.nn.Module, weights: Any, *, trust: bool) -> tuple
     return missing, [weights_report(len(state) - len(missing), len(state), place, result.unexpected_keys), *findings]
 
 
+def _read_weights(weights: Any, *, trust: bool) -> tuple[str, dict[str, Any]]:
+    """Return what to call the weights in messages, and their tensors by dotted key."""
+    origin = "the state dict"
+    section = None
+    if isinstance(weights, str | os.PathLike):
+        path, section = split_section(weights)
+        origin = path.name
+        weights = read_checkpoint(path, trust=trust)
+    stored = dict(_entries(weights, "", iter(range(_MAX_ENTRIES))))
+    if section:
+        stored = {key: value for key, value in stored.items() if key.startswith(f"{section}.")}
+    if not stored:
+        where = f" under {section!r}" if section else ""
+        raise LoadError(f"{origin} holds no weights{where}.", code="weights-mismatch")
+    return origin, stored
+
+
+def _ema_finding(origin: str, prefix: str, *, were_loaded: bool) -> Finding:
+    outcome = "and those were loaded" if were_loaded else "which don't fit this model and were not loaded"
+    fix = None
+    if were_loaded and prefix:
+        plain_weights = mention("weights", f"{origin}:{prefix[:-1]}")
+        fix = f"To load the plain weights, give {plain_weights}."
+    return Finding("load", f"{origin} also holds EMA weights, {outcome}.", fix=fix, code="other-weights")
+
+
 def _entries(content: Any, prefix: str, budget: Iterator[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Flatten nested dicts into dotted keys, so that nesting is just one more prefix."""
     if next(budget, None) is None:
-        raise LoadError(f"The checkpoint is past the limit of {_MOST_ENTRIES:,} entries.", code="past-limit")
+        raise LoadError(f"The checkpoint is past the limit of {_MAX_ENTRIES:,} entries.", code="past-limit")
     if isinstance(content, torch.nn.Module):
         content = content.state_dict()
     if isinstance(content, torch.Tensor) or prefix.endswith("_extra_state"):
         yield _without_wrappers(prefix), content
     elif isinstance(content, Mapping | list | tuple) and depth < _MAX_DEPTH:
-        for key, value in content.items() if isinstance(content, Mapping) else enumerate(content):
+        items = content.items() if isinstance(content, Mapping) else enumerate(content)
+        for key, value in items:
             yield from _entries(value, f"{prefix}.{key}" if prefix else str(key), budget, depth + 1)
 
 
@@ -79,13 +93,18 @@ def _without_wrappers(key: str) -> str:
 
 
 def _choose_prefix(stored: Mapping[str, Any], own: Mapping[str, Any], origin: str) -> tuple[str, list[Finding]]:
+    """Find the prefix under which most of the model's names, and then most of its shapes, are stored.
+
+    Among equally good prefixes, that of the EMA weights wins. The finding names the sets that were not chosen.
+    """
     named: Counter[str] = Counter()
     fitting: Counter[str] = Counter()
     for key, value in stored.items():
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
             if key[start:] in own:
                 named[key[:start]] += 1
-                fitting[key[:start]] += _shape(value) == _shape(own[key[start:]])
+                if _shape(value) == _shape(own[key[start:]]):
+                    fitting[key[:start]] += 1
     if not named:
         raise LoadError(
             f"No weight in {origin} belongs to this model: it has {listing(stored, 3)}, "
@@ -95,7 +114,9 @@ def _choose_prefix(stored: Mapping[str, Any], own: Mapping[str, Any], origin: st
     most = max((named[prefix], fitting[prefix]) for prefix in named)
     best = sorted((prefix for prefix in named if (named[prefix], fitting[prefix]) == most), key=len)
     averaged = [prefix for prefix in named if EMA_KEY.search(prefix)]
-    if len(best) > 1 and best[0] and len(set(averaged) & set(best)) != 1:
+    # Weights at the top level have the empty prefix, which sorts first and needs no choice.
+    is_tied = len(best) > 1 and best[0] != ""
+    if is_tied and len(set(averaged) & set(best)) != 1:
         choices = listing(prefix[:-1] for prefix in best)
         raise LoadError(
             f"{origin} holds several sets of weights that fit ({choices}); pick one, as in '{origin}:{best[0][:-1]}'.",
@@ -106,11 +127,8 @@ def _choose_prefix(stored: Mapping[str, Any], own: Mapping[str, Any], origin: st
     if not others:
         return chosen, []
     message = f"{origin} also holds weights under {listing(others, 4)}."
-    return chosen, [
-        Finding(
-            "load", message, fix=f"{mention('weights', f'{origin}:{others[0]}')} takes those.", code="other-weights"
-        )
-    ]
+    other_weights = mention("weights", f"{origin}:{others[0]}")
+    return chosen, [Finding("load", message, fix=f"To load those, give {other_weights}.", code="other-weights")]
 
 
 def _shape(value: Any) -> list[int] | None:
@@ -125,20 +143,17 @@ def _check_shapes(chosen: Mapping[str, Any], state: Mapping[str, Any], origin: s
     ]
     if wrong:
         message = f"The weights in {origin} are for a model of another size: {listing(wrong, 2)}."
-        raise LoadError(
-            Finding(
-                "load",
-                message,
-                fix=f"Give the model the arguments that it was trained with, in {mention('config')}.",
-                code="weights-mismatch",
-            )
-        )
+        fix = f"Give the model the arguments that it was trained with, in {mention('config')}."
+        raise LoadError(Finding("load", message, fix=fix, code="weights-mismatch"))
 
 
 def _check_types(chosen: Mapping[str, Any], state: Mapping[str, Any], origin: str) -> None:
     for name, value in chosen.items():
-        is_float = isinstance(own := state.get(name), torch.Tensor) and own.is_floating_point()
-        if is_float and isinstance(value, torch.Tensor) and value.dtype in (torch.int8, torch.uint8) and value.ndim > 1:
+        own = state.get(name)
+        if not isinstance(own, torch.Tensor) or not isinstance(value, torch.Tensor):
+            continue
+        is_quantized = value.dtype in (torch.int8, torch.uint8) and value.ndim > 1
+        if is_quantized and own.is_floating_point():
             raise LoadError(
                 f"The weights in {origin} are quantized ({name} is {value.dtype}), and this model is not.",
                 code="weights-mismatch",

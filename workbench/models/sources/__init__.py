@@ -1,1 +1,1 @@
-"""Where modules come from, and what each library tells about how to call them."""
+"""Loading modules from each kind of source, and working out from a library's config how to call them."""

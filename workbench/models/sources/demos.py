@@ -1,4 +1,4 @@
-"""``demo:NAME``."""
+"""Loading the built-in demo models: the source ``demo:NAME``."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""``pkg.module:factory`` and ``file.py:factory``: the person's own code."""
+"""Loading a model from the user's own code: ``pkg.module:factory`` and ``file.py:factory``."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import torch
 
 from workbench.errors import LoadError, suggest
 from workbench.findings import Finding
+from workbench.logs import ignoring
 from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.configs import factory_arguments
 from workbench.models.load_errors import load_errors
@@ -60,12 +61,12 @@ def _importable(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(ValueError):
+        with ignoring(ValueError, outcome="The imported code has taken its folder off sys.path already."):
             sys.path.remove(str(folder))
 
 
 def _run_file(file: Path) -> types.ModuleType:
-    """Run a file afresh, so that the person's latest changes count."""
+    """Run a file afresh, so that the user's latest changes take effect."""
     if not file.is_file():
         raise LoadError(f"There is no file {file}.", code="missing-file")
     linecache.checkcache(str(file))
@@ -81,7 +82,8 @@ def _run_file(file: Path) -> types.ModuleType:
     while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
         name += "_"
     module = sys.modules[name] = types.ModuleType(name)
-    module.__file__, module.__package__ = str(file), name.rpartition(".")[0]
+    module.__file__ = str(file)
+    module.__package__ = name.rpartition(".")[0]
     with _importable(packages[-1].parent if packages else file.parent):
         exec(code, vars(module))
     return module

@@ -41,9 +41,12 @@ def _module_in(content: Any, path: Path) -> torch.nn.Module:
     if isinstance(content, torch.nn.Module):
         return content
     items = content.items() if isinstance(content, dict) else ()
-    if modules := {str(key): value for key, value in items if isinstance(value, torch.nn.Module)}:
-        if "model" in modules or len(modules) == 1:
-            return modules.get("model", next(iter(modules.values())))
+    modules = {str(key): value for key, value in items if isinstance(value, torch.nn.Module)}
+    if "model" in modules:
+        return modules["model"]
+    if len(modules) == 1:
+        return next(iter(modules.values()))
+    if modules:
         raise LoadError(
             f"{path.name} holds several modules ({', '.join(modules)}); pass one of them to load.",
             code="ambiguous-choice",

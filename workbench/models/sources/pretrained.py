@@ -1,16 +1,18 @@
-"""``hf:ID`` and ``from_pretrained`` folders, of transformers, diffusers and timm."""
+"""Loading ``hf:ID`` and ``from_pretrained`` folders, for transformers, diffusers and timm."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from workbench.errors import LoadError, listing
 from workbench.file_kinds import kind_of
 from workbench.findings import Finding, mention
+from workbench.logs import log_ignored
 from workbench.models.checkpoints.reader import weights_report
 from workbench.models.load_errors import load_errors
 from workbench.models.sources.source import Loaded, optional_package
@@ -19,37 +21,52 @@ from workbench.models.sources.timm_models import load_timm
 _HUB_ADVICE = "Check the name and the connection. A gated model needs `hf auth login`."
 
 
+class _LibraryResult(NamedTuple):
+    """A module as its library loaded it, with the weights that the files lacked and those that were left over."""
+
+    module: torch.nn.Module
+    missing: Collection[str] = ()
+    unused: Collection[str] = ()
+    findings: tuple[Finding, ...] = ()
+
+
 def load_pretrained(
     place: str | Path, *, subfolder: str | None, pretrained: bool, trust: bool, config: dict[str, Any]
 ) -> Loaded:
     """Load a folder, or a repository on the hub, as the class that its config names."""
-    name = (place.name if isinstance(place, Path) else f"hf:{place}") + (f"/{subfolder}" if subfolder else "")
+    name = place.name if isinstance(place, Path) else f"hf:{place}"
+    if subfolder:
+        name += f"/{subfolder}"
     stored = _read_json(place, subfolder, "config.json")
     if stored is None:
         raise LoadError(_why_no_config(place, subfolder, name), code="unsupported-source")
     if isinstance(place, Path) and pretrained:
         for pattern in ("*.safetensors", "*model*.bin"):
             for file in (place / (subfolder or "")).glob(pattern):
-                kind_of(file)  # names a Git LFS pointer or an empty file for what it is
+                kind_of(file)  # raises a clear error for a Git LFS pointer or an empty file
     if "pretrained_cfg" in stored and "model_type" not in stored:
         address = f"local-dir:{place / (subfolder or '')}" if isinstance(place, Path) else f"hf-hub:{place}"
         return Loaded(load_timm(address, pretrained=pretrained, config=config).module, name)
     options = {"subfolder": subfolder, **config} if subfolder else config
     loader = _load_diffusers if "_class_name" in stored else _load_transformers
     with load_errors(f"Can't load {name}", code="library-failed"):
-        module, info = loader(str(place), stored, options, pretrained, trust)
-    missing = tuple(sorted(info.get("missing_keys", ())))
-    findings: tuple[Finding, ...] = ()
+        result = loader(str(place), stored, options, pretrained, trust)
+    missing = tuple(sorted(result.missing))
+    findings = result.findings
     if pretrained:
-        total = len(module.state_dict())
-        findings = (weights_report(total - len(missing), total, name, sorted(info.get("unexpected_keys", ()))),)
-    findings += (Finding("load", info["remark"], code="head-dropped"),) if "remark" in info else ()
-    return Loaded(module.eval(), name, missing=missing, findings=findings)
+        total = len(result.module.state_dict())
+        findings = (weights_report(total - len(missing), total, name, sorted(result.unused)), *findings)
+    return Loaded(result.module.eval(), name, missing=missing, findings=findings)
+
+
+def _from_pretrained(cls: Any, place: str, **options: Any) -> _LibraryResult:
+    module, info = cls.from_pretrained(place, output_loading_info=True, **options)
+    return _LibraryResult(module, info.get("missing_keys", ()), info.get("unexpected_keys", ()))
 
 
 def _load_transformers(
     place: str, stored: dict[str, Any], options: dict[str, Any], pretrained: bool, trust: bool
-) -> tuple[torch.nn.Module, dict[str, Any]]:
+) -> _LibraryResult:
     transformers = optional_package("transformers")
     # The architecture carries the task head, without which a classifier would give only features.
     architecture = next(iter(stored.get("architectures") or ()), "")
@@ -64,43 +81,54 @@ def _load_transformers(
         cls = getattr(transformers, max(remote, key=len, default="AutoModel"))
         options = {**options, "trust_remote_code": trust}
     if not trust:
-        # A config can name an attention kernel, which transformers would fetch from the hub and run.
-        for key in ("attn_implementation", "_attn_implementation", "_attn_implementation_internal"):
-            if "/" in str(stored.get(key, "")):
-                raise LoadError(
-                    f"{place} names code on the hub as its {key}, so it loads only with {mention('trust', True)}.",
-                    code="needs-trust",
-                )
+        _refuse_hub_kernels(place, stored)
     if pretrained:
-        module, info = cls.from_pretrained(place, **{"dtype": torch.float32, **options}, output_loading_info=True)
-        prefix, missing = f"{module.base_model_prefix}.", info["missing_keys"]
-        head = [name for name, _ in module.named_parameters() if not name.startswith(prefix)]
-        if module.base_model is not module and head and set(head) <= set(missing):
-            # Embedding models often keep the config of a model whose head they dropped.
-            body = type(module.base_model)
-            module, info = body.from_pretrained(place, **{"dtype": torch.float32, **options}, output_loading_info=True)
-            info["remark"] = f"It has no weights for the head of {cls.__name__}, so it was loaded as {body.__name__}."
-        return module, info
+        return _load_trained_transformers(cls, place, {"dtype": torch.float32, **options})
     config = transformers.AutoConfig.from_pretrained(place, **{"trust_remote_code": trust, **options})
-    return (
-        cls.from_config(config, trust_remote_code=trust) if hasattr(cls, "from_config") else cls(config)
-    ).float(), {}
+    module = cls.from_config(config, trust_remote_code=trust) if hasattr(cls, "from_config") else cls(config)
+    return _LibraryResult(module.float())
+
+
+def _refuse_hub_kernels(place: str, stored: dict[str, Any]) -> None:
+    """Refuse a config that names an attention kernel, which transformers would fetch from the hub and run."""
+    for key in ("attn_implementation", "_attn_implementation", "_attn_implementation_internal"):
+        if "/" in str(stored.get(key, "")):
+            raise LoadError(
+                f"{place} names code on the hub as its {key}, so it loads only with {mention('trust', True)}.",
+                code="needs-trust",
+            )
+
+
+def _load_trained_transformers(cls: Any, place: str, options: dict[str, Any]) -> _LibraryResult:
+    """Load a model, or only its base model if there are no weights for its head."""
+    result = _from_pretrained(cls, place, **options)
+    module: Any = result.module
+    head = [name for name, _ in module.named_parameters() if not name.startswith(f"{module.base_model_prefix}.")]
+    has_head = module.base_model is not module and bool(head)
+    if has_head and set(head) <= set(result.missing):
+        # Embedding models often keep the config of a model whose head they dropped.
+        base_class = type(module.base_model)
+        result = _from_pretrained(base_class, place, **options)
+        message = f"It has no weights for the head of {cls.__name__}, so it was loaded as {base_class.__name__}."
+        finding = Finding("load", message, code="head-dropped")
+        return _LibraryResult(result.module, result.missing, result.unused, (finding,))
+    return result
 
 
 def _load_diffusers(
     place: str, stored: dict[str, Any], options: dict[str, Any], pretrained: bool, trust: bool
-) -> tuple[torch.nn.Module, dict[str, Any]]:
+) -> _LibraryResult:
     diffusers = optional_package("diffusers")
     cls: Any = getattr(diffusers, str(stored["_class_name"]), None)
     if diffusers.ModelMixin not in getattr(cls, "__mro__", ()):
         raise LoadError(
-            f"{place} holds a {stored['_class_name']}, which is no model of this version of diffusers.",
+            f"{place} holds a {stored['_class_name']}, which is not a model in this version of diffusers.",
             code="unsupported-source",
         )
     if pretrained:
-        module, info = cls.from_pretrained(place, low_cpu_mem_usage=False, output_loading_info=True, **options)
-        return module, info
-    return cls.from_config(stored, **{key: value for key, value in options.items() if key != "subfolder"}), {}
+        return _from_pretrained(cls, place, low_cpu_mem_usage=False, **options)
+    overrides = {key: value for key, value in options.items() if key != "subfolder"}
+    return _LibraryResult(cls.from_config(stored, **overrides))
 
 
 def _read_json(place: str | Path, subfolder: str | None, name: str) -> dict[str, Any] | None:
@@ -112,6 +140,7 @@ def _read_json(place: str | Path, subfolder: str | None, name: str) -> dict[str,
             try:
                 path = Path(hub.hf_hub_download(place, name, subfolder=subfolder))
             except hub.errors.RemoteEntryNotFoundError:
+                log_ignored(f"hf:{place} has no {name}, so there is nothing to read.")
                 return None
     if not path.is_file():
         return None
@@ -120,16 +149,19 @@ def _read_json(place: str | Path, subfolder: str | None, name: str) -> dict[str,
 
 
 def _why_no_config(place: str | Path, subfolder: str | None, name: str) -> str:
-    if pipeline := _read_json(place, None, "model_index.json"):
-        parts = [
-            part
-            for part, entry in pipeline.items()
-            if isinstance(entry, list) and entry[-1] and not any(word in part for word in ("token", "sched", "extract"))
-        ]
+    pipeline = _read_json(place, None, "model_index.json")
+    if pipeline:
+        parts = [part for part, entry in pipeline.items() if _is_model_part(part, entry)]
         problem = f"has no part {subfolder!r}" if subfolder else "is a pipeline of several models"
         return f"{Path(place).name} {problem}; pick one with {mention('subfolder')}: {listing(parts)}."
     if isinstance(place, Path):
         files = sorted(file.name for file in place.iterdir() if file.suffix.lower() in (".onnx", ".pt", ".pth", ".pt2"))
         if files and not subfolder:
             return f"{name} is a folder with no config.json; name a file in it, such as {files[0]}."
-    return f"{name} has no config.json, so it is no from_pretrained model."
+    return f"{name} has no config.json, so it is not a from_pretrained model."
+
+
+def _is_model_part(name: str, entry: Any) -> bool:
+    """Return whether a pipeline's entry is a model, and not a setting, tokenizer, scheduler or feature extractor."""
+    names_a_class = isinstance(entry, list) and bool(entry[-1])
+    return names_a_class and not any(word in name for word in ("token", "sched", "extract"))

@@ -1,4 +1,4 @@
-"""What every source hands over."""
+"""What every source returns, and helpers that the sources share."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from workbench.inputs.images import Preparation
 
 @dataclass(frozen=True)
 class Usage:
-    """How a module is meant to be called, as far as its config tells.
+    """How a module is meant to be called, as far as its config says.
 
     Attributes:
         example: Example arguments by parameter name.
-        settings: Arguments that are added to the person's example too, unless that has them.
-        free_axes: The axes that ``dynamic=True`` frees.
+        settings: Arguments that are added to the user's example too, unless that has them.
+        free_axes: The axes that ``dynamic=True`` makes dynamic.
         prepare_image: How a picture becomes an input.
-        positional: The parameters that refuse to be given by keyword.
+        positional: The parameters that can't be given by keyword.
     """
 
     example: Mapping[str, Any] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class Loaded:
 
     Attributes:
         usage: How to call it, if the source knows better than the module's own config.
-        method: The method to call, unless the person names one.
+        method: The method to call, unless the user names one.
         missing: The weights that the source lacked, and that are therefore random.
     """
 
@@ -63,7 +63,7 @@ def optional_package(name: str) -> ModuleType:
 
 
 def noise(*shape: int) -> torch.Tensor:
-    """Draw the same normal values each time, and leave the person's random state alone."""
+    """Draw the same normal values each time, and leave the global random state alone."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 

@@ -1,4 +1,4 @@
-"""``timm:NAME``, and timm's models on the hub."""
+"""Loading timm's models: the source ``timm:NAME``, and those on the hub."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ def timm_usage(module: Any, method: str) -> Usage:
     size = getattr(getattr(module, "patch_embed", None), "img_size", None) or config["input_size"][1:]
     config["input_size"] = (channels, *size)
     if len(config["mean"]) != channels:
-        config["mean"], config["std"] = ([float(np.mean(config[key]))] * channels for key in ("mean", "std"))
+        for key in ("mean", "std"):
+            config[key] = [float(np.mean(config[key]))] * channels
     transform = data.create_transform(**config)
     return Usage(
         {parameters_of(getattr(module, method))[0].name: noise(1, *config["input_size"])},

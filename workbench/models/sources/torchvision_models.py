@@ -1,4 +1,4 @@
-"""``torchvision:NAME``."""
+"""Loading torchvision's models: the source ``torchvision:NAME``."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from workbench.models.load_errors import load_errors
 from workbench.models.signature import parameters_of
 from workbench.models.sources.source import Loaded, Usage, noise, optional_package
 
-_USUAL_SIDE, _CLIP_FRAMES = 224, 16
+_USUAL_SIDE = 224
+_CLIP_FRAMES = 16
 
 
 def load_torchvision(name: str, *, pretrained: bool, config: dict[str, Any]) -> Loaded:
@@ -26,21 +27,19 @@ def load_torchvision(name: str, *, pretrained: bool, config: dict[str, Any]) -> 
             f"torchvision has no model named {name!r}. {suggest(name, models.list_models())}", code="unknown-name"
         )
     choices = models.get_model_weights(name).__members__
-    if (tag := tag.upper() or "DEFAULT") not in choices and (pretrained or tag != "DEFAULT"):
+    tag = tag.upper() or "DEFAULT"
+    if tag not in choices and (pretrained or tag != "DEFAULT"):
         raise LoadError(f"{name} has no weights named {tag}. {suggest(tag, choices)}", code="unknown-name")
     weights = choices.get(tag)
-    if not pretrained and any(
-        item.name == "weights_backbone" for item in parameters_of(models.get_model_builder(name))
-    ):
+    fix = None
+    if pretrained:
+        fix = f"Without a connection, give {mention('weights')} a file, or 'random' to look at the untrained model."
+    elif any(item.name == "weights_backbone" for item in parameters_of(models.get_model_builder(name))):
         config = {"weights_backbone": None, **config}
-    fix = (
-        f"Without a connection, give {mention('weights')} a file, or 'random' to look at the untrained model."
-        if pretrained
-        else None
-    )
     with load_errors(f"torchvision can't load {name}", fix, code="library-failed"):
         module = models.get_model(name, **{"weights": weights if pretrained else None, **config}).eval()
-    return Loaded(module, f"torchvision:{name}", torchvision_usage(module, weights and weights.transforms()))
+    preset = weights.transforms() if weights else None
+    return Loaded(module, f"torchvision:{name}", torchvision_usage(module, preset))
 
 
 def torchvision_usage(module: torch.nn.Module, preset: Any = None) -> Usage:
@@ -56,7 +55,7 @@ def torchvision_usage(module: torch.nn.Module, preset: Any = None) -> Usage:
         return Usage({names[0]: image.tanh(), names[1]: image.tanh().roll(2, -1)}, prepare_image=plain(3, low=-1))
     if family == "detection":
         return Usage({names[0]: image.sigmoid()}, prepare_image=plain(3))
-    preset = preset or optional_package("torchvision.models").ResNet18_Weights.DEFAULT.transforms(
-        crop_size=side, resize_size=round(side / 0.875)
-    )
+    if preset is None:
+        imagenet_weights = optional_package("torchvision.models").ResNet18_Weights.DEFAULT
+        preset = imagenet_weights.transforms(crop_size=side, resize_size=round(side / 0.875))
     return Usage({names[0]: image}, prepare_image=lambda picture: np.asarray(preset(picture.convert("RGB"))))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import Any
 
@@ -13,6 +12,7 @@ from workbench.errors import LoadError
 from workbench.findings import mention
 from workbench.inputs.images import plain
 from workbench.inputs.tensors import Array
+from workbench.logs import ignoring
 from workbench.models.console_output import collected_output
 from workbench.models.load_errors import load_errors
 from workbench.models.signature import CACHE_PARAMETERS, parameters_of
@@ -20,12 +20,17 @@ from workbench.models.sources.source import Usage, indices, noise, optional_pack
 from workbench.models.state_guard import guarded_state
 from workbench.models.trees import map_leaves
 
-_TOKENS, _NEW_TOKENS, _USUAL_SIDE, _SAMPLES, _AUDIO_FRAMES = 16, 3, 224, 16_000, 100
+_TOKENS = 16
+_NEW_TOKENS = 3
+_USUAL_SIDE = 224
+_SAMPLES = 16_000
+_AUDIO_FRAMES = 100
 
 
 def transformers_usage(module: Any, method: str, *, cache: bool) -> Usage:
     """Make an example for each kind of input that the model reads: text, pictures or sound."""
-    config, parameters = module.config, {parameter.name for parameter in parameters_of(getattr(module, method))}
+    config = module.config
+    parameters = {parameter.name for parameter in parameters_of(getattr(module, method))}
     processor = functools.cache(lambda: _image_processor(module))
     kinds = {module.main_input_name}
     if hasattr(config, "vision_config") and hasattr(config, "text_config") and not module.can_generate():
@@ -39,7 +44,8 @@ def transformers_usage(module: Any, method: str, *, cache: bool) -> Usage:
         example["pixel_values"] = _pictures(config, processor())
         axes["pixel_values"] = {0: "images" if "input_ids" in example else "batch"}
     if "input_features" in kinds & parameters:
-        example["input_features"], axes["input_features"] = _spectrogram(config), {0: "batch"}
+        example["input_features"] = _spectrogram(config)
+        axes["input_features"] = {0: "batch"}
     if "input_values" in kinds & parameters:
         example["input_values"], axes["input_values"] = _waveform(config)
     if example and config.is_encoder_decoder and "decoder_input_ids" in parameters:
@@ -61,13 +67,20 @@ def transformers_usage(module: Any, method: str, *, cache: bool) -> Usage:
         return np.asarray(processor()(images=image.convert("RGB"), return_tensors="pt")["pixel_values"].flatten(0, -3))
 
     return Usage(
-        example, {"use_cache": cache} if has_cache else {}, axes, prepare if "pixel_values" in example else None
+        example,
+        settings={"use_cache": cache} if has_cache else {},
+        free_axes=axes,
+        prepare_image=prepare if "pixel_values" in example else None,
     )
 
 
 def _setting(config: Any, name: str, *parts: str) -> Any:
-    holders = (*(getattr(config, part, None) for part in parts), config)
-    return next((value for holder in holders if (value := getattr(holder, name, None)) is not None), None)
+    """Look for a setting in the named sub-configs, and then in the config itself."""
+    for holder in (*(getattr(config, part, None) for part in parts), config):
+        value = getattr(holder, name, None)
+        if value is not None:
+            return value
+    return None
 
 
 def _vocabulary(config: Any) -> int:
@@ -92,7 +105,8 @@ def _text(config: Any, parameters: set[str]) -> dict[str, torch.Tensor]:
 
 def _image_processor(module: Any) -> Any:
     if module.name_or_path:
-        with collected_output(), contextlib.suppress(OSError, ValueError, ImportError):  # the model has none
+        outcome = "No image processor can be loaded for the model, so pictures are only resized and scaled."
+        with collected_output(), ignoring(OSError, ValueError, ImportError, outcome=outcome):
             auto = optional_package("transformers").AutoImageProcessor
             return auto.from_pretrained(module.name_or_path, trust_remote_code=False)
     return None
@@ -107,25 +121,31 @@ def _pictures(config: Any, processor: Any) -> torch.Tensor:
         size = (sizes["height"], sizes["width"]) if "height" in sizes else sizes.get("shortest_edge", size)
     height, width = (size, size) if isinstance(size, int) else size[-2:]
     frames = _setting(config, "num_frames", *parts)
-    return noise(1, *([frames] if frames else []), _setting(config, "num_channels", *parts) or 3, height, width)
+    channels = _setting(config, "num_channels", *parts) or 3
+    if frames:
+        return noise(1, frames, channels, height, width)
+    return noise(1, channels, height, width)
 
 
 def _spectrogram(config: Any) -> torch.Tensor:
-    if bins := getattr(config, "num_mel_bins", None):
+    bins = getattr(config, "num_mel_bins", None)
+    if bins:
         return noise(1, bins, 2 * config.max_source_positions)  # the encoder halves the frames
     features = _setting(config, "input_feat_per_channel") or _setting(config, "feature_projection_input_dim") or 80
     return noise(1, _AUDIO_FRAMES, features)
 
 
 def _waveform(config: Any) -> tuple[torch.Tensor, dict[int, str]]:
-    if bins := getattr(config, "num_mel_bins", None):  # a spectrogram, despite the name
+    bins = getattr(config, "num_mel_bins", None)
+    if bins:  # this model's input_values is a spectrogram
         return noise(1, config.max_length, bins), {0: "batch"}
-    channels = [config.audio_channels] if hasattr(config, "audio_channels") else []
-    return noise(1, *channels, _SAMPLES), {0: "batch", 1 + len(channels): "samples"}
+    if hasattr(config, "audio_channels"):
+        return noise(1, config.audio_channels, _SAMPLES), {0: "batch", 2: "samples"}
+    return noise(1, _SAMPLES), {0: "batch", 1: "samples"}
 
 
 def _add_cache(module: Any, parameter: str, example: dict[str, Any], axes: dict[str, dict[int, str]]) -> None:
-    """Turn an example into the step after it: a few new tokens, and the cache of all before."""
+    """Change an example, in place, into the next decoding step: a few new tokens, and the cache of the earlier ones."""
     with load_errors("Can't fill the KV cache", code="example-failed"), guarded_state(module):
         on_device = map_leaves(example, lambda _, tensor: tensor.to(module.device))
         result = module(**on_device, use_cache=True)
