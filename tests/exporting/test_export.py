@@ -10,6 +10,7 @@ from torch import nn
 import workbench as wb
 from support.graphs import noise, run
 from support.models import line_of, load_function, names
+from workbench.exporting.verification import wrong_export_findings
 
 EXPORTERS = ["default", "legacy"]
 PICTURE = {"image": {0: "batch", 2: "height", 3: "width"}}
@@ -70,6 +71,7 @@ def test_a_silently_wrong_export_raises_with_the_graph_and_the_line(forward, dyn
     with pytest.raises(wb.ExportError, match="doesn't compute what the model does") as caught:
         wb.export(model, exporter="legacy", dynamic=dynamic)
     assert caught.value.graph.nodes
+    assert caught.value.findings[0].code == "wrong-export"
     assert line_of(forward, "return") in [str(finding.source) for finding in caught.value.findings]
     with pytest.raises(wb.ExportError, match="doesn't compute"):
         wb.export_torchscript(model, "model.pt", dynamic=dynamic)
@@ -201,3 +203,18 @@ def test_state_between_calls_is_reported_and_randomness_is_not():
 
     assert "keeps state" in str(wb.export(load_function(forward, total=0)).findings)
     assert not load_function(lambda self, x: x + torch.randn_like(x)).findings
+
+
+@pytest.mark.parametrize(
+    ("failure", "code", "lead"),
+    [
+        ("runtime-refused", "export-not-runnable", "The export can't be run."),
+        ("missing-kernel", "export-not-runnable", "The export can't be run."),
+        ("runtime-failed", "wrong-export", "The export doesn't compute what the model does."),
+    ],
+)
+def test_a_failed_run_is_explained_by_its_code_whatever_its_wording(failure, code, lead):
+    finding = wb.Finding("run", "Any words.", node="Add", code=failure)
+    comparison = wb.Comparison("mismatch", "Other words.", "", "", (), (), (finding,))
+    (explained,) = wrong_export_findings(comparison, [])
+    assert (explained.code, explained.message, explained.node) == (code, f"{lead} Any words.", "Add")

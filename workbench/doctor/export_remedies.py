@@ -71,7 +71,7 @@ def remedies_for(failure: Finding, model: Model, options: Options) -> Iterator[R
 
 def other_forms(model: Model, options: Options) -> Iterator[Remedy]:
     """Yield the changes that export the same model as a different graph."""
-    if any("scaled_dot_product" in call.op for call in OpLog(model).calls):
+    if any("scaled_dot_product" in call.op for call in OpLog.from_run(model).calls):
         yield from _workaround("eager_attention", options)
     if uses_cache(model):
         drops_outputs = len(without_cache(model).outputs) < len(model.outputs)

@@ -32,6 +32,8 @@ def export_legacy(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
 ) -> tuple[ir.Model, CaptureLimits]:
     """Export, and list the lines at which the tracer froze a value."""
+    input_names = [tensor.name for tensor in model.inputs]
+    output_names = [tensor.name for tensor in model.outputs]
     flat = flat_module(model)
     with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "model.onnx")
@@ -44,8 +46,8 @@ def export_legacy(
                     subject,
                     tuple(inputs),
                     str(path),
-                    input_names=[tensor.name for tensor in model.inputs],
-                    output_names=[tensor.name for tensor in model.outputs],
+                    input_names=input_names,
+                    output_names=output_names,
                     dynamic_axes=axes.inputs | axes.outputs,
                     opset_version=opset,
                     dynamo=False,

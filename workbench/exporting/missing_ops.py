@@ -8,12 +8,10 @@ from workbench.source_lines import SourceLine
 from workbench.tracing.op_log import OpLog
 from workbench.tracing.operations import named
 
-LACKS = "has no ONNX translation for"
-
 
 def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine | None, details: str) -> Finding:
     """Describe a missing op. A real run finds its module, and its line if the exporter gave no ``source``."""
-    call = next(iter(named(OpLog(model).calls, op)), None)
+    call = next(iter(named(OpLog.from_run(model).calls, op)), None)
     if call and source is None:
         source = call.source
     if op.startswith(("aten", "prim", "torchvision", "quantized")):
@@ -23,7 +21,7 @@ def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine 
         advice = "leave it out, and insert a plugin node by an edit"
     return Finding(
         "export",
-        f"The {exporter} exporter {LACKS} {op}.",
+        f"The {exporter} exporter has no ONNX translation for {op}.",
         module=call.module if call else None,
         source=source,
         fix=f"Write that line with other operations, or {advice}.",

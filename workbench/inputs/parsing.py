@@ -55,7 +55,8 @@ def parse_shape(text: str) -> TypedShape | None:
     dtype = dtype_named(match["dtype"] or "")
     if match["dtype"] and not dtype:
         choices = ", ".join(INPUT_FORMATS)
-        raise InputError(f"{match['dtype']!r} in {text!r} is not a type; choose from {choices}.", code="bad-example")
+        message = f"There is no type {match['dtype']!r}, which {text!r} asks for; choose from {choices}."
+        raise InputError(message, code="bad-example")
     return TypedShape(tuple(map(int, re.findall(r"-?\d+", match["sizes"]))), dtype)
 
 

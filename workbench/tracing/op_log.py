@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import reprlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from workbench.tracing.operations import Level, Operation, describe_tensors
 _WORTH_LOGGING = ("item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__index__", "__setitem__")
 
 
+@dataclass(frozen=True, eq=False)
 class OpLog:
     """What one run of a model called.
 
@@ -31,36 +33,50 @@ class OpLog:
         uncounted: The calls that hold products which can't be counted.
     """
 
-    def __init__(self, model: Model, *, arguments: bool = False) -> None:
-        self.calls: list[Operation] = []
-        self.gemms: list[Gemm] = []
-        self.uncounted: list[Operation] = []
-        self._arguments = arguments
-        self._modules = [""]
-        self._function = ""
-        log = self
+    calls: list[Operation]
+    gemms: list[Gemm]
+    uncounted: list[Operation]
+
+    @classmethod
+    def from_run(cls, model: Model, *, arguments: bool = False) -> OpLog:
+        """Run a model on its example, and log its calls. With ``arguments``, each call keeps its arguments as text."""
+        recorder = _Recorder(keep_arguments=arguments)
 
         class Functions(torch.overrides.TorchFunctionMode):
             def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-                return log._on_function(function, args, kwargs or {})
+                return recorder.on_function(function, args, kwargs or {})
 
         class Dispatches(TorchDispatchMode):
             def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-                return log._on_dispatch(op, args, kwargs or {})
+                return recorder.on_dispatch(op, args, kwargs or {})
 
-        inputs = caller_of(model).fresh_tensors()
+        caller = caller_of(model)
+        inputs = caller.fresh_tensors()
         # In inference mode, composite ops such as linear would reach the dispatcher whole.
         with (
             torch.inference_mode(False),
-            guarded_state(model.module),
-            self._following(model.module),
+            guarded_state(caller.module),
+            recorder.tracking_modules(caller.module),
             Functions(),
             Dispatches(),
         ):
-            caller_of(model).call_bare(inputs)
+            caller.call_bare(inputs)
+        return cls(recorder.calls, recorder.gemms, recorder.uncounted)
+
+
+class _Recorder:
+    """Runs each call that is handed to it, and gathers the contents of an `OpLog`."""
+
+    def __init__(self, *, keep_arguments: bool) -> None:
+        self.calls: list[Operation] = []
+        self.gemms: list[Gemm] = []
+        self.uncounted: list[Operation] = []
+        self._keep_arguments = keep_arguments
+        self._modules = [""]  # the paths of the modules that are running, innermost last
+        self._function = ""  # the torch function that is running
 
     @contextlib.contextmanager
-    def _following(self, root: torch.nn.Module) -> Iterator[None]:
+    def tracking_modules(self, root: torch.nn.Module) -> Iterator[None]:
         def leave(*_: object) -> None:
             self._modules.pop()
 
@@ -74,7 +90,7 @@ class OpLog:
                     hooks.callback(module.register_forward_hook(leave, always_call=True).remove)
             yield
 
-    def _on_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def on_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         name = torch.overrides.resolve_name(function) or str(getattr(function, "__name__", function))
         position = len(self.calls)  # the function goes before the ATen ops that it is about to dispatch to
         inputs = describe_tensors((args, kwargs))
@@ -86,7 +102,7 @@ class OpLog:
             self.calls.insert(position, call)
         return result
 
-    def _on_dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def on_dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
         inputs = describe_tensors((args, kwargs))
         result = op(*args, **kwargs)
         call = self._describe(str(op), "aten", inputs, args, kwargs, result)
@@ -100,7 +116,7 @@ class OpLog:
 
     def _describe(self, op: str, level: Level, inputs: Any, args: Any, kwargs: Any, result: Any) -> Operation:
         keywords = (f"{name}={_brief(value)}" for name, value in kwargs.items())
-        arguments = ", ".join([*map(_brief, args), *keywords]) if self._arguments else None
+        arguments = ", ".join([*map(_brief, args), *keywords]) if self._keep_arguments else None
         return Operation(op, level, "", inputs, describe_tensors(result), self._modules[-1], current_stack(), arguments)
 
 

@@ -104,7 +104,7 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
     inputs = tuple(caller_of(model).fresh_tensors().values())
     jobs.report("Logging a run")
     try:
-        log = OpLog(model, arguments=arguments)
+        log = OpLog.from_run(model, arguments=arguments)
     except Exception as error:
         raise RunError(finding_from(error, "trace", "PyTorch fails", code="pytorch-failed")) from error
     nodes: tuple[Operation, ...] = ()

@@ -19,9 +19,6 @@ from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.source_lines import SourceLine, own_line, source_line
 
-FROZEN_SIZE = "The Python value on this line was frozen. It follows from shapes and weights alone."
-FROZEN_VALUE = "The Python value on this line was frozen, so the graph is right only for inputs that give the same one."
-
 _Call = tuple[SourceLine | None, int]  # a line, and the number of this conversion among those on that line
 
 
@@ -92,8 +89,12 @@ def frozen_by_tracer(model: Model, inputs: Sequence[torch.Tensor], suspects: Seq
 
 def _frozen_finding(line: SourceLine | None, *, is_data: bool) -> Finding:
     if is_data:
-        return Finding("export", FROZEN_VALUE, source=line, code="frozen-value")
-    return Finding("export", FROZEN_SIZE, source=line, code="frozen-size")
+        message = (
+            "The Python value on this line was frozen, so the graph is right only for inputs that give the same one."
+        )
+        return Finding("export", message, source=line, code="frozen-value")
+    message = "The Python value on this line was frozen. It follows from shapes and weights alone."
+    return Finding("export", message, source=line, code="frozen-size")
 
 
 def record(model: Model, inputs: Sequence[torch.Tensor]) -> dict[_Call, _Value]:
