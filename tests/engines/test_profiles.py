@@ -89,6 +89,19 @@ def test_a_profile_that_breaks_a_reshape_fails_and_a_proposal_is_narrowed():
 
 
 @needs_tensorrt
+def test_an_error_shows_the_proposed_ranges_only_if_it_is_about_a_profile():
+    def codes(last_operator):
+        text = f"""(float[1,L] x, float[N,2,2] z) => (float[?,64] y, float w) <int64[2] rows = {{-1, 64}}> {{
+            y = Reshape(x, rows) w = {last_operator}(z) }}"""
+        with pytest.raises(wb.BuildError) as caught:
+            wb.build(open_text(text), "model.engine", shapes={"x": ("1x10", "1x64", "1x128")})
+        return [finding.code for finding in caught.value.findings]
+
+    assert codes("ReduceSum <keepdims = 0> ") == ["profile-mismatch", "proposed-profile"]
+    assert codes("Det") == ["unsupported-operator"]
+
+
+@needs_tensorrt
 def test_an_input_that_holds_sizes_takes_values():
     graph = open_text("(float[1] x, int64[2] s) => (float[?,?] y) { e = Expand(x, s) y = Mul(e, w) }", w=noise(1))
     with pytest.raises(wb.BuildError, match="values of the input s"):

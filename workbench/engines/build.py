@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import tempfile
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import Any, Literal
 
 from workbench import jobs
 from workbench.engines import silent_changes
-from workbench.engines.build_errors import broken_bound, build_error
+from workbench.engines.build_errors import broken_bound, build_error, concerns_profile
 from workbench.engines.engine import Engine, engine_from_record
 from workbench.engines.installation import installed_modules, why_no_tensorrt
 from workbench.engines.profiles import Profiles, with_ranks
@@ -25,12 +24,13 @@ from workbench.files import StrPath, replacing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of, typical_shapes_of
 from workbench.loading.graph_files import as_graph
+from workbench.logs import ignoring, log_ignored
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.checking import as_json
 from workbench.options.definition import takes_keywords
 from workbench.options.shape_ranges import Profile
 
-_LARGE_BYTES = 32_000_000
+_LARGE_BYTES = 32_000_000  # of weights; a larger model is first built from its own file
 
 
 @takes_keywords(BuildOptions)
@@ -55,11 +55,14 @@ def build(graph: Graph | StrPath, path: StrPath, options: BuildOptions) -> Engin
 
 @dataclass(frozen=True)
 class BuildRequest:
-    """What is to be built.
+    """The plan of one build. It can tell whether the engine is up to date before any conversion is made.
 
     Attributes:
-        onnx_file: Where the graph that TensorRT gets lies, if anywhere.
-        conversion: What happens to the source on its way there.
+        source: The graph, before any conversion to half precision.
+        path: The engine file.
+        settings: The build options.
+        onnx_file: The file that holds the graph which TensorRT gets, if there is one.
+        conversion: A description of that conversion for the engine's record. Empty if there is none.
     """
 
     source: Graph
@@ -69,7 +72,8 @@ class BuildRequest:
     conversion: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if reason := why_no_tensorrt():
+        reason = why_no_tensorrt()
+        if reason:
             raise BuildError(reason, code="no-tensorrt")
         if self.path.suffix.lower() in (".onnx", ".data"):
             raise InputError(
@@ -81,19 +85,24 @@ class BuildRequest:
                 raise InputError(f"There is no plugin library {plugin}.", code="missing-file")
 
     def up_to_date(self) -> Engine | None:
-        """Give the engine that is there, if this very order would make it again."""
-        with contextlib.suppress(LoadError, OSError):
+        """Return the existing engine, if this request would only build the same one again."""
+        with ignoring(LoadError, OSError, outcome="No earlier engine and record can be read, so the engine is built."):
             record = Record.read(self.path)
-            if record.settings != self._asked:
-                return None
-            with WorkerProcess(ProbeTask(installed_modules())) as worker:  # it starts while this hashes
-                jobs.report("Checking the engine that is there")
-                is_same = record.model_hash == self._model_hash and record.engine_hash == hash_file(self.path)
-                started = worker.wait_for(Started) if is_same else None
-            if started and _is_as_good(record.builder, Builder.from_event(started), self.settings):
+            if self._matches(record):
                 command = self._command(record.builder, record.shapes)
                 return engine_from_record(self.path, record.model_copy(update={"command": command}), reused=True)
         return None
+
+    def _matches(self, record: Record) -> bool:
+        """Return whether the settings, the graph, the engine file and TensorRT are still those in the record."""
+        if record.settings != self._recorded_settings:
+            return False
+        with WorkerProcess(ProbeTask(installed_modules())) as worker:  # it starts up while the hashes are computed
+            jobs.report("Checking the engine that is there")
+            if record.model_hash != self._model_hash or record.engine_hash != hash_file(self.path):
+                return False
+            started = worker.wait_for(Started)
+        return started is not None and _builds_the_same(record.builder, Builder.from_event(started), self.settings)
 
     def build(
         self,
@@ -101,25 +110,35 @@ class BuildRequest:
         findings: Sequence[Finding] = (),
         verdict: Literal["match", "mismatch", "inconclusive"] | None = None,
     ) -> Engine:
-        """Build the source, or what the conversion made of it."""
+        """Build the engine and write its record.
+
+        Args:
+            graph: The source, or the result of converting it.
+            findings: The conversion's findings.
+            verdict: The conversion's verdict.
+        """
         graph = with_ranks(graph, self.settings.shapes)
-        settings, profiles = self.settings, Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph))
+        profiles = Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph))
         with replacing(self.path) as scratch:
             hashing = jobs.Job(lambda: self._model_hash)  # while TensorRT works
-            transcript = self._from_own_file(graph, scratch, profiles) or run_build(graph, scratch, settings, profiles)
+            transcript = self._build_from_own_file(graph, scratch, profiles)
+            if transcript is None:
+                transcript = run_build(graph, scratch, self.settings, profiles)
             builder = Builder.from_event(transcript.of_kind(Started)[0])
             (parsed,) = transcript.of_kind(Parsed)
             inputs = silent_changes.as_tensors(parsed.inputs, graph.inputs)
             outputs = silent_changes.as_tensors(parsed.outputs, graph.outputs)
-            findings = [*findings, *profiles.findings, *silent_changes.ignored_settings(settings, builder)]
-            findings += silent_changes.silent_changes(graph, inputs, outputs)
-            findings += (
-                Finding("build", event.text, code="setting-ignored") for event in transcript.of_kind(SettingIgnored)
+            all_findings = (
+                *findings,
+                *profiles.findings,
+                *silent_changes.ignored_settings(self.settings, builder),
+                *silent_changes.silent_changes(graph, inputs, outputs),
+                *(Finding("build", event.text, code="setting-ignored") for event in transcript.of_kind(SettingIgnored)),
             )
             record = Record(
                 model=self.source.name,
                 model_hash=hashing.result(),
-                settings=self._asked,
+                settings=self._recorded_settings,
                 builder=builder,
                 engine_hash=hash_file(scratch),
                 inputs=inputs,
@@ -128,22 +147,27 @@ class BuildRequest:
                 dtypes=tuple(sorted(ir_of(graph).float_types)),
                 verdict=verdict,
                 command=self._command(builder, profiles.complete),
-                findings=tuple(findings),
+                findings=all_findings,
                 log=transcript.log,
             )
             jobs.report("Built", 1.0)
             record.write(self.path)
         return engine_from_record(self.path, record, reused=False)
 
-    def _from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
-        """Spare a large model the copy. Its file may lack the node names by which an error is led to its place."""
-        if graph is self.source and self.onnx_file and ir_of(graph).weight_bytes > _LARGE_BYTES:
-            try:
-                return run_build(graph, engine, self.settings, profiles, Path(self.onnx_file).expanduser().absolute())
-            except BuildError as error:
-                if not error.log or all(finding.node for finding in error.findings):
-                    raise
-        return None
+    def _build_from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
+        """Build a large model from its own file, which saves writing a copy. Return None if a copy is needed.
+
+        The file may lack node names. If TensorRT fails and no node can be found, the copy, which has them, is tried.
+        """
+        if graph is not self.source or not self.onnx_file or ir_of(graph).weight_bytes <= _LARGE_BYTES:
+            return None
+        try:
+            return run_build(graph, engine, self.settings, profiles, Path(self.onnx_file).expanduser().absolute())
+        except BuildError as error:
+            if not error.log or all(finding.node for finding in error.findings):
+                raise
+            log_ignored("TensorRT's error names no node, so the build is repeated on a copy with node names.")
+            return None
 
     def _command(self, builder: Builder, profiles: Sequence[Profile]) -> str:
         onnx_file = self.onnx_file or str(self.path.with_suffix(".onnx"))
@@ -154,17 +178,22 @@ class BuildRequest:
         return hash_graph(self.source)
 
     @functools.cached_property
-    def _asked(self) -> dict[str, Any]:
-        asked = as_json(BuildSettings, self.settings)
-        del asked["timeout"], asked["timing_cache"]  # the engine is the same whatever they are
+    def _recorded_settings(self) -> dict[str, Any]:
+        """All settings that affect the engine, as its record stores them."""
+        settings = as_json(BuildSettings, self.settings)
+        del settings["timeout"], settings["timing_cache"]  # the engine is the same whatever they are
         plugins = [{"name": plugin.name, "hash": hash_file(plugin)} for plugin in self.settings.plugins]
-        return asked | {"plugins": plugins, **self.conversion}
+        return settings | {"plugins": plugins, **self.conversion}
 
 
 def run_build(
     graph: Graph, engine: Path, settings: BuildSettings, profiles: Profiles, file: Path | None = None
 ) -> Transcript:
-    """Have a child write the engine, or raise BuildError. A proposed profile that doesn't fit is narrowed."""
+    """Have a worker write the engine, or raise BuildError.
+
+    A proposed range of shapes that doesn't fit the graph is narrowed, and the build is tried again. TensorRT reads
+    ``file`` if it is given, and otherwise a temporary copy of the graph.
+    """
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         jobs.report("Handing the graph to TensorRT", 0.0)
         onnx_file = file or graph.save(Path(folder, "model.onnx"), external_data=True)
@@ -175,18 +204,22 @@ def run_build(
                 transcript = worker.transcript()
             if transcript.of_kind(Built):
                 break
-            if not ((broken := broken_bound(transcript)) and profiles.narrow(broken[0])):
-                error = build_error(transcript, graph)
-                if "profile" in error.findings[0].message:
-                    error.findings += tuple(profiles.findings)  # the fault may be the proposal's
-                raise error
+            broken = broken_bound(transcript)
+            if broken and profiles.narrow(broken.bound):
+                continue
+            error = build_error(transcript, graph)
+            if concerns_profile(transcript):
+                error.findings += tuple(profiles.findings)  # a proposed range may be the cause
+            raise error
         if settings.timing_cache and cache.exists():
             with replacing(settings.timing_cache) as scratch:
                 scratch.write_bytes(cache.read_bytes())
     return transcript
 
 
-def _is_as_good(old: Builder, new: Builder, settings: BuildSettings) -> bool:
-    """Only TensorRT-RTX builds the same engine whatever the GPU."""
-    minds_gpu = new.module == "tensorrt" or "current" in settings.targets
-    return (old.module, old.version) == (new.module, new.version) and not (minds_gpu and old.gpu != new.gpu)
+def _builds_the_same(old: Builder, new: Builder, settings: BuildSettings) -> bool:
+    """Return whether two builders make the same engine. Only TensorRT-RTX can do so on different GPUs."""
+    if (old.module, old.version) != (new.module, new.version):
+        return False
+    depends_on_gpu = new.module == "tensorrt" or "current" in settings.targets
+    return old.gpu == new.gpu or not depends_on_gpu

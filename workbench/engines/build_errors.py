@@ -1,10 +1,11 @@
-"""From what TensorRT said to findings that lead to a node and a line."""
+"""Turning TensorRT's errors into findings that name a node and its source line."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
 import signal
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -14,145 +15,179 @@ from workbench.engines.worker.protocol import Logged, Parsed, ParserError, Setti
 from workbench.engines.worker_process import Transcript
 from workbench.errors import BuildError
 from workbench.finding_codes import Code
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 
 BAD_PROFILE = "The profile's"
-_INSTEAD = {
+_ADVICE_BY_OPERATOR = {
     "NonZero": "It mostly comes from x[mask], whose size depends on the data; torch.where(mask, x, 0) keeps the size."
 }
 _MOST_AXES = 8
 _BOUNDS = {"min": "smallest", "opt": "usual", "max": "largest"}
-_BEFORE_NAME, _AFTER_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|'|^)", r"(?:_\w+)?(?::|'|\]|\.\.\.| has | \+|$)"
+# What TensorRT's messages have on either side of a layer's name.
+_BEFORE_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|'|^)"
+_AFTER_NAME = r"(?:_\w+)?(?::|'|\]|\.\.\.| has | \+|$)"
+_NO_REASON = "it gave no reason"
+
+
+class BrokenBound(NamedTuple):
+    """The ``bound`` of a profile (min, opt or max) that doesn't fit the graph, and TensorRT's ``text`` about it."""
+
+    bound: str
+    text: str
 
 
 def build_error(transcript: Transcript, graph: Graph) -> BuildError:
-    """Say why a child built no engine."""
+    """Make the error that says why a worker built no engine."""
     parser_errors = transcript.of_kind(ParserError)
-    raw = [dataclasses.asdict(error) for error in parser_errors]
-    findings = [_refusal(error, graph) for error in parser_errors] or [_failure(transcript, graph)]
+    if parser_errors:
+        findings = [_parser_finding(error, graph) for error in parser_errors]
+    else:
+        findings = [_builder_finding(transcript, graph)]
     log = transcript.log
-    return BuildError(*(dataclasses.replace(item, details=log) for item in dict.fromkeys(findings)), log=log, raw=raw)
+    distinct = [dataclasses.replace(finding, details=log) for finding in dict.fromkeys(findings)]
+    return BuildError(*distinct, log=log, raw=[dataclasses.asdict(error) for error in parser_errors])
 
 
-def broken_bound(transcript: Transcript) -> tuple[str, str] | None:
-    """Give the bound of a profile that doesn't fit the graph, and TensorRT's words."""
+def broken_bound(transcript: Transcript) -> BrokenBound | None:
+    """Return the first bound of a profile that TensorRT found not to fit the graph, if any."""
     for event in transcript.of_kind(Logged):
-        if BROKEN_PROFILE in event.text and (bound := re.search(r"\bk(MIN|OPT|MAX)\b", event.text)):
-            return bound[1].lower(), event.text
+        bound = re.search(r"\bk(MIN|OPT|MAX)\b", event.text)
+        if bound and BROKEN_PROFILE in event.text:
+            return BrokenBound(bound[1].lower(), event.text)
     return None
 
 
-def crash_code(transcript: Transcript) -> Code:
-    """Tell a worker that a signal ended from one that exited with an error."""
-    return "tensorrt-crashed" if transcript.exit_status < 0 else "tensorrt-exited"
+def concerns_profile(transcript: Transcript) -> bool:
+    """Return whether TensorRT's reason for a failed build is about an optimization profile."""
+    parser_errors = transcript.of_kind(ParserError)
+    if parser_errors:
+        return "profile" in tidy(parser_errors[0].desc)
+    if transcript.of_kind(SettingRefused):
+        return False
+    if broken_bound(transcript):
+        return True
+    if transcript.exit_status:
+        return transcript.exit_status > 0 and "profile" in _last_printed_line(transcript)
+    return "profile" in tidy(first_error(transcript))
 
 
 def crash_message(transcript: Transcript) -> str:
-    """Tell of a child that ended badly."""
-    if (status := transcript.exit_status) < 0:
+    """Describe the end of a worker that a signal killed, or that exited with an error."""
+    status = transcript.exit_status
+    if status < 0:
         return f"TensorRT crashed ({signal.strsignal(-status)}). It ran in a process of its own, so nothing is lost."
-    last_words = transcript.output.strip().rpartition("\n")[2]
-    return f"TensorRT stopped with exit status {status}: {last_words or 'it gave no reason'}"
+    return f"TensorRT stopped with exit status {status}: {_last_printed_line(transcript) or _NO_REASON}"
 
 
 def first_error(transcript: Transcript) -> str:
-    """Give the first error that is no noise."""
-    texts = transcript.errors
-    return next(
-        (text for text in texts if not DRIVER_NOISE.search(tidy(text)) and tidy(text) != "."), "it gave no reason"
-    )
+    """Return TensorRT's first error, leaving out empty ones and those about a missing driver."""
+    for text in transcript.errors:
+        tidied = tidy(text)
+        if tidied != "." and not DRIVER_NOISE.search(tidied):
+            return text
+    return _NO_REASON
 
 
-def _failure(transcript: Transcript, graph: Graph) -> Finding:
-    if refused := transcript.of_kind(SettingRefused):
+def _last_printed_line(transcript: Transcript) -> str:
+    return transcript.output.strip().rpartition("\n")[2]
+
+
+def _builder_finding(transcript: Transcript, graph: Graph) -> Finding:
+    """Explain a failure for which the parser reported no error."""
+    refused = transcript.of_kind(SettingRefused)
+    if refused:
         return Finding("build", refused[0].text, code="setting-refused")
-    if broken := broken_bound(transcript):
-        bound, text = broken
-        message = f"{BAD_PROFILE} {_BOUNDS[bound]} shapes ({bound}) don't fit the graph: {tidy(text)}"
-        advice = "Give shapes that the graph takes. If it should take these, a size was baked in when it was exported."
-        return finding_at(_node_in(text, graph), "build", message, advice, code="profile-mismatch")
+    broken = broken_bound(transcript)
+    if broken:
+        return _profile_finding(broken, graph)
     if transcript.exit_status:
-        custom = next((node for node in ir_of(graph).nodes.values() if node.domain), None)
-        is_rtx = any(event.module == "tensorrt_rtx" for event in transcript.of_kind(Started))
-        if custom and is_rtx and not transcript.of_kind(Parsed):
-            return finding_at(
-                custom,
-                "build",
-                crash_message(transcript),
-                "Plugin nodes need classic TensorRT.",
-                code=crash_code(transcript),
-            )
-        return Finding("build", crash_message(transcript), code=crash_code(transcript))
+        return _crash_finding(transcript, graph)
     text = first_error(transcript)
-    node, (plain, fix) = _node_in(text, graph), meaning(text)
+    node = _node_named_in(text, graph)
     if node is None and "Attention operation" in text:
-        node = _first_of("Attention", graph)
-    plain = plain.replace(f"{node.name}: ", "") if node else plain
-    return finding_at(
-        node,
-        "build",
-        f"TensorRT can't build this {node.op_type if node else 'graph'}: {plain}",
-        fix,
-        code="build-failed",
-    )
-
-
-def _refusal(error: ParserError, graph: Graph) -> Finding:
-    text, function = error.desc, error.func
-    if function == "importInput" and (value := ir_of(graph).values.get(error.file)) is not None:
-        return _bad_input(value)
-    # Some errors name no node, only the function that imports its operator.
-    node = ir_of(graph).nodes.get(error.node_name) or _first_of(re.sub("^(import|check)", "", function), graph)
-    plain, fix = meaning(text)
+        node = _likeliest_node("Attention", graph)
+    explanation, fix = meaning(text)
     if node is None:
-        return Finding("build", f"TensorRT can't read this graph: {plain}", fix=fix, code="parse-failed")
-    if not is_unsupported(text):
-        return finding_at(
-            node,
-            "build",
-            f"TensorRT refuses this {node.op_type}: {plain.replace(f'{node.name}: ', '')}",
-            fix,
-            code="node-refused",
-        )
+        message = f"TensorRT can't build this graph: {explanation}"
+    else:
+        message = f"TensorRT can't build this {node.op_type}: {_without_name(explanation, node)}"
+    return finding_at(node, "build", message, fix, code="build-failed")
+
+
+def _profile_finding(broken: BrokenBound, graph: Graph) -> Finding:
+    message = f"{BAD_PROFILE} {_BOUNDS[broken.bound]} shapes ({broken.bound}) don't fit the graph: {tidy(broken.text)}"
+    fix = "Give shapes that the graph takes. If it should take these, a size was baked in when it was exported."
+    return finding_at(_node_named_in(broken.text, graph), "build", message, fix, code="profile-mismatch")
+
+
+def _crash_finding(transcript: Transcript, graph: Graph) -> Finding:
+    message = crash_message(transcript)
+    code: Code = "tensorrt-crashed" if transcript.exit_status < 0 else "tensorrt-exited"
+    custom = next((node for node in ir_of(graph).nodes.values() if node.domain), None)
+    is_rtx = any(event.module == "tensorrt_rtx" for event in transcript.of_kind(Started))
+    if custom and is_rtx and not transcript.of_kind(Parsed):
+        return finding_at(custom, "build", message, "Plugin nodes need classic TensorRT.", code=code)
+    return Finding("build", message, code=code)
+
+
+def _parser_finding(error: ParserError, graph: Graph) -> Finding:
+    if error.func == "importInput" and error.file in ir_of(graph).values:  # here, ``file`` is the input's name
+        return _input_finding(ir_of(graph).values[error.file])
+    node = ir_of(graph).nodes.get(error.node_name)
+    if node is None:  # some errors name only the parser's function for the operator, such as importResize
+        node = _likeliest_node(re.sub("^(import|check)", "", error.func), graph)
+    explanation, fix = meaning(error.desc)
+    if node is None:
+        return Finding("build", f"TensorRT can't read this graph: {explanation}", fix=fix, code="parse-failed")
+    if is_unsupported(error.desc):
+        return _operator_finding(node)
+    message = f"TensorRT refuses this {node.op_type}: {_without_name(explanation, node)}"
+    return finding_at(node, "build", message, fix, code="node-refused")
+
+
+def _operator_finding(node: ir.Node) -> Finding:
     if node.domain in ("", "ai.onnx.ml"):
-        return finding_at(
-            node,
-            "build",
-            f"TensorRT doesn't support the operator {node.op_type}.",
-            _INSTEAD.get(node.op_type),
-            code="unsupported-operator",
-        )
+        message = f"TensorRT doesn't support the operator {node.op_type}."
+        return finding_at(node, "build", message, _ADVICE_BY_OPERATOR.get(node.op_type), code="unsupported-operator")
     message = f"TensorRT has no plugin for the custom operator {node.domain}::{node.op_type}."
-    return finding_at(
-        node, "build", message, "Name its library in plugins, or replace the node.", code="missing-plugin"
-    )
+    fix = f"Name its library with {mention('plugins')}, or replace the node."
+    return finding_at(node, "build", message, fix, code="missing-plugin")
 
 
-def _bad_input(value: ir.Value) -> Finding:
+def _input_finding(value: ir.Value) -> Finding:
     reader = next(iter(value.consumers()), None)
     if value.shape is not None and len(value.shape) > _MOST_AXES:
         message = f"The input {value.name} has {len(value.shape)} axes, and TensorRT takes at most {_MOST_AXES}."
         return finding_at(reader, "build", message, code="unsupported-input")
     kind = value.dtype.name.lower() if isinstance(value.type, ir.TensorType) and value.dtype else "not a tensor"
     message = f"The input {value.name} is {kind}, which TensorRT doesn't take."
-    return finding_at(
-        reader, "build", message, "Use float32, float16, int32, int64, uint8 or bool.", code="unsupported-input"
-    )
+    fix = "Use float32, float16, int32, int64, uint8 or bool."
+    return finding_at(reader, "build", message, fix, code="unsupported-input")
 
 
-def _first_of(op_type: str, graph: Graph) -> ir.Node | None:
-    """Prefer a node with attributes, since those are what the parser objects to."""
+def _without_name(explanation: str, node: ir.Node) -> str:
+    """Drop the node's name, which the finding shows separately."""
+    return explanation.replace(f"{node.name}: ", "")
+
+
+def _likeliest_node(op_type: str, graph: Graph) -> ir.Node | None:
+    """Return the node of an operator that has the most attributes, since those are what the parser objects to."""
     nodes = [node for node in ir_of(graph).nodes.values() if node.op_type == op_type]
     return max(nodes, key=lambda node: len(node.attributes), default=None)
 
 
-def _node_in(text: str, graph: Graph) -> ir.Node | None:
-    """Find the node that a message names. TensorRT's layers have their node's name, some with an ending."""
-    places = (
-        (found.start(1), -len(name), name)
-        for name in ir_of(graph).nodes
-        if name in text and (found := re.search(f"{_BEFORE_NAME}({re.escape(name)}){_AFTER_NAME}", text))
-    )
-    return ir_of(graph).nodes[first[2]] if (first := min(places, default=None)) else None
+def _node_named_in(text: str, graph: Graph) -> ir.Node | None:
+    """Find the first node that a message names. TensorRT's layers have their node's name, some with a suffix."""
+    nodes = ir_of(graph).nodes
+    starts = {}
+    for name in nodes:
+        if name not in text:  # much quicker than the pattern
+            continue
+        found = re.search(f"{_BEFORE_NAME}({re.escape(name)}){_AFTER_NAME}", text)
+        if found:
+            starts[name] = found.start(1)
+    if not starts:
+        return None
+    return nodes[min(starts, key=lambda name: (starts[name], -len(name)))]

@@ -1,4 +1,4 @@
-"""An engine file, and what is known of it."""
+"""`Engine`: an engine file, and the facts from its record."""
 
 from __future__ import annotations
 
@@ -23,17 +23,17 @@ class Engine:
     """A TensorRT engine file. Engines come from `build` and `Engine.open`.
 
     Attributes:
-        path: Where it is.
+        path: The engine file.
         size: Its size in bytes.
         builder: The TensorRT that built it, with its version.
         inputs: Its inputs, as TensorRT has them.
         outputs: Its outputs.
         shapes: Its profiles: the smallest, usual and largest shape of each dynamic input.
-        settings: What was asked for.
-        command: The same build for trtexec, or for TensorRT-RTX's ``tensorrt_rtx``.
+        settings: The options that it was built with.
+        command: A command line that makes the same build with trtexec, or with TensorRT-RTX's ``tensorrt_rtx``.
         findings: Proposed shapes, ignored settings, and what TensorRT changed.
         log: TensorRT's own warnings.
-        reused: It was up to date, so nothing was built.
+        reused: Whether it was up to date, so nothing was built.
     """
 
     path: Path
@@ -52,12 +52,13 @@ class Engine:
     @classmethod
     def open(cls, path: StrPath) -> Engine:
         """Read the record of an engine that `build` wrote. The engine itself isn't loaded."""
-        if not (path := Path(path).expanduser()).is_file():
+        path = Path(path).expanduser()
+        if not path.is_file():
             raise LoadError(f"There is no file {path}.", code="missing-file")
-        if (record := Record.read(path)).engine_hash != hash_file(path):
-            raise LoadError(
-                f"{path.name} is not the file that its record describes; build it again.", code="changed-file"
-            )
+        record = Record.read(path)
+        if record.engine_hash != hash_file(path):
+            message = f"{path.name} is not the file that its record describes; build it again."
+            raise LoadError(message, code="changed-file")
         return engine_from_record(path, record, reused=False)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Which TensorRT is installed, told without importing it."""
+"""Finding out which TensorRT is installed, without importing it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,11 @@ def installed_modules() -> list[str]:
 
 
 def why_no_tensorrt() -> str | None:
-    """Say why `build` can't work on this machine, or give None if it can."""
+    """Return why `build` can't work on this machine, or None if it can."""
     if installed_modules():
         return None
-    advice = (
-        "NVIDIA has none for macOS: save the ONNX file, and build it on Linux or Windows"
-        if sys.platform == "darwin"
-        else "`pip install tensorrt-rtx` adds it"
-    )
+    if sys.platform == "darwin":
+        advice = "NVIDIA has none for macOS: save the ONNX file, and build it on Linux or Windows"
+    else:
+        advice = "`pip install tensorrt-rtx` adds it"
     return f"TensorRT is not installed, so no engine can be built here; {advice}."

@@ -22,7 +22,7 @@ _CLUTTER = [
         r"\(See https?:.*",
     )
 ]
-# What a message holds, what it means, and what to do.
+# A pattern in TensorRT's message, what it means, and what to do.
 _MEANINGS = [
     (
         "equal ranks",
@@ -48,7 +48,7 @@ _MEANINGS = [
     (
         "Attention operation was not supported",
         "it has no kernel for these shapes and types.",
-        "Export at opset 20, where attention is spelt out, or convert to fp16.",
+        "Export at opset 20, where attention is made of basic operators, or convert to fp16.",
     ),
     ("Non-zero zero point", "it takes only a zero point of 0.", "Quantize symmetrically to int8."),
     ("than 1 outputs", "it can't give the indices.", "Leave out return_indices=True."),
@@ -63,14 +63,19 @@ def tidy(text: str) -> str:
     for pattern in _CLUTTER:
         text = pattern.sub("", text)
     text = text.strip(" .")
-    return f"{text.removesuffix(')') if text.count(')') > text.count('(') else text}."
+    if text.count(")") > text.count("("):  # its opening bracket went with the error code
+        text = text.removesuffix(")")
+    return f"{text}."
 
 
 def meaning(text: str) -> tuple[str, str | None]:
-    """Give a message's explanation, and advice if there is any."""
-    return next(((plain, fix) for pattern, plain, fix in _MEANINGS if re.search(pattern, text)), (tidy(text), None))
+    """Return a plain explanation of one of TensorRT's messages, and advice if there is any."""
+    for pattern, explanation, fix in _MEANINGS:
+        if re.search(pattern, text):
+            return explanation, fix
+    return tidy(text), None
 
 
 def is_unsupported(text: str) -> bool:
-    """Tell the ways in which the parser says that it doesn't know an operator."""
+    """Return whether a parser's message is one of its ways of saying that it doesn't know an operator."""
     return bool(re.search(r"Plugin not found|not found in (the )?plugin registry|^(Assertion failed: )?false$", text))

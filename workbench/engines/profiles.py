@@ -17,38 +17,40 @@ _LARGEST_SIZE = 2**31 - 1
 
 
 class Profiles:
-    """The person's profiles, with a range proposed around ``usual`` for each dynamic input that they leave out."""
+    """The user's profiles, checked, with a range proposed for each dynamic input that they leave out.
+
+    Args:
+        given: The profiles from the ``shapes`` option.
+        inputs: The graph's inputs.
+        usual: The usual shape of each input, around which its range is proposed.
+
+    Attributes:
+        complete: The profiles to build. Empty if the graph needs none.
+    """
 
     def __init__(self, given: Sequence[Profile], inputs: Sequence[TensorInfo], usual: Mapping[str, Shape]) -> None:
-        self._inputs, self._usual = {tensor.name: tensor for tensor in inputs}, usual
-        self._given = [{name: self._spread(name, shapes) for name, shapes in item.items()} for item in given or [{}]]
+        self._inputs = {tensor.name: tensor for tensor in inputs}
+        self._usual = usual
         self._narrowed: set[str] = set()
-        for name, shapes in (item for profile in self._given for item in profile.items()):
-            if name not in self._inputs:
-                raise InputError(
-                    f"shapes names {name!r}, which is no input. {suggest(name, self._inputs)}", code="unknown-name"
-                )
-            _check(self._inputs[name], shapes)
+        self._given = [_checked(profile, self._inputs) for profile in given or [{}]]
         self.complete = self._completed()
 
     def narrow(self, bound: str) -> bool:
-        """Bring the ``min`` or ``max`` of proposed lengths and sides to the usual size. Tells if that changed any."""
+        """Set the ``min`` or ``max`` of proposed axes, other than the first, to the usual size.
+
+        Returns whether that changed any range.
+        """
         self._narrowed.add(bound)
-        before, self.complete = self.complete, self._completed()
+        before = self.complete
+        self.complete = self._completed()
         return before != self.complete
 
     @property
     def findings(self) -> list[Finding]:
-        """What was proposed."""
+        """A finding for each range that was proposed."""
         pairs = zip(self._given, self.complete, strict=False)
         proposed = [(name, shapes) for given, profile in pairs for name, shapes in profile.items() if name not in given]
-        return [_announce(name, shapes, bool(self._narrowed)) for name, shapes in dict.fromkeys(proposed)]
-
-    def _spread(self, name: str, shapes: ShapeRange) -> ShapeRange:
-        """Read ``(1, 4, 16)`` for an input that is one integer as its three values."""
-        tensor = self._inputs.get(name)
-        is_number = tensor is not None and tensor.dtype.startswith("int") and tensor.shape in ((), (1,))
-        return (shapes[0][:1], shapes[0][1:2], shapes[0][2:]) if is_number and len(shapes[0]) == 3 else shapes
+        return [_proposal_finding(name, shapes, bool(self._narrowed)) for name, shapes in dict.fromkeys(proposed)]
 
     def _completed(self) -> list[Profile]:
         profiles = []
@@ -57,26 +59,52 @@ class Profiles:
             left_out = [item for item in self._inputs.values() if _is_dynamic(item) and item.name not in given]
             proposed = {item.name: _proposed(item, self._usual[item.name], known, self._narrowed) for item in left_out}
             profiles.append(given | proposed)
-        needed = any(map(_is_dynamic, self._inputs.values())) or any(
+        has_dynamic_input = any(map(_is_dynamic, self._inputs.values()))
+        has_value_range = any(
             _may_be_values(self._inputs[name], shapes) for profile in profiles for name, shapes in profile.items()
         )
-        return profiles if needed else []
+        return profiles if has_dynamic_input or has_value_range else []
 
 
 def with_ranks(graph: Graph, given: Sequence[Profile]) -> Graph:
-    """Give each input without a rank that of its shapes. TensorRT would take it for a scalar."""
-    ranks = {name: len(shapes[0]) for profile in given for name, shapes in profile.items()}
-    if not (unranked := [item.name for item in graph.inputs if item.shape is None and is_number_type(item.dtype)]):
+    """Return the graph with a rank for each input that has none, taken from the profiles.
+
+    TensorRT would take such an input for a scalar.
+    """
+    unranked = [item.name for item in graph.inputs if item.shape is None and is_number_type(item.dtype)]
+    if not unranked:
         return graph
-    for name in (name for name in unranked if name not in ranks):
-        raise InputError(
-            f"The graph doesn't say how many axes its input {name} has, so TensorRT needs its shapes.",
-            code="unknown-shape",
-        )
+    ranks = {name: len(shapes[0]) for profile in given for name, shapes in profile.items()}
+    for name in unranked:
+        if name not in ranks:
+            message = f"The graph doesn't say how many axes its input {name} has, so TensorRT needs its shapes."
+            raise InputError(message, code="unknown-shape")
     model = ir_of(graph).editable_copy()
-    for value in (value for value in model.graph.inputs if value.name in unranked):
-        value.shape = ir.Shape([None] * ranks[value.name or ""])
+    for value in model.graph.inputs:
+        if value.name in unranked:
+            value.shape = ir.Shape([None] * ranks[value.name])
     return Graph(model, graph.name)
+
+
+def _checked(given: Profile, inputs: Mapping[str, TensorInfo]) -> Profile:
+    """Return a profile whose ranges fit the inputs, or raise InputError."""
+    profile = {}
+    for name, shapes in given.items():
+        if name not in inputs:
+            message = f"shapes names {name!r}, which is no input of the graph. {suggest(name, inputs)}"
+            raise InputError(message, code="unknown-name")
+        profile[name] = _as_meant(inputs[name], shapes)
+        _check(inputs[name], profile[name])
+    return profile
+
+
+def _as_meant(tensor: TensorInfo, shapes: ShapeRange) -> ShapeRange:
+    """For an input that is one integer, read ``(1, 4, 16)`` as its smallest, usual and largest value."""
+    is_one_integer = tensor.dtype.startswith("int") and tensor.shape in ((), (1,))
+    if is_one_integer and len(shapes[0]) == 3:
+        smallest, usual, largest = shapes[0]
+        return (smallest,), (usual,), (largest,)
+    return shapes
 
 
 def _is_dynamic(tensor: TensorInfo) -> bool:
@@ -84,22 +112,24 @@ def _is_dynamic(tensor: TensorInfo) -> bool:
 
 
 def _may_be_values(tensor: TensorInfo, shapes: ShapeRange) -> bool:
-    """An input that holds sizes needs the range of its values, and trtexec takes those in the place of shapes."""
+    """Return whether a range can be one of values and not of shapes.
+
+    An input that holds sizes needs the range of its values, and trtexec takes those in the place of shapes.
+    """
     if not tensor.dtype.startswith("int") or tensor.shape is None or len(tensor.shape) > 1 or _is_dynamic(tensor):
         return False
     return all(len(shape) == math.prod(map(int, tensor.shape)) for shape in shapes)  # type: ignore[arg-type]
 
 
 def _check(tensor: TensorInfo, shapes: ShapeRange) -> None:
-    for shape in () if _may_be_values(tensor, shapes) else shapes:
-        if not tensor.accepts(shape) or not all(0 <= size <= _LARGEST_SIZE for size in shape):
-            raise InputError(f"The shape {format_shape(shape)} doesn't fit the input {tensor}.", code="bad-shapes")
-    if len(set(map(len, shapes))) > 1 or not all(
-        low <= usual <= high for low, usual, high in zip(*shapes, strict=True)
-    ):
-        raise InputError(
-            f"shapes[{tensor.name!r}] must go from the smallest to the largest on every axis.", code="bad-shapes"
-        )
+    if not _may_be_values(tensor, shapes):
+        for shape in shapes:
+            if not tensor.accepts(shape) or not all(0 <= size <= _LARGEST_SIZE for size in shape):
+                raise InputError(f"The shape {format_shape(shape)} doesn't fit the input {tensor}.", code="bad-shapes")
+    has_one_rank = len(set(map(len, shapes))) == 1
+    if not has_one_rank or not all(low <= usual <= high for low, usual, high in zip(*shapes, strict=True)):
+        message = f"shapes[{tensor.name!r}] must go from the smallest to the largest on every axis."
+        raise InputError(message, code="bad-shapes")
 
 
 def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> dict[str, tuple[int, ...]]:
@@ -116,7 +146,7 @@ def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> 
 
 
 def _proposed(tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]], narrowed: set[str]) -> ShapeRange:
-    """Propose a range, and note its named axes in ``known``."""
+    """Propose a range for an input. Named axes take their sizes from ``known``, or are added to it."""
     axes: list[tuple[int, ...]] = []
     for position, (axis, size) in enumerate(zip(tensor.shape or (), usual, strict=True)):
         if isinstance(axis, int):
@@ -132,14 +162,15 @@ def _proposed(tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]
     return smallest, middle, largest
 
 
-def _announce(name: str, shapes: ShapeRange, narrowed: bool) -> Finding:
+def _proposal_finding(name: str, shapes: ShapeRange, is_narrowed: bool) -> Finding:
     smallest, usual, largest = map(format_shape, shapes)
     message = (
         f"No range of shapes was given for {name}, so the engine takes {smallest} to {largest}, tuned for {usual}."
     )
-    message += " A wider range doesn't fit the graph." * narrowed
-    typed = " ".join(
+    if is_narrowed:
+        message += " A wider range doesn't fit the graph."
+    as_text = " ".join(
         f"{bound}={name}:{'x'.join(map(str, shape))}"
         for bound, shape in zip(("min", "opt", "max"), shapes, strict=True)
     )
-    return Finding("build", message, fix=f"Choose your own shapes, as in {typed}", code="proposed-profile")
+    return Finding("build", message, fix=f"Choose your own shapes, as in {as_text}", code="proposed-profile")

@@ -49,7 +49,7 @@ def _read_finding(given: Any) -> Finding:
 
 def _write_finding(finding: Finding) -> dict[str, Any]:
     stored = _StoredFinding.model_validate(finding)
-    if finding.source:  # its folders would tell about the person's machine
+    if finding.source:  # its folders would reveal paths on the user's machine
         stored.source = dataclasses.replace(finding.source, file=Path(finding.source.file).name)
     return stored.model_dump(mode="json", exclude={"code"} if finding.code == "other" else None)
 
@@ -58,14 +58,14 @@ _RecordedFinding = Annotated[Finding, pydantic.PlainValidator(_read_finding), py
 
 
 class Gpu(pydantic.BaseModel, frozen=True):
-    """A device. Its ``capability`` is 86 for 8.6."""
+    """A GPU. Its compute ``capability`` is 86 for 8.6."""
 
     name: str
     capability: int
 
 
 class Builder(pydantic.BaseModel, frozen=True):
-    """A TensorRT, and the GPU that it saw."""
+    """The TensorRT package that builds an engine, and the GPU of its machine."""
 
     module: Literal["tensorrt", "tensorrt_rtx"]
     version: str
@@ -81,14 +81,14 @@ class Builder(pydantic.BaseModel, frozen=True):
 
 
 class Record(pydantic.BaseModel, frozen=True):
-    """Version 1 of the format. Hashes are XXH3-128, which tells changes and is no defence against forgery.
+    """An engine's record, in version 1 of the format. Hashes are XXH3-128, which detects changes but not forgery.
 
     Attributes:
-        model_hash: Of the graph and all its weights, without annotations.
-        settings: All that was asked for and bears on the engine. Files are given by name and hash.
+        model_hash: The hash of the graph and all its weights, without annotations.
+        settings: All options that affect the engine. Files are given by name and hash.
         shapes: The profiles that were built, proposed ones included.
         dtypes: The types that the engine computes in.
-        verdict: That of a conversion which came before the build, if one did.
+        verdict: The verdict of the conversion to half precision that came before the build, if there was one.
     """
 
     format: str = FORMAT.name
@@ -125,7 +125,7 @@ class Record(pydantic.BaseModel, frozen=True):
 
 
 def record_path(engine: Path) -> Path:
-    """Name an engine's record."""
+    """Return the path of an engine's record."""
     return engine.with_name(f"{engine.name}.json")
 
 
@@ -139,10 +139,12 @@ def hash_file(path: Path) -> str:
 
 
 def hash_graph(graph: Graph) -> str:
-    """Hash what a graph computes and its names, wherever its weights lie. Comments and source lines don't count."""
-    digest, skeleton = xxhash.xxh3_128(), ir_of(graph).skeleton()
+    """Hash a graph's nodes, names and weights, however those are stored. Comments and source lines don't count."""
+    digest = xxhash.xxh3_128()
+    skeleton = ir_of(graph).skeleton()
     for tensor in proto_tensors(skeleton):
-        if weight := take_weight(tensor, ir_of(graph).weights):
+        weight = take_weight(tensor, ir_of(graph).weights)
+        if weight:
             weight.tofile(types.SimpleNamespace(write=digest.update))
     for part in proto_parts(skeleton):
         part.ClearField("value_info")

@@ -1,4 +1,4 @@
-"""What TensorRT ignored or changed without a word."""
+"""Findings about what TensorRT ignores or changes without a warning."""
 
 from __future__ import annotations
 
@@ -32,55 +32,66 @@ def as_tensors(parsed: Sequence[ParsedTensor], declared: Sequence[TensorInfo]) -
 
 
 def ignored_settings(settings: BuildSettings, builder: Builder) -> Iterator[Finding]:
-    """Name those that mean nothing to this TensorRT."""
+    """Yield a finding for each setting that was given and has no effect on this TensorRT."""
+    reasons = {}
     if builder.module == "tensorrt":
-        ignored = {"targets": "it builds for the GPU that it runs on"} if settings.targets else {}
+        if settings.targets:
+            reasons["targets"] = "it builds for the GPU that it runs on"
     else:
-        ignored = {"timing_cache": "it times no kernels while it builds"} if settings.timing_cache else {}
-        ignored |= {"compatibility": "targets says which GPUs are meant"} if settings.compatibility != "auto" else {}
-    for name, reason in ignored.items():
+        if settings.timing_cache:
+            reasons["timing_cache"] = "it times no kernels while it builds"
+        if settings.compatibility != "auto":
+            reasons["compatibility"] = "the setting targets chooses the GPUs instead"
+    for name, reason in reasons.items():
         yield Finding("build", f"{builder} ignores the setting {name}: {reason}.", code="setting-ignored")
 
 
 def silent_changes(graph: Graph, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> Iterator[Finding]:
-    """Hold the engine's interface and types against the graph's."""
-    for side, declared, built in (("input", graph.inputs, inputs), ("output", graph.outputs, outputs)):
-        by_name = {tensor.name: tensor for tensor in built}
-        for tensor in declared:
-            if tensor.name not in by_name and f"__{tensor.name}" in by_name:
-                yield Finding(
-                    "build", f"TensorRT renamed the {side} {tensor.name} to __{tensor.name}.", code="interface-changed"
-                )
-            elif (theirs := by_name.get(tensor.name)) is None:
-                yield Finding("build", f"TensorRT dropped the {side} {tensor.name}.", code="interface-changed")
-            elif theirs.dtype != tensor.dtype and "float" in tensor.dtype + theirs.dtype:
-                yield Finding(
-                    "build",
-                    f"TensorRT made the {side} {tensor.name} {theirs.dtype}; it is {tensor.dtype} in the graph.",
-                    code="interface-changed",
-                )
-            elif theirs.dtype != tensor.dtype:
-                yield Finding("build", f"TensorRT takes the {side} {tensor} as {theirs}.", code="interface-changed")
-    values, taken = ir_of(graph).model.graph.inputs, {tensor.name for tensor in inputs}
-    if ir_of(graph).model.ir_version >= 4 and (
-        frozen := [v.name or "" for v in values if v.is_initializer() and v.name not in taken]
-    ):
-        yield Finding(
-            "build",
-            f"TensorRT dropped the optional input {listing(frozen, 5)}, and built in its default.",
-            code="interface-changed",
-        )
-    if unused := [v.name or "" for v in values if v.name in taken and not v.uses() and not v.is_graph_output()]:
-        yield Finding(
-            "build",
-            f"Nothing reads the input {listing(unused, 5)}, but the engine still asks for it.",
-            code="unused-input",
-        )
-    if doubles := [node for node in all_nodes(ir_of(graph).model) if _is_double(node)]:
+    """Compare the engine's inputs, outputs and types with the graph's, and yield a finding for each difference."""
+    yield from _changed_tensors("input", graph.inputs, inputs)
+    yield from _changed_tensors("output", graph.outputs, outputs)
+    model = ir_of(graph).model
+    yield from _optional_and_unused_inputs(model, {tensor.name for tensor in inputs})
+    doubles = [node for node in all_nodes(model) if _computes_in_float64(node)]
+    if doubles:
         message = f"TensorRT has no float64, and computes {count(len(doubles), 'node')} in float32 instead."
         yield finding_at(doubles[0], "build", message, code="float64")
 
 
-def _is_double(node: ir.Node) -> bool:
-    """A cast to an output's type computes nothing."""
+def _changed_tensors(side: str, declared: Sequence[TensorInfo], built: Sequence[TensorInfo]) -> Iterator[Finding]:
+    built_by_name = {tensor.name: tensor for tensor in built}
+    for tensor in declared:
+        in_engine = built_by_name.get(tensor.name)
+        if in_engine is None and f"__{tensor.name}" in built_by_name:
+            message = f"TensorRT renamed the {side} {tensor.name} to __{tensor.name}."
+        elif in_engine is None:
+            message = f"TensorRT dropped the {side} {tensor.name}."
+        elif in_engine.dtype == tensor.dtype:
+            continue
+        elif "float" in tensor.dtype or "float" in in_engine.dtype:
+            message = f"TensorRT made the {side} {tensor.name} {in_engine.dtype}; it is {tensor.dtype} in the graph."
+        else:
+            message = f"TensorRT takes the {side} {tensor} as {in_engine}."
+        yield Finding("build", message, code="interface-changed")
+
+
+def _optional_and_unused_inputs(model: ir.Model, engine_inputs: set[str]) -> Iterator[Finding]:
+    dropped, unused = [], []
+    for value in model.graph.inputs:
+        name = value.name or ""
+        if name not in engine_inputs:
+            if value.is_initializer():
+                dropped.append(name)
+        elif not value.uses() and not value.is_graph_output():
+            unused.append(name)
+    if dropped and model.ir_version >= 4:  # before that, every weight had to be listed as an input
+        message = f"TensorRT dropped the optional input {listing(dropped, 5)}, and built in its default."
+        yield Finding("build", message, code="interface-changed")
+    if unused:
+        message = f"Nothing reads the input {listing(unused, 5)}, but the engine still asks for it."
+        yield Finding("build", message, code="unused-input")
+
+
+def _computes_in_float64(node: ir.Node) -> bool:
+    """Return whether a node has a float64 output. A Cast that only gives a graph output its type doesn't count."""
     return any(value.dtype == ir.DataType.DOUBLE and (value.uses() or node.op_type != "Cast") for value in node.outputs)

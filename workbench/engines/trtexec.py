@@ -14,17 +14,20 @@ from workbench.options.shape_ranges import Profile
 
 
 def command_for(builder: Builder, onnx: str, engine: str, settings: BuildSettings, profiles: Sequence[Profile]) -> str:
-    """Write it for a POSIX shell. Settings that the builder ignores are left out."""
+    """Return the command for a POSIX shell. Settings that the builder ignores are left out."""
     is_rtx = builder.module == "tensorrt_rtx"
     words = ["tensorrt_rtx" if is_rtx else "trtexec", f"--onnx={onnx}", f"--saveEngine={engine}", "--skipInference"]
     if not is_rtx and builder.version.startswith("10."):
         words.append("--stronglyTyped")
-    words += _shapes(profiles)
+    words += _shape_flags(profiles)
     options = options_of(BuildSettings)
     for name, flag in TRTEXEC_FLAGS.items():
         if getattr(settings, name) != options[name].default:
             words.append(flag(getattr(settings, name)))
-    words += _rtx_flags(settings) if is_rtx else _classic_flags(builder, settings)
+    if is_rtx:
+        words += _rtx_flags(settings)
+    else:
+        words += _classic_flags(builder, settings)
     for path in settings.plugins:
         words += [f"--dynamicPlugins={path}", f"--setPluginsToSerialize={path}"]
     return shlex.join([*words, "--profilingVerbosity=detailed"])
@@ -45,7 +48,7 @@ def _classic_flags(builder: Builder, settings: BuildSettings) -> Iterator[str]:
         yield f"--timingCacheFile={settings.timing_cache}"
 
 
-def _shapes(profiles: Sequence[Profile]) -> Iterator[str]:
+def _shape_flags(profiles: Sequence[Profile]) -> Iterator[str]:
     for number, profile in enumerate(profiles):
         if len(profiles) > 1:
             yield f"--profile={number}"

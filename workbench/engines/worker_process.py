@@ -143,11 +143,8 @@ class WorkerProcess:
 
 
 def _stop(process: subprocess.Popen[Any], reader: threading.Thread, output: IO[str]) -> None:
-    with (
-        ignoring(BrokenPipeError, outcome="The TensorRT worker ended before it read its last request."),
-        output,
-        process,
-    ):
+    unread_request = ignoring(BrokenPipeError, outcome="The TensorRT worker ended before it read its last request.")
+    with unread_request, output, process:  # closes the pipes, and waits for the process
         process.kill()
         reader.join()
 
