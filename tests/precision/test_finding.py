@@ -117,6 +117,16 @@ def test_pin_and_release_move_the_error():
         wb.find_precision(*halves.resize()).release("join")
 
 
+def test_a_reasons_code_says_who_kept_the_node():
+    mixed = wb.find_precision(*halves.norm()).pin("mix").release("square").pin("square")
+    codes = {name: reason.code for name, reason in mixed.reasons.items()}
+    assert (codes.pop("mix"), codes.pop("square")) == ("pinned-by-you", "pinned-by-you")
+    assert set(codes.values()) == {"kept-in-fp32"}
+    searched = wb.find_precision(open_text(CANCELS, w=noise(16, 16)), batches(8, width=16), keep=["one"])
+    assert searched.reasons["one"].code == "pinned-by-you"
+    assert searched.reasons["up"].code == "kept-in-fp32"
+
+
 def test_progress_is_told_and_cancel_stops_it():
     graph, told, started = open_text(CANCELS, w=noise(16, 16)), [], Future()
 

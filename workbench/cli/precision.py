@@ -1,4 +1,4 @@
-"""The part of ``workbench convert`` that goes to half precision."""
+"""The part of ``workbench convert`` that converts to half precision."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PrecisionFlags:
-    """What the flags ask of `find_precision`."""
+    """The arguments for `find_precision`, read from the flags."""
 
     inputs: Sequence[Path] | None
     options: dict[str, Any]
@@ -28,14 +28,13 @@ class PrecisionFlags:
     def asked_for(
         cls, fp16: bool, bf16: bool, inputs: Sequence[Path] | None, tolerance: float | None, keep: Sequence[str] | None
     ) -> PrecisionFlags | None:
-        """Read the flags, before any slow work."""
+        """Check the flags. Return None if they ask for no conversion."""
         if fp16 and bf16:
             raise InputError("Choose one of --fp16 and --bf16.", code="bad-option")
         if not (fp16 or bf16):
             if inputs or keep or tolerance is not None:
-                raise InputError(
-                    "--inputs, --tolerance and --keep go with --fp16 or --bf16.", code="inapplicable-option"
-                )
+                message = "--inputs, --tolerance and --keep go with --fp16 or --bf16."
+                raise InputError(message, code="inapplicable-option")
             return None
         queries = [query.strip() for text in keep or () for query in text.split(",") if query.strip()]
         options: dict[str, Any] = {"dtype": FP16.name if fp16 else BF16.name, "keep": queries}
@@ -44,15 +43,18 @@ class PrecisionFlags:
         return cls(inputs or None, options)
 
     def convert(self, session: Session, outcome: Outcome) -> tuple[int, Comparison | None]:
-        """Make the conversion a step, report it, and compare the result with the original.
+        """Convert the session's graph, and report the nodes that stay in fp32.
 
-        The exit status that comes with it is 1 if nothing could be converted.
+        Returns an exit status, which is 1 if no node could be converted, and the comparison with the original.
         """
+        from workbench.precision.mixed_precision import pinned_table
+
         mixed = session.find_precision(self.inputs, **self.options)
         facts = {name: getattr(mixed, name) for name in ("verdict", "reason", "error", "held_back_error")}
         facts |= {"dtype": mixed.edit.dtype, "pinned": list(map(finding_as_data, mixed.reasons.values()))}
         outcome.say(f"Mixed    {mixed}", precision=facts)
         if mixed.pinned:
-            outcome.say(text_table("", *mixed._table()))
+            outcome.say(text_table("", *pinned_table(mixed)))
         outcome.remark(mixed.findings)
-        return GOOD if mixed.converted else BLOCKED, session.apply_precision(mixed)
+        status = GOOD if mixed.converted else BLOCKED
+        return status, session.apply_precision(mixed)

@@ -36,13 +36,14 @@ def find_precision(
 
     Args:
         graph: A graph or an ONNX file.
-        inputs: As for `compare`. The more batches and the more varied, the less has to be kept as a precaution.
+        inputs: As for `compare`. With more, and more varied, batches, fewer nodes stay in fp32 as a precaution.
         tolerance: The relative L2 error that each output may have.
         dtype: ``float16`` or ``bfloat16``.
         keep: Nodes that stay in fp32 in any case: names, globs, ``op:TYPE`` or ``module:PATH``.
     """
     graph = as_graph(graph, "find_precision")
-    return PrecisionChange(ConvertPrecision(dtype, keep=keep), inputs, tolerance).search(graph)  # type: ignore[arg-type]
+    edit = ConvertPrecision(dtype, keep=keep)  # type: ignore[arg-type]
+    return PrecisionChange(edit, inputs, tolerance).search(graph)
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,11 @@ class Conversion:
 
 @dataclass(frozen=True)
 class PrecisionChange:
-    """What a person asked for.
+    """A request to convert a graph to half precision.
 
     Attributes:
         edit: The type to convert to, and the nodes that stay in fp32 in any case.
-        inputs: Their own inputs, if they gave any.
+        inputs: The user's own inputs, if any were given.
         tolerance: The relative L2 error that each output may have.
     """
 
@@ -100,8 +101,8 @@ class PrecisionChange:
             return Conversion(converted, verdict, converted.findings)
         message = f"In simulated {HALF_FORMATS[self.edit.dtype].short}, {verdict}: {reason}"
         fix = "Give this model real inputs, so that the nodes which need fp32 are found."
-        doubt = Finding("precision", message, fix=fix, code="precision-mismatch")
-        return Conversion(converted, verdict, (doubt, *converted.findings))
+        warning = Finding("precision", message, fix=fix, code="precision-mismatch")
+        return Conversion(converted, verdict, (warning, *converted.findings))
 
     def _judge(self, graph: Graph, converted: Graph) -> tuple[Verdict, str]:
         result = compare(graph, converted, tolerance=self.element_tolerance)

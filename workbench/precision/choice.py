@@ -13,8 +13,14 @@ from workbench.edits.precision.convert import ConvertPrecision
 from workbench.errors import InputError, RunError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
-from workbench.precision.mixed_precision import PINNED, MixedPrecision, PrecisionAnalysis, chosen_nodes
-from workbench.precision.ranges import Ranges, measure_ranges, merged
+from workbench.precision.mixed_precision import (
+    PINNED_BY_USER,
+    KeepReason,
+    MixedPrecision,
+    PrecisionAnalysis,
+    chosen_nodes,
+)
+from workbench.precision.ranges import StatsByName, measure_tensors, merged
 from workbench.precision.risks import at_risk, headroom_for
 from workbench.precision.search import lossy_nodes
 from workbench.precision.simulator import PrecisionSimulator
@@ -29,53 +35,58 @@ def search_precision(
     graph: Graph, edit: ConvertPrecision, inputs: GivenInputs | None, tolerance: float
 ) -> MixedPrecision:
     """Find the fewest nodes that must stay in fp32, besides those that ``edit`` keeps."""
-    simulator = PrecisionSimulator(graph, edit.dtype, _trials(graph, inputs))
+    simulator = PrecisionSimulator.prepare(graph, edit.dtype, _trials(graph, inputs))
     if not simulator.free and not simulator.fixed:
         raise InputError(f"{graph.name} has no fp32 nodes to convert.", code="no-match")
-    wished = dict.fromkeys(chosen_nodes(simulator, edit.keep), PINNED)
-    ranges = dict(zip(simulator.trials, _ranges_by_batch(simulator), strict=True))
-    evidence = 1 if inputs is None else len(simulator.trials)
-    findings = list(_doubts(inputs is None, evidence))
+    kept = dict.fromkeys(chosen_nodes(simulator, edit.keep), PINNED_BY_USER)
+    trials = simulator.trials
+    stats = dict(zip(trials, _stats_by_batch(simulator), strict=True))
+    real_batches = 1 if inputs is None else len(trials)  # generated inputs count as one batch, however many they are
+    findings = list(_few_inputs(inputs is None, real_batches))
 
-    fitted = simulator.trials[: len(simulator.trials) - math.ceil(len(simulator.trials) / 4)]
+    # Choose without the last quarter of the batches first, to see how well a choice does on inputs that it hasn't seen.
+    split = len(trials) - math.ceil(len(trials) / 4)
     held_back_error = None
-    if fitted:
-        first = _choose(simulator, {trial: ranges[trial] for trial in fitted}, evidence, tolerance, wished)
-        held_back_error = simulator.error(first, simulator.trials[len(fitted) :])
+    if split:
+        first_stats = {trial: stats[trial] for trial in trials[:split]}
+        first_choice = _choose(simulator, first_stats, real_batches, tolerance, kept)
+        held_back_error = simulator.error(first_choice, trials[split:])
         if held_back_error > tolerance:
-            message = (
-                f"A choice made on {_batches(len(fitted))} was off by {held_back_error:.2g} on the rest. This one is "
-                "made on all of them, but your inputs vary so much that others may surprise it too."
-            )
-            findings.append(
-                Finding("precision", message, fix="Give more batches, above all unusual ones.", code="inputs-vary")
-            )
-        wished = first if held_back_error <= tolerance else wished
-    reasons = _choose(simulator, ranges, evidence, tolerance, wished)
+            findings.append(_inputs_vary(split, held_back_error))
+        elif held_back_error <= tolerance:
+            kept = first_choice
+
+    reasons = _choose(simulator, stats, real_batches, tolerance, kept)
     analysis = PrecisionAnalysis(
-        simulator, float(tolerance), merged(ranges.values()), headroom_for(evidence), tuple(findings), inputs
+        simulator, float(tolerance), merged(stats.values()), headroom_for(real_batches), tuple(findings), inputs
     )
     return analysis.result(reasons, held_back_error)
 
 
 def _choose(
     simulator: PrecisionSimulator,
-    ranges: Mapping[Trial, Ranges],
-    evidence: int,
+    stats: Mapping[Trial, StatsByName],
+    real_batches: int,
     tolerance: float,
-    given: Mapping[str, str],
-) -> dict[str, str]:
+    kept: Mapping[str, KeepReason],
+) -> dict[str, KeepReason]:
+    """Add to ``kept`` the nodes that need fp32 on the batches in ``stats``."""
     jobs.report(f"Simulating {simulator.short}")
-    seen = merged(ranges.values())
-    reasons = {**given, **at_risk(simulator, seen, headroom_for(evidence))}
+    seen = merged(stats.values())
+    reasons = dict(kept)
+    for name, message in at_risk(simulator, seen, headroom_for(real_batches)).items():
+        reasons[name] = KeepReason(message)
     # The error varies from batch to batch, so the worst of a few must stay clear of the tolerance.
-    aim = tolerance * min(0.8, 0.45 + 0.05 * evidence)
-    return reasons | lossy_nodes(simulator, reasons, list(ranges), aim, seen)
+    aim = tolerance * min(0.8, 0.45 + 0.05 * real_batches)
+    for name, message in lossy_nodes(simulator, reasons, list(stats), aim, seen).items():
+        reasons[name] = KeepReason(message)
+    return reasons
 
 
 def _trials(graph: Graph, inputs: GivenInputs | None) -> list[Trial]:
-    """Run the reference. A batch that is given twice is no more evidence, and counts once."""
-    baseline = baseline_for(runner := runner_for(graph), runner, inputs)
+    """Run the original graph on each batch. A batch that is given twice shows nothing new, and counts once."""
+    runner = runner_for(graph)
+    baseline = baseline_for(runner, runner, inputs)
     if not baseline.trials:
         raise RunError(
             "No inputs could be made up that this graph runs on; give your own.", *baseline.findings, code="no-inputs"
@@ -90,24 +101,32 @@ def _digest(trial: Trial) -> bytes:
     return digest.digest()
 
 
-def _ranges_by_batch(simulator: PrecisionSimulator) -> Iterator[Ranges]:
+def _stats_by_batch(simulator: PrecisionSimulator) -> Iterator[StatsByName]:
     with runner_for(simulator.graph) as runner:
         for index, trial in enumerate(simulator.trials):
             with jobs.stage(f"Measuring ranges on {trial.batch.label}", index, len(simulator.trials)):
-                ranges = measure_ranges(runner, inputs_for(runner, trial.batch, {}))
-            yield ranges
+                stats = measure_tensors(runner, inputs_for(runner, trial.batch, {}))
+            yield stats
 
 
-def _doubts(generated: bool, batches: int) -> Iterator[Finding]:
-    precaution = f"As a precaution, tensors get up to {headroom_for(batches):.3g}× headroom."
-    if generated:
-        message = f"The inputs are only an example or generated, and real ones can be far louder. {precaution}"
-        yield Finding("precision", message, fix=_MORE_INPUTS, code="few-inputs")
+def _few_inputs(are_generated: bool, batches: int) -> Iterator[Finding]:
+    """Warn if the inputs are too few to show how large the graph's values can get."""
+    if are_generated:
+        problem = "The inputs are only an example or generated, and real ones can give far larger values."
+    elif batches == 1:
+        problem = "Only 1 batch of inputs: too few to show every range, or to test the result on a batch set aside."
     elif batches < _ENOUGH_BATCHES:
-        unchecked = ", and none could be held back to check the choice" * (batches == 1)
-        message = f"Only {_batches(batches)} of inputs: too few to show every range{unchecked}. {precaution}"
-        yield Finding("precision", message, fix=_MORE_INPUTS, code="few-inputs")
+        problem = f"Only {batches} batches of inputs: too few to show every range."
+    else:
+        return
+    precaution = f"As a precaution, a node stays in fp32 unless its values can grow up to {headroom_for(batches):.3g}×."
+    yield Finding("precision", f"{problem} {precaution}", fix=_MORE_INPUTS, code="few-inputs")
 
 
-def _batches(number: int) -> str:
-    return f"{number} batch{'es' * (number != 1)}"
+def _inputs_vary(batches: int, held_back_error: float) -> Finding:
+    used = "1 batch" if batches == 1 else f"{batches} batches"
+    message = (
+        f"A choice of fp32 nodes made on {used} was off by {held_back_error:.2g} on the rest. The final choice is "
+        "made on all of them, but your inputs vary so much that it may fail on new ones too."
+    )
+    return Finding("precision", message, fix="Give more batches, above all unusual ones.", code="inputs-vary")

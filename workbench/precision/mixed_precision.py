@@ -1,9 +1,11 @@
-"""What `find_precision` chose, and why."""
+"""The result of `find_precision`: which nodes stay in fp32, why, and how large the error is."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from workbench import jobs
 from workbench.comparison.tensor_results import Verdict
@@ -12,33 +14,42 @@ from workbench.display import card, count
 from workbench.edits.precision.convert import ConvertPrecision
 from workbench.edits.precision.exact_nodes import PRODUCTS
 from workbench.errors import InputError
+from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.graphs.draft import Draft
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import nodes_in, subgraphs_of
-from workbench.precision.ranges import Ranges
+from workbench.precision.ranges import Range, StatsByName
 from workbench.precision.simulator import PrecisionSimulator
 from workbench.sampling.batches import GivenInputs
 
-PINNED = "You pinned it."
+
+class KeepReason(NamedTuple):
+    """Why a node stays in fp32. The ``code`` says whether that was the user's choice."""
+
+    message: str
+    code: Code = "kept-in-fp32"
+
+
+PINNED_BY_USER = KeepReason("You pinned it.", "pinned-by-you")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedPrecision:
-    """A graph in half precision, but for the nodes that need fp32. Its errors are simulated, not an engine's.
+    """A graph in half precision, except for the nodes that need fp32. Its errors are simulated, not an engine's.
 
     Attributes:
         graph: The converted graph. Its inputs and outputs keep their types.
         pinned: The names of the nodes that stay in fp32.
-        converted: The names of those that don't. Constants and casts are in neither list.
-        reasons: A finding for each pinned node, by its name: why, and the module and the source line.
+        converted: The names of the nodes in half precision. Constants and casts are in neither list.
+        reasons: A finding for each pinned node, by its name, with the reason, the module and the source line.
         error: The largest relative L2 error of any output on any batch, against the original graph.
-        held_back_error: The same on the last quarter of the batches, for a choice that was made without them.
+        held_back_error: The error on the last quarter of the batches, for a choice of nodes made without them.
             None for a single batch, and after `pin` or `release`.
         verdict: ``match`` if the error is within the tolerance, else ``mismatch``; or ``inconclusive``.
-        reason: That in a sentence.
-        findings: Doubts about the inputs, and constants that were clamped or flushed.
+        reason: The verdict explained in a sentence.
+        findings: Warnings about the inputs, and about constants that are too large or too small for half precision.
         edit: The edit that makes this graph, for `Session.apply` and recipes.
     """
 
@@ -55,23 +66,23 @@ class MixedPrecision:
     _analysis: PrecisionAnalysis = field(kw_only=True)
 
     @property
-    def ranges(self) -> Ranges:
+    def ranges(self) -> Mapping[str, Range]:
         """The ``peak`` and the ``usual`` magnitude of each tensor of the main graph, in fp32, by its name."""
         return self._analysis.ranges
 
     def pin(self, *nodes: str) -> MixedPrecision:
         """Keep more nodes in fp32, and measure again. Each is a name, a glob, ``op:TYPE`` or ``module:PATH``."""
-        added = dict.fromkeys(chosen_nodes(self._analysis.simulator, nodes), PINNED)
+        added = dict.fromkeys(chosen_nodes(self._analysis.simulator, nodes), PINNED_BY_USER)
         return self._analysis.result(added | self._kept)
 
     def release(self, *nodes: str) -> MixedPrecision:
-        """Let nodes go to half precision, and measure again."""
+        """Convert pinned nodes to half precision after all, and measure again."""
         released = set(chosen_nodes(self._analysis.simulator, nodes, releasing=True))
         return self._analysis.result({name: why for name, why in self._kept.items() if name not in released})
 
     @property
-    def _kept(self) -> dict[str, str]:
-        return {name: self.reasons[name].message for name in self.edit.keep}
+    def _kept(self) -> dict[str, KeepReason]:
+        return {name: KeepReason(self.reasons[name].message, self.reasons[name].code) for name in self.edit.keep}
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.reason}"
@@ -79,102 +90,118 @@ class MixedPrecision:
     def __repr__(self) -> str:
         return f"<MixedPrecision {self}>"
 
-    def _table(self) -> tuple[list[str], list[list[str | None]]]:
-        rows = [
-            [name, self.graph.node(name).op_type, item.module, str(item.source or ""), item.message]
-            for name, item in self.reasons.items()
-        ]
-        return ["kept in fp32", "operator", "module", "source", "why"], rows
-
     def _repr_html_(self) -> str:
-        return card(str(self), self.findings, *self._table())
+        return card(str(self), self.findings, *pinned_table(self))
+
+
+def pinned_table(mixed: MixedPrecision) -> tuple[list[str], list[list[str | None]]]:
+    """Return the column titles and the rows of a table of the nodes that stay in fp32."""
+    rows = [
+        [name, mixed.graph.node(name).op_type, item.module, str(item.source or ""), item.message]
+        for name, item in mixed.reasons.items()
+    ]
+    return ["kept in fp32", "operator", "module", "source", "why"], rows
 
 
 @dataclass(frozen=True)
 class PrecisionAnalysis:
-    """What was measured, from which any choice can be judged."""
+    """The measurements of one graph on its inputs, with which any choice of fp32 nodes can be judged."""
 
     simulator: PrecisionSimulator
     tolerance: float
-    ranges: Ranges
+    stats: StatsByName
     headroom: float
     findings: tuple[Finding, ...]
     inputs: GivenInputs | None
 
-    def result(self, kept: Mapping[str, str], held_back_error: float | None = None) -> MixedPrecision:
-        """Convert and judge, given the reason for each node that is kept by choice."""
-        simulator, why = self.simulator, {**kept, **self.simulator.fixed}
+    @functools.cached_property
+    def ranges(self) -> Mapping[str, Range]:
+        """The part of ``stats`` that users see."""
+        return {name: Range(item.peak, item.usual) for name, item in self.stats.items()}
+
+    def result(self, kept: Mapping[str, KeepReason], held_back_error: float | None = None) -> MixedPrecision:
+        """Convert all nodes but ``kept`` and those whose precision can't be chosen, and judge the result."""
+        simulator = self.simulator
         jobs.report(f"Simulating {simulator.short}")
-        error, edit = simulator.error(kept), simulator.edit(kept)
+        error = simulator.error(kept)
+        edit = simulator.edit(kept)
         graph = simulator.source.apply(edit)
-        nodes = ir_of(simulator.graph).nodes
-        reasons = {
-            name: finding_at(node, "precision", why[name], code="kept-in-fp32")
-            for name, node in nodes.items()
-            if name in why
-        }
+        reasons = self._reasons(kept)
         converted = tuple(name for name in simulator.free if name not in kept)
         verdict, reason = self._verdict(error, reasons, converted)
-        findings = (*self._about_little_gain(kept, converted), *self.findings, *graph.findings)
         return MixedPrecision(
-            graph,
-            tuple(reasons),
-            converted,
-            reasons,
-            error,
-            held_back_error,
-            verdict,
-            reason,
-            findings,
-            edit,
+            graph=graph,
+            pinned=tuple(reasons),
+            converted=converted,
+            reasons=reasons,
+            error=error,
+            held_back_error=held_back_error,
+            verdict=verdict,
+            reason=reason,
+            findings=(*self._little_gain(kept, converted), *self.findings, *graph.findings),
+            edit=edit,
             _analysis=self,
         )
 
-    def _verdict(self, error: float, reasons: Mapping[str, Finding], converted: tuple[str, ...]) -> tuple[Verdict, str]:
-        simulator, pinned = self.simulator, list(reasons)
-        split = f"{len(pinned):,} of {count(len(pinned) + len(converted), 'node')} kept in fp32"
-        if products := self._products([*pinned, *converted]):
-            split += f" ({self._products(pinned):,} of {count(products, 'product')})"
-        figure = f"relative L2 error {error:.2g} in simulated {simulator.short}"
-        if not converted:
-            return "match", f"{self._why_none(reasons)}, so the graph stays as it is."
-        if error > self.tolerance:
-            return "mismatch", f"{split}; {figure}, above the tolerance of {self.tolerance:g}."
-        if blind := self._why_uninformative():
-            return "inconclusive", f"{split}; {blind}, so its error proves nothing."
-        return "match", f"{split}; {figure}, within {self.tolerance:g}."
+    def _reasons(self, kept: Mapping[str, KeepReason]) -> dict[str, Finding]:
+        """Return a finding for each node that stays in fp32, in the graph's order."""
+        fixed = {name: KeepReason(message) for name, message in self.simulator.fixed.items()}
+        reasons = {**kept, **fixed}
+        return {
+            name: finding_at(node, "precision", reasons[name].message, code=reasons[name].code)
+            for name, node in ir_of(self.simulator.graph).nodes.items()
+            if name in reasons
+        }
 
-    def _why_none(self, reasons: Mapping[str, Finding]) -> str:
+    def _verdict(self, error: float, reasons: Mapping[str, Finding], converted: tuple[str, ...]) -> tuple[Verdict, str]:
+        if not converted:
+            return "match", f"{self._why_none_converted(reasons)}, so the graph stays as it is."
+        counts = f"{len(reasons):,} of {count(len(reasons) + len(converted), 'node')} kept in fp32"
+        products = self._count_products([*reasons, *converted])
+        if products:
+            counts += f" ({self._count_products(reasons):,} of {count(products, 'product')})"
+        measured = f"relative L2 error {error:.2g} in simulated {self.simulator.short}"
+        if error > self.tolerance:
+            return "mismatch", f"{counts}; {measured}, above the tolerance of {self.tolerance:g}."
+        uninformative = self._why_uninformative()
+        if uninformative:
+            return "inconclusive", f"{counts}; {uninformative}, so its error proves nothing."
+        return "match", f"{counts}; {measured}, within {self.tolerance:g}."
+
+    def _why_none_converted(self, reasons: Mapping[str, Finding]) -> str:
         if not self.simulator.free:
             return f"None of its fp32 nodes has a {self.simulator.short} form that may be used here"
-        if all(reasons[name].message == PINNED for name in self.simulator.free):
+        if all(reasons[name].code == "pinned-by-you" for name in self.simulator.free):
             return "You pinned every node"
         return f"No node can be {self.simulator.short} and safely meet {self.tolerance:g}"
 
     def _why_uninformative(self) -> str | None:
-        if random := sorted(self.simulator.random):
-            return f"{random[0]} depends on random numbers"
+        """Return why a small error would prove nothing about some output, or None."""
+        if self.simulator.random:
+            return f"{min(self.simulator.random)} depends on random numbers"
         outputs = [self.simulator.judged(trial) for trial in self.simulator.trials]
         for name in outputs[0]:
-            if blind := why_uninformative([batch[name] for batch in outputs if name in batch]):
-                return f"{name} {blind}"
+            reason = why_uninformative([batch[name] for batch in outputs if name in batch])
+            if reason:
+                return f"{name} {reason}"
         return None
 
-    def _about_little_gain(self, kept: Mapping[str, str], converted: tuple[str, ...]) -> list[Finding]:
-        if not set(kept.values()) - {PINNED} or (converted and (self._products(converted) or not self._products(kept))):
-            return []
-        what = "matrix product or convolution" if converted else "node"
+    def _little_gain(self, kept: Mapping[str, KeepReason], converted: tuple[str, ...]) -> Iterator[Finding]:
+        """Warn if every node that would gain speed stays in fp32, unless the user alone chose that."""
+        if all(reason.code == "pinned-by-you" for reason in kept.values()):
+            return
+        if not converted:
+            what = "node"
+        elif self._count_products(kept) and not self._count_products(converted):
+            what = "matrix product or convolution"
+        else:
+            return
         message = f"Nothing worth converting meets the tolerance: every {what} stays in fp32."
-        return [
-            Finding(
-                "precision",
-                message,
-                fix="See the reasons; a wider tolerance or more batches may free some.",
-                code="little-gain",
-            )
-        ]
+        fix = "See the reason for each node. A wider tolerance or more batches may let some be converted."
+        yield Finding("precision", message, fix=fix, code="little-gain")
 
-    def _products(self, names: Iterable[str]) -> int:
+    def _count_products(self, names: Iterable[str]) -> int:
+        """Count the matrix products and convolutions among some nodes."""
         return sum(ir_of(self.simulator.graph).nodes[name].op_type in PRODUCTS for name in names)
 
 
@@ -189,23 +216,30 @@ def source_graph_of(mixed: MixedPrecision) -> Graph:
 
 
 def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, releasing: bool = False) -> list[str]:
-    """Name the nodes that some queries mean, among those that may go either way."""
-    draft, names = Draft(ir_of(simulator.graph).model, {}, annotated=True, cautious=False), []
-    flat = (item for query in queries for item in (query if isinstance(query, list | tuple) else [query]))
-    for query in (str(getattr(item, "name", item)) for item in flat):
+    """Return the names of the nodes that some queries match, among those whose precision can be chosen.
+
+    A query that matches an If or a Loop also matches the nodes in its subgraphs.
+    """
+    draft = Draft(ir_of(simulator.graph).model, {}, annotated=True, cautious=False)
+    names = []
+    for query in _query_texts(queries):
         nodes = draft.nodes(query)
-        nodes += [inner for node in nodes for body in subgraphs_of(node) for inner in nodes_in(body)]
+        nodes += [inner for node in nodes for subgraph in subgraphs_of(node) for inner in nodes_in(subgraph)]
         found = [node.name or "" for node in nodes]
-        free, fixed = (
-            [name for name in found if name in simulator.free],
-            [name for name in found if name in simulator.fixed],
-        )
+        free = [name for name in found if name in simulator.free]
+        fixed = [name for name in found if name in simulator.fixed]
         if not free and fixed and releasing:
             raise InputError(f"{fixed[0]} can't leave fp32. {simulator.fixed[fixed[0]]}", code="precision-fixed")
         if not free and not fixed:
-            raise InputError(
-                f"{query} has no precision of its own: it is a constant or a cast, or has no fp32 values.",
-                code="precision-fixed",
-            )
+            message = f"{query} has no precision of its own: it is a constant or a cast, or has no fp32 values."
+            raise InputError(message, code="precision-fixed")
         names += free
     return names
+
+
+def _query_texts(queries: Iterable[Any]) -> Iterator[str]:
+    """Yield each query as text. Users also pass nodes, and lists of queries or nodes."""
+    for query in queries:
+        items = query if isinstance(query, list | tuple) else [query]
+        for item in items:
+            yield str(getattr(item, "name", item))
