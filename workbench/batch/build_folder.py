@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import Any
 
 from workbench import jobs
-from workbench.batch.config import Config, read_rule
+from workbench.batch.config import Config, Keys, Rule, read_rule
 from workbench.batch.folder_build import FolderBuild, ModelBuild
-from workbench.batch.task import Task, failure, run_task
+from workbench.batch.task import NameInRule, Task, TaskResult, failure, run_task
 from workbench.engines.engine import SUFFIXES
 from workbench.engines.installation import why_no_tensorrt
 from workbench.errors import BuildError, InputError
 from workbench.files import StrPath
 from workbench.findings import Finding
 
-Update = Callable[[ModelBuild], None]
+Update = Callable[[TaskResult], None]
 
 _POLL_SECONDS = 0.1
 
@@ -35,7 +35,7 @@ def build_folder(
     on_update: Callable[[FolderBuild], None] | None = None,
     **defaults: Any,
 ) -> FolderBuild:
-    """Build ``NAME_PRECISION.engine`` for each ONNX file, unless it is up to date. A failure stops no other.
+    """Build ``NAME_PRECISION.engine`` for each ONNX file, unless it is up to date. One failure stops no others.
 
     Args:
         folder: The folder of models, or one file.
@@ -47,45 +47,76 @@ def build_folder(
         on_update: Gets the state of all models whenever it changes.
         **defaults: Keys as in the config, which replace its defaults.
     """
-    folder, output = Path(folder).expanduser().absolute(), Path(output).expanduser().absolute()
+    folder = Path(folder).expanduser().absolute()
+    output = Path(output).expanduser().absolute()
     rules = Config.open(Path(config).expanduser().absolute(), trust=trust) if config else Config()
-    overrides, files = read_rule(defaults, "Options"), _onnx_files(folder)
-    if executor is None and (reason := why_no_tensorrt()):
-        raise BuildError(reason, code="no-tensorrt")
-    is_named = output.suffix.lower() in SUFFIXES and not output.is_dir()
-    if is_named and folder.is_dir():
-        raise InputError(
-            f"{output.name} is a name for one engine, and {folder.name} is a folder; give a folder.",
-            code="bad-output-path",
-        )
+    overrides = read_rule(defaults, "Options")
+    files = _onnx_files(folder)
+    if executor is None:  # an executor's workers may run on machines that have TensorRT
+        reason = why_no_tensorrt()
+        if reason:
+            raise BuildError(reason, code="no-tensorrt")
+    output_is_engine = output.suffix.lower() in SUFFIXES and not output.is_dir()
+    if output_is_engine and folder.is_dir():
+        message = f"{output.name} is a name for one engine, and {folder.name} is a folder; give a folder."
+        raise InputError(message, code="bad-output-path")
+
     tasks = []
     for file in files:
-        rule, own = rules.rule_for(file, overrides)
-        if not folder.is_dir():  # the options can mean no other model
-            rule = dataclasses.replace(rule, **overrides)
-            own = frozenset(rules.keys_for(file, overrides))
-        tasks.append(Task(file, output, rule, own, rebuild, is_named))
-    rows = {task.source: ModelBuild(task.source, "skipped" if task.rule.skip else "waiting") for task in tasks}
-    findings = tuple(rules.idle_rules(files)) if folder.is_dir() else ()
+        rule, own_keys = rules.rule_for(file, overrides) if folder.is_dir() else _only_rule(rules, file, overrides)
+        tasks.append(Task(file, output, rule, own_keys, rebuild, output_is_engine))
+    findings = tuple(rules.unused_rules(files)) if folder.is_dir() else ()
+    return _run_tasks(tasks, findings, executor, on_update)
 
-    def update(row: ModelBuild) -> None:
-        rows[row.source] = row
+
+def _only_rule(rules: Config, file: Path, overrides: Keys) -> tuple[Rule, frozenset[str]]:
+    """Like `Config.rule_for`, for a single file: the options beat every rule, and all keys are the model's own."""
+    rule, _ = rules.rule_for(file, overrides)
+    return dataclasses.replace(rule, **overrides), frozenset(rules.keys_for(file, overrides))
+
+
+def _run_tasks(
+    tasks: Sequence[Task],
+    findings: tuple[Finding, ...],
+    executor: futures.Executor | None,
+    on_update: Callable[[FolderBuild], None] | None,
+) -> FolderBuild:
+    """Run the tasks that aren't skipped. ``on_update`` is called at the start, after each change, and at the end."""
+    results = {
+        task.source: TaskResult(ModelBuild(task.source, "skipped" if task.rule.skip else "waiting")) for task in tasks
+    }
+
+    def publish() -> FolderBuild:
+        state = FolderBuild(tuple(result.model for result in results.values()), findings)
         if on_update:
-            on_update(FolderBuild(tuple(rows.values()), findings))
+            on_update(state)
+        return state
 
-    update(rows[files[0]])
+    def update(result: TaskResult) -> None:
+        results[result.model.source] = result
+        publish()
+
+    publish()
     wanted = [task for task in tasks if not task.rule.skip]
     if executor is None:
-        _one_by_one(wanted, update)
+        _run_here(wanted, update)
     else:
-        _handed_out(wanted, executor, update)
-    matched = {entry for row in rows.values() for entry, fits in row._names.items() if fits}
-    idle = dict.fromkeys(entry for row in rows.values() for entry in row._names if entry not in matched)
-    findings += tuple(
-        Finding("build", f"{key} names {name!r}, which is in no model.", code="setting-ignored") for key, name in idle
+        _run_on_executor(wanted, executor, update)
+    findings += _names_in_no_model(results.values())
+    return publish()
+
+
+def _names_in_no_model(results: Iterable[TaskResult]) -> tuple[Finding, ...]:
+    """Return a finding for each name in a shared key that no model has. It is probably misspelt."""
+    found_anywhere: dict[NameInRule, bool] = {}
+    for result in results:
+        for entry, is_found in result.shared_names.items():
+            found_anywhere[entry] = is_found or found_anywhere.get(entry, False)
+    return tuple(
+        Finding("build", f"{key} names {name!r}, which is in no model.", code="setting-ignored")
+        for (key, name), is_found in found_anywhere.items()
+        if not is_found
     )
-    update(rows[files[0]])
-    return FolderBuild(tuple(rows.values()), findings)
 
 
 def _onnx_files(folder: Path) -> list[Path]:
@@ -97,21 +128,21 @@ def _onnx_files(folder: Path) -> list[Path]:
         item for item in folder.iterdir() if item.suffix.lower() == ".onnx" and not item.name.startswith(".")
     )
     if not files:
-        raise InputError(
-            f"The folder {folder} has no .onnx files. Its subfolders aren't searched.", code="empty-folder"
-        )
+        message = f"The folder {folder} has no .onnx files. Its subfolders aren't searched."
+        raise InputError(message, code="empty-folder")
     return files
 
 
-def _one_by_one(tasks: Sequence[Task], update: Update) -> None:
+def _run_here(tasks: Sequence[Task], update: Update) -> None:
     for index, task in enumerate(tasks):
         with jobs.stage(f"Building {task.source.name}", index, len(tasks)):
-            update(ModelBuild(task.source, "building"))
+            update(TaskResult(ModelBuild(task.source, "building")))
             update(run_task(task))
 
 
-def _handed_out(tasks: Sequence[Task], executor: futures.Executor, update: Update) -> None:
-    pending, started = {executor.submit(run_task, task): task for task in tasks}, set()
+def _run_on_executor(tasks: Sequence[Task], executor: futures.Executor, update: Update) -> None:
+    pending = {executor.submit(run_task, task): task for task in tasks}
+    started = set()
     with contextlib.ExitStack() as leaving:
         for future in pending:
             leaving.callback(future.cancel)
@@ -120,10 +151,11 @@ def _handed_out(tasks: Sequence[Task], executor: futures.Executor, update: Updat
             for future in futures.wait(pending, _POLL_SECONDS, futures.FIRST_COMPLETED).done:
                 task = pending.pop(future)
                 try:
-                    row = future.result()
+                    result = future.result()
                 except Exception as error:  # the executor's own, such as a worker that died
-                    row = failure(task, error)
-                update(row)
-            for future in [future for future in pending if future.running() and future not in started]:
-                started.add(future)
-                update(ModelBuild(pending[future].source, "building"))
+                    result = failure(task, error)
+                update(result)
+            for future, task in pending.items():
+                if future.running() and future not in started:
+                    started.add(future)
+                    update(TaskResult(ModelBuild(task.source, "building")))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -49,7 +50,11 @@ class Rule(BuildSettings):
 
 @dataclass(frozen=True)
 class Config:
-    """The rules of a file. Of several that fit a model, a later glob beats an earlier one, and a name beats all."""
+    """The defaults and the rules of a config file.
+
+    Where several rules match a model and set the same key, a rule with the model's own name wins. Among globs, the
+    one that comes last in the file wins.
+    """
 
     defaults: Keys = field(default_factory=dict)
     rules: Mapping[str, Keys] = field(default_factory=dict)
@@ -59,23 +64,23 @@ class Config:
         """Read a file, or raise InputError with the cause."""
         data = _keys_checked(_parse(path), ("version", "defaults", "models"), path.name)
         if not data:
-            raise InputError(
-                f"{path.name} has no settings; leave the config out to build with the defaults.", code="bad-config"
-            )
-        if (version := data.get("version", VERSION)) != VERSION:
-            raise InputError(
-                f"{path.name} has version {version!r}, and this onnx-workbench reads version = {VERSION}.",
-                code="newer-version",
-            )
-        if not isinstance(models := data.get("models", {}), dict):
+            message = f"{path.name} has no settings; leave the config out to build with the defaults."
+            raise InputError(message, code="bad-config")
+        version = data.get("version", VERSION)
+        if version != VERSION:
+            message = f"{path.name} has version {version!r}, and this onnx-workbench reads version = {VERSION}."
+            raise InputError(message, code="newer-version")
+        models = data.get("models", {})
+        if not isinstance(models, dict):
             raise InputError(f"{path.name}: write a table [models.NAME] for each rule.", code="bad-config")
         defaults = read_rule(data.get("defaults", {}), f"{path.name}, [defaults]", path.parent)
-        rules = {name: read_rule(table, f"{path.name}, [models.{name}]", path.parent) for name, table in models.items()}
+        rules = {
+            name: read_rule(table, f"{path.name}, [models.{name}]", path.parent, is_for_model=True)
+            for name, table in models.items()
+        }
         if not trust and any(rule.get("plugins") for rule in (defaults, *rules.values())):
-            raise InputError(
-                f"{path.name} names plugin libraries, which run code; allow that with {mention('trust', True)}.",
-                code="needs-trust",
-            )
+            message = f"{path.name} names plugin libraries, which run code; allow that with {mention('trust', True)}."
+            raise InputError(message, code="needs-trust")
         return cls(defaults, rules)
 
     def keys_for(self, file: Path, overrides: Keys) -> Keys:
@@ -89,25 +94,32 @@ class Config:
         own = frozenset(key for name, keys in self.rules.items() if _is_name_of(name, file) for key in keys)
         return Rule(**self.keys_for(file, overrides)), own
 
-    def idle_rules(self, files: Sequence[Path]) -> list[Finding]:
-        """Name the rules that fit no file."""
-        names = [file.stem for file in files]
-        idle = (name for name in self.rules if not any(_fits(name, file) for file in files))
-        return [
-            Finding(
-                "build", f"The rule [models.{name}] matches no model. {suggest(name, names)}", code="setting-ignored"
-            )
-            for name in idle
-        ]
+    def unused_rules(self, files: Sequence[Path]) -> list[Finding]:
+        """Return a finding for each rule that matches no file."""
+        model_names = [file.stem for file in files]
+        findings = []
+        for name in self.rules:
+            if not any(_fits(name, file) for file in files):
+                message = f"The rule [models.{name}] matches no model. {suggest(name, model_names)}"
+                findings.append(Finding("build", message, code="setting-ignored"))
+        return findings
 
 
-def read_rule(table: Any, place: str, folder: Path = Path()) -> Keys:
-    """Check a table of options. Relative paths start at ``folder``."""
-    given = _keys_checked(table, list(options_of(Rule)), place)
+def read_rule(table: Any, place: str, folder: Path = Path(), *, is_for_model: bool = False) -> Keys:
+    """Check a table of options, and convert its values to their types.
+
+    Args:
+        table: The options by name.
+        place: Where they come from, for error messages.
+        folder: Where relative paths start.
+        is_for_model: The table is a ``[models.NAME]`` of a config.
+    """
+    given = _keys_checked(table, list(options_of(Rule)), place, is_for_model=is_for_model)
     try:
         return checked(Rule, given, folder)
     except InputError as error:
-        raise InputError(f"{place}: {error}", code=error.findings[0].code) from None
+        cause = error.findings[0]
+        raise InputError(dataclasses.replace(cause, message=f"{place}: {cause.message}")) from None
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -124,15 +136,20 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(f"{path.name} is not valid TOML: {first_line(error)}. {advice}", code="bad-config") from error
 
 
-def _keys_checked(table: Any, known: Sequence[str], place: str) -> dict[str, Any]:
+def _keys_checked(table: Any, known: Sequence[str], place: str, *, is_for_model: bool = False) -> dict[str, Any]:
+    """Return a table with its keys in lower case and with underscores. An unknown or repeated key is an error."""
     if not isinstance(table, dict):
         raise InputError(f'{place} must be a table of settings, such as precision = "fp16".', code="bad-config")
     found: dict[str, Any] = {}
     for key, value in table.items():
-        if (name := key.strip().lower().replace("-", "_")) not in known:
-            is_dotted = isinstance(value, dict) and "[models." in place
-            advice = 'A name with a dot needs quotes: [models."net.v2"].' if is_dotted else suggest(name, known)
-            advice = "It belongs under [defaults]." if name in options_of(Rule) else advice
+        name = key.strip().lower().replace("-", "_")
+        if name not in known:
+            if name in options_of(Rule):
+                advice = "It belongs under [defaults]."
+            elif is_for_model and isinstance(value, dict):  # TOML reads [models.net.v2] as a table inside net
+                advice = 'A name with a dot needs quotes: [models."net.v2"].'
+            else:
+                advice = suggest(name, known)
             raise InputError(f"{place}: there is no key {key!r}. {advice}", code="unknown-name")
         if name in found:
             raise InputError(f"{place}: {name} is given twice.", code="bad-config")

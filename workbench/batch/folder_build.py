@@ -1,10 +1,9 @@
-"""How the builds of a folder went."""
+"""The results of `build_folder`."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -18,13 +17,13 @@ Status = Literal["waiting", "building", "built", "up to date", "skipped", "faile
 
 @dataclass(frozen=True)
 class ModelBuild:
-    """One model of a folder.
+    """The state or the result of building one model of a folder.
 
     Attributes:
         source: Its ONNX file.
         status: ``built``, ``up to date``, ``skipped`` or ``failed``; before that, ``waiting`` and ``building``.
         engine: Its engine, if there is one.
-        verdict: That of its conversion to half precision, simulated, if it had one.
+        verdict: The verdict of its conversion to half precision, in a simulation. None if it was not converted.
         findings: Why it failed, or remarks on the conversion and the build.
         seconds: How long it took.
     """
@@ -35,19 +34,17 @@ class ModelBuild:
     verdict: Verdict | None = None
     findings: tuple[Finding, ...] = ()
     seconds: float = 0.0
-    _names: Mapping[tuple[str, str], bool] = field(
-        default_factory=dict, repr=False
-    )  # whether it has what shared keys name
 
     @property
     def name(self) -> str:
-        """The file's name without its ending."""
+        """The file's name without its extension."""
         return self.source.stem
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.engine or self.status}" + f"; simulated conversion: {self.verdict}" * bool(
-            self.verdict
-        )
+        text = f"{self.name}: {self.engine or self.status}"
+        if self.verdict:
+            text += f"; simulated conversion: {self.verdict}"
+        return text
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,16 +58,14 @@ class FolderBuild:
     def summary(self) -> str:
         """How many models have each status."""
         statuses = Counter(item.status for item in self.models)
-        doubts = Counter(item.verdict for item in self.models if item.verdict in ("mismatch", "inconclusive"))
+        bad_verdicts = Counter(item.verdict for item in self.models if item.verdict in ("mismatch", "inconclusive"))
         parts = [f"{number} {status}" for status, number in statuses.items()]
-        return ", ".join([*parts, *(f"{number} with the verdict {verdict}" for verdict, number in doubts.items())])
+        parts += [f"{number} with the verdict {verdict}" for verdict, number in bad_verdicts.items()]
+        return ", ".join(parts)
 
     def _table(self) -> tuple[list[str], list[tuple[str, ...]]]:
-        rows = [
-            (item.name, item.status, item.engine.path.name if item.engine else "", item.verdict or "", _first(item))
-            for item in self.models
-        ]
-        return ["model", "status", "engine (not run here)", "conversion (simulated)", "first remark"], [*rows]
+        columns = ["model", "status", "engine (not run here)", "conversion (simulated)", "first remark"]
+        return columns, [_row(item) for item in self.models]
 
     def __repr__(self) -> str:
         return "\n".join([text_table(self.summary, *self._table()), *map(str, self.findings)])
@@ -79,5 +74,7 @@ class FolderBuild:
         return card(self.summary, self.findings, *self._table())
 
 
-def _first(item: ModelBuild) -> str:
-    return item.findings[0].message if item.findings else ""
+def _row(model: ModelBuild) -> tuple[str, ...]:
+    engine = model.engine.path.name if model.engine else ""
+    first_remark = model.findings[0].message if model.findings else ""
+    return model.name, model.status, engine, model.verdict or "", first_remark

@@ -1,4 +1,4 @@
-"""A rule's conversion to half precision, with its verdict."""
+"""The conversion to half precision that a rule asks for before a build."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from workbench.engines.records import hash_file
 from workbench.errors import InputError
 from workbench.graphs.graph import Graph
 from workbench.graphs.queries import KINDS
+from workbench.number_formats import FP32
 from workbench.precision.change import Conversion, PrecisionChange
 from workbench.sampling.batches import input_files
 
 
 def conversion_key(rule: Rule) -> dict[str, Any]:
     """Describe the conversion for an engine's record, without making it."""
-    if rule.precision == "fp32":
+    if rule.precision == FP32.short:
         return {}
     if rule.inputs and not rule.inputs.exists():
         raise InputError(f"There is no file or folder {rule.inputs} of inputs.", code="missing-file")
@@ -37,7 +38,7 @@ def convert(graph: Graph, rule: Rule) -> Conversion:
 
 
 def query_for(graph: Graph, text: str) -> str | None:
-    """Read a bare word as an operator, or else as a name or a module."""
+    """Return a query that matches nodes, or None. A bare word is tried as an operator, a name, and then a module."""
     is_query = text.partition(":")[0].strip().lower() in KINDS
     tried = [text] if is_query else [f"{kind}:{text}" for kind in ("op", "name", "module")]
     return next((query for query in tried if graph.find(query)), None)

@@ -1,11 +1,13 @@
-"""One model of a folder, from its file to its engine. A task and its result can be pickled, for any executor."""
+"""Building one model of a folder. A task and its result can be pickled, so any executor can run it."""
 
 from __future__ import annotations
 
 import dataclasses
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from workbench.batch.config import PRECISIONS, Rule
 from workbench.batch.folder_build import ModelBuild, Status
@@ -18,104 +20,150 @@ from workbench.graphs.graph import Graph, ir_of
 from workbench.loading.graph_files import as_graph
 from workbench.number_formats import FP32, HALF_FORMATS
 
-_SIGN = "made-by-workbench.txt"
+_MARKER_FILE = "made-by-workbench.txt"  # in a folder of converted graphs, it allows replacing them
+_CONVERSION_KEYS = frozenset({"keep_fp32", "inputs", "tolerance"})
 
 
 @dataclass(frozen=True)
 class Task:
-    """What is to be done for one file.
+    """The build of one ONNX file.
 
     Attributes:
-        own: The keys that were set for this model alone. The others may name inputs and nodes that it lacks.
-        output: The folder of engines, or with ``is_named`` the engine itself.
+        source: The ONNX file.
+        output: The folder for the engine, or the engine file itself if ``output_is_engine``.
+        rule: The settings for this model.
+        own_keys: The keys that were set for this model alone. The others may name inputs and nodes that it lacks.
+        rebuild: Build even if the engine is up to date.
     """
 
     source: Path
     output: Path
     rule: Rule
-    own: frozenset[str]
+    own_keys: frozenset[str]
     rebuild: bool
-    is_named: bool = False
+    output_is_engine: bool = False
+
+    def engine_path(self, precision: str) -> Path:
+        """Return where the engine of some precision goes."""
+        return self.output if self.output_is_engine else self.output / f"{self.source.stem}_{precision}.engine"
 
 
-def run_task(task: Task) -> ModelBuild:
-    """Build, or say why not. Only a cancel is raised."""
+class NameInRule(NamedTuple):
+    """The ``name`` of an input or of nodes, and the ``key`` of the rule that gives it."""
+
+    key: str
+    name: str
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """The result of a task.
+
+    Attributes:
+        model: What the user sees of it.
+        shared_names: The names in the keys that this model shares with others, and whether its graph has each.
+    """
+
+    model: ModelBuild
+    shared_names: Mapping[NameInRule, bool] = field(default_factory=dict)
+
+
+def run_task(task: Task) -> TaskResult:
+    """Build one model. Every error but a cancellation is returned as a failed result."""
     start = time.monotonic()
     try:
         graph = as_graph(task.source, "build")
-        rule, names = _fitted(task, graph)
+        rule = _fitted_rule(task, graph)
+        names = _look_up_names(task.rule, graph, is_converted=rule.precision != FP32.short)
         engine = _engine(task, graph, rule)
     except CancelledError:
         raise
     except Exception as error:
         return failure(task, error, time.monotonic() - start)
-    idle = sorted(task.own & {"keep_fp32", "inputs", "tolerance"}) if rule.precision == "fp32" else []
-    remarks = [f"{key} does nothing without a precision of fp16 or bf16." for key in idle]
-    remarks += [
-        f"{key} names {name!r}, which matches nothing."
-        for (key, name), fits in names.items()
-        if key in task.own and not fits
-    ]
-    findings = (*(Finding("build", remark, code="setting-ignored") for remark in remarks), *engine.findings)
-    shared = {entry: fits for entry, fits in names.items() if entry[0] not in task.own}
     status: Status = "up to date" if engine.reused else "built"
-    return ModelBuild(
-        task.source, status, engine, record_of(engine).verdict, findings, time.monotonic() - start, shared
-    )
+    findings = (*_ineffective_keys(task, rule, names), *engine.findings)
+    model = ModelBuild(task.source, status, engine, record_of(engine).verdict, findings, time.monotonic() - start)
+    return TaskResult(model, {entry: is_found for entry, is_found in names.items() if entry.key not in task.own_keys})
 
 
-def failure(task: Task, error: BaseException, seconds: float = 0.0) -> ModelBuild:
-    """Make the row of a model that failed."""
-    lead = f"Unexpected {type(error).__name__}"
-    findings = (
-        error.findings
-        if isinstance(error, WorkbenchError)
-        else (finding_from(error, "build", lead, code="unexpected-error"),)
-    )
-    names = [task.output / f"{task.source.stem}_{precision}.engine" for precision in PRECISIONS]
-    old = [path.name for path in ([task.output] if task.is_named else names) if path.is_file()]
-    findings += tuple(Finding("build", f"{name} is left from an earlier build.", code="stale-engine") for name in old)
-    return ModelBuild(task.source, "failed", findings=findings, seconds=seconds)
+def failure(task: Task, error: BaseException, seconds: float = 0.0) -> TaskResult:
+    """Make the result of a task that raised an error, with a warning about each engine from an earlier build."""
+    if isinstance(error, WorkbenchError):
+        findings = list(error.findings)
+    else:
+        findings = [finding_from(error, "build", f"Unexpected {type(error).__name__}", code="unexpected-error")]
+    for path in dict.fromkeys(map(task.engine_path, PRECISIONS)):
+        if path.is_file():
+            findings.append(Finding("build", f"{path.name} is left from an earlier build.", code="stale-engine"))
+    return TaskResult(ModelBuild(task.source, "failed", findings=tuple(findings), seconds=seconds))
 
 
-def _fitted(task: Task, graph: Graph) -> tuple[Rule, dict[tuple[str, str], bool]]:
-    """Drop from a rule what this graph lacks. Tells for each key and name whether the graph has it."""
-    rule, inputs = task.rule, {tensor.name for tensor in graph.inputs}
-    names = {("shapes", name): name in inputs for profile in rule.shapes for name in profile}
-    if "float32" not in ir_of(graph).float_types:
-        rule = dataclasses.replace(rule, precision="fp32")  # there is nothing to convert
-    if rule.precision != "fp32":
-        names |= {("keep_fp32", text): query_for(graph, text) is not None for text in rule.keep_fp32}
-    if "shapes" not in task.own:
-        shapes = [{key: value for key, value in profile.items() if key in inputs} for profile in rule.shapes]
-        rule = dataclasses.replace(rule, shapes=list(filter(None, shapes)))
-    return rule, names
+def _fitted_rule(task: Task, graph: Graph) -> Rule:
+    """Return the task's rule without what doesn't apply to this graph."""
+    rule = task.rule
+    if FP32.name not in ir_of(graph).float_types:
+        rule = dataclasses.replace(rule, precision=FP32.short)  # there is nothing to convert
+    if "shapes" not in task.own_keys:
+        inputs = {tensor.name for tensor in graph.inputs}
+        profiles = [{name: shapes for name, shapes in profile.items() if name in inputs} for profile in rule.shapes]
+        rule = dataclasses.replace(rule, shapes=[profile for profile in profiles if profile])
+    return rule
+
+
+def _look_up_names(rule: Rule, graph: Graph, *, is_converted: bool) -> dict[NameInRule, bool]:
+    """Return the names of inputs and nodes that a rule gives, and whether the graph has each."""
+    inputs = {tensor.name for tensor in graph.inputs}
+    names = {NameInRule("shapes", name): name in inputs for profile in rule.shapes for name in profile}
+    if is_converted:
+        for text in rule.keep_fp32:
+            names[NameInRule("keep_fp32", text)] = query_for(graph, text) is not None
+    return names
+
+
+def _ineffective_keys(task: Task, rule: Rule, names: Mapping[NameInRule, bool]) -> Iterator[Finding]:
+    """Yield a finding for each key that was set for this model alone, and has no effect on it."""
+    if rule.precision == FP32.short:
+        for key in sorted(task.own_keys & _CONVERSION_KEYS):
+            yield Finding("build", f"{key} does nothing without a precision of fp16 or bf16.", code="setting-ignored")
+    for (key, name), is_found in names.items():
+        if key in task.own_keys and not is_found:
+            yield Finding("build", f"{key} names {name!r}, which matches nothing.", code="setting-ignored")
 
 
 def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
-    converts = rule.precision != "fp32"
-    name = f"{task.source.stem}_{rule.precision if converts else _own_precision(graph)}"
-    path = task.output if task.is_named else task.output / f"{name}.engine"
-    file = path.parent / "converted" / f"{path.stem}.onnx" if converts else task.source
-    request = BuildRequest(graph, path, rule, str(file), conversion_key(rule))
-    if not task.rebuild and (engine := request.up_to_date()):
-        return engine
-    if not converts:
-        return request.build(graph)
-    if file.exists() and not file.with_name(_SIGN).exists():
-        raise InputError(
-            f"The converted graph would replace {file}, which is yours; choose another folder for engines.",
-            code="would-overwrite",
-        )
-    conversion = convert(graph, rule)
+    """Return the engine that is up to date, or else convert the graph if the rule says so, and build it."""
+    is_converted = rule.precision != FP32.short
+    if is_converted:
+        path = task.engine_path(rule.precision)
+        onnx_file = path.parent / "converted" / f"{path.stem}.onnx"
+    else:
+        path = task.engine_path(_own_precision(graph))
+        onnx_file = task.source
+    request = BuildRequest(graph, path, rule, str(onnx_file), conversion_key(rule))
+    existing = None if task.rebuild else request.up_to_date()
+    if existing:
+        return existing
+    if is_converted:
+        return _convert_and_build(request, rule, onnx_file)
+    return request.build(graph)
+
+
+def _convert_and_build(request: BuildRequest, rule: Rule, onnx_file: Path) -> Engine:
+    """Build the converted graph, and save it as ``onnx_file`` if the build succeeds."""
+    marker = onnx_file.with_name(_MARKER_FILE)
+    if onnx_file.exists() and not marker.exists():
+        message = f"The converted graph would replace {onnx_file}, which is yours; choose another folder for engines."
+        raise InputError(message, code="would-overwrite")
+    conversion = convert(request.source, rule)
     engine = request.build(conversion.graph, conversion.findings, conversion.verdict)
-    if not file.parent.exists():
-        file.parent.mkdir(exist_ok=True)
-        file.with_name(_SIGN).write_text("workbench build writes converted graphs here, and replaces them.\n")
-    conversion.graph.save(file)
+    if not onnx_file.parent.exists():
+        onnx_file.parent.mkdir(exist_ok=True)
+        marker.write_text("workbench build writes converted graphs here, and replaces them.\n")
+    conversion.graph.save(onnx_file)
     return engine
 
 
 def _own_precision(graph: Graph) -> str:
+    """Return the precision for the file name of a graph that is built as it is."""
     types = ir_of(graph).float_types
     return next((item.short for item in HALF_FORMATS.values() if item.name in types), FP32.short)
