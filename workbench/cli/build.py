@@ -27,17 +27,20 @@ def build(
     as_json: flags.AsJson = False,
 ) -> None:
     """Build TensorRT engines. Those that are up to date stay, and one failure doesn't stop the rest."""
-    outcome, told = Outcome(as_json, source=source, models=[]), set[Path]()
+    outcome = Outcome(as_json, source=source, models=[])
+    printed: set[Path] = set()
 
-    def tell(state: FolderBuild) -> None:
-        outcome.remark(state.findings[len(outcome.facts["findings"]) :])
-        for model in (item for item in state.models if item.status not in ("waiting", "building")):
-            if model.source not in told:
-                told.add(model.source)
-                outcome.say(str(model))
-                outcome.show(model.findings)
-                if model.engine and len(state.models) == 1:
-                    outcome.say(f"  The same build: {model.engine.command}")
+    def print_news(state: FolderBuild) -> None:
+        findings_so_far = len(outcome.facts["findings"])
+        outcome.remark(state.findings[findings_so_far:])
+        for model in state.models:
+            if model.status in ("waiting", "building") or model.source in printed:
+                continue
+            printed.add(model.source)
+            outcome.say(str(model))
+            outcome.show(model.findings)
+            if model.engine and len(state.models) == 1:
+                outcome.say(f"  The same build: {model.engine.command}")
 
     def work() -> int:
         from workbench.batch.build_folder import build_folder
@@ -47,7 +50,7 @@ def build(
             chosen["precision"] = precision
         if keep_fp32:
             chosen["keep_fp32"] = "\n".join(keep_fp32)
-        result = build_folder(source, output, config=config, trust=trust, on_update=tell, **chosen)
+        result = build_folder(source, output, config=config, trust=trust, on_update=print_news, **chosen)
         outcome.say(result.summary, models=list(map(_as_data, result.models)))
         if any(model.status == "failed" or model.verdict == "mismatch" for model in result.models):
             return BLOCKED
@@ -57,9 +60,15 @@ def build(
 
 
 def _as_data(model: ModelBuild) -> dict[str, Any]:
-    facts = {name: getattr(model, name) for name in ("name", "source", "status", "verdict", "seconds")}
-    facts |= {key: getattr(model.engine, name, None) for key, name in (("engine", "path"), ("builder", "builder"))}
-    return facts | {
-        "command": model.engine and model.engine.command,
+    engine = model.engine
+    return {
+        "name": model.name,
+        "source": model.source,
+        "status": model.status,
+        "verdict": model.verdict,
+        "seconds": model.seconds,
+        "engine": engine.path if engine else None,
+        "builder": engine.builder if engine else None,
+        "command": engine.command if engine else None,
         "findings": list(map(finding_as_data, model.findings)),
     }

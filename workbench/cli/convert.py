@@ -1,4 +1,4 @@
-"""``workbench convert``: the whole trip in one command."""
+"""``workbench convert``: the whole workflow in one command."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli import flags, precision
-from workbench.cli.output import BLOCKED, GOOD, STATUS_OF_VERDICT, Outcome, finding_as_data
+from workbench.cli.output import BLOCKED, GOOD, STATUS_OF_VERDICT, Outcome, finding_as_data, quoting_findings
 from workbench.display import count, model_summary
 from workbench.engines.installation import why_no_tensorrt
 from workbench.options.build import BuildOptions, BuildSettings
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from workbench.doctor.results import Repair
     from workbench.session.session import Session
 
+_NARROWING_HELP = (
+    "Allow repairs after which the model accepts fewer inputs: those that give a dynamic axis one size, or turn a "
+    "value that depends on the inputs into a constant."
+)
+
 
 @flags.with_flags(LoadOptions, ExportOptions, BuildOptions)
 def convert(
@@ -27,14 +32,12 @@ def convert(
     source: flags.Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for model.onnx and model.engine.")],
     keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
-    fp16: Annotated[bool, typer.Option("--fp16", help="Convert to fp16, but for the nodes that need fp32.")] = False,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Convert to fp16, except for nodes that need fp32.")] = False,
     bf16: Annotated[bool, typer.Option("--bf16", help="The same with bfloat16.")] = False,
     inputs: flags.Inputs = None,
     tolerance: Annotated[float | None, typer.Option(help="The relative L2 error allowed. By default 1e-2.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="Nodes to keep in fp32, as in op:Softmax. Repeatable.")] = None,
-    allow_narrowing: Annotated[
-        bool, typer.Option("--allow-narrowing", help="Allow fixes that fix sizes or freeze values.")
-    ] = False,
+    allow_narrowing: Annotated[bool, typer.Option("--allow-narrowing", help=_NARROWING_HELP)] = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Export a model, repair it, check it against the original, and build a TensorRT engine."""
@@ -52,10 +55,12 @@ def convert(
         outcome.remark((session.model or session.graph).findings)
         exporting = flags.given(context, ExportOptions)
         repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **settings)
-        _tell(repair, session, outcome)
+        _report_repair(repair, session, outcome)
         if repair.graph is None:
             return BLOCKED
-        status, comparison = GOOD, session.compare() if session.model or repair.applied else None
+        status = GOOD
+        has_original = session.model or repair.applied  # an unchanged ONNX file has nothing to be compared with
+        comparison = session.compare() if has_original else None
         if half_precision:
             status, comparison = half_precision.convert(session, outcome)
         _write(session, folder, keep_paths, outcome)
@@ -69,25 +74,34 @@ def convert(
             outcome.say(f"Wrote    {report}", report=report)
         if repair.remaining:
             return BLOCKED
-        return status or (STATUS_OF_VERDICT[comparison.verdict] if comparison else GOOD)
+        if status == GOOD and comparison:
+            return STATUS_OF_VERDICT[comparison.verdict]
+        return status
 
-    outcome.run(lambda: _telling_of_old_files(work, folder, outcome))
+    outcome.run(lambda: _reporting_stale_files(work, folder, outcome))
 
 
-def _telling_of_old_files(work: Callable[[], int], folder: Path, outcome: Outcome) -> int:
+def _reporting_stale_files(work: Callable[[], int], folder: Path, outcome: Outcome) -> int:
+    """Do the work. However it ends, name the files in the folder that this run should have replaced and did not."""
     try:
         return work()
     finally:
         files = {"onnx": folder / "model.onnx", "engine": folder / "model.engine"}
-        if old := [str(file) for fact, file in files.items() if not outcome.facts[fact] and file.is_file()]:
+        old = [str(file) for fact, file in files.items() if not outcome.facts[fact] and file.is_file()]
+        if old:
             outcome.say(f"Stale    {' and '.join(old)}: left by an earlier run", stale=old)
 
 
-def _tell(repair: Repair, session: Session, outcome: Outcome) -> None:
+def _report_repair(repair: Repair, session: Session, outcome: Outcome) -> None:
     for fix in repair.applied:
-        facts = {"title": fix.title, "narrows": fix.narrows, "verdict": fix.comparison.verdict}
-        facts |= {"findings": list(map(finding_as_data, fix.findings))}
-        outcome.say(f"Fixed    {fix}", applied=[*outcome.facts["applied"], facts])
+        facts = {
+            "title": fix.title,
+            "narrows": fix.narrows,
+            "verdict": fix.comparison.verdict,
+            "findings": list(map(finding_as_data, fix.findings)),
+        }
+        line = quoting_findings(f"Fixed    {fix}", fix.comparison.findings)
+        outcome.say(line, applied=[*outcome.facts["applied"], facts])
     if session.model and session.history:
         outcome.remark(session.history[0].graph.findings)
     if repair.remaining:
@@ -103,10 +117,11 @@ def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -
     outcome.say(f"Wrote    {recipe}", recipe=recipe)
 
 
-def _build(session: Session, folder: Path, building: dict[str, Any], outcome: Outcome) -> None:
-    if reason := why_no_tensorrt():
+def _build(session: Session, folder: Path, options: dict[str, Any], outcome: Outcome) -> None:
+    reason = why_no_tensorrt()
+    if reason:
         outcome.skipped([reason])
     else:
-        engine = session.build(folder / "model.engine", **building)
+        engine = session.build(folder / "model.engine", **options)
         outcome.say(f"Engine   {engine}", engine=engine.path, builder=engine.builder, engine_was_run=False)
         outcome.remark(engine.findings)

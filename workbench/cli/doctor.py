@@ -13,7 +13,7 @@ from workbench.options.load import LoadOptions
 
 @flags.with_flags(LoadOptions, ExportOptions, BuildOptions)
 def doctor(context: typer.Context, source: flags.Source, as_json: flags.AsJson = False) -> None:
-    """List all that keeps a model from a TensorRT engine. Nothing is changed or written."""
+    """List everything that stops a model from becoming a TensorRT engine. Nothing is changed or written."""
     outcome = Outcome(as_json, source=source, skipped=[])
 
     def work() -> int:

@@ -32,7 +32,7 @@ _VERBOSE = Annotated[bool, typer.Option("--verbose", "-v", help="Print the log o
 
 
 def with_flags(*option_sets: type) -> Callable[[Command], Command]:
-    """Give a command ``--verbose``, and a flag for each option of some sets. It reads them with `given`."""
+    """Add ``--verbose`` to a command, and a flag for each option of some sets. It reads them with `given`."""
     added = [_parameter(name, item) for options in option_sets for name, item in options_of(options).items()]
     if BuildOptions in option_sets:
         added += map(_bound_parameter, _BOUNDS)
@@ -45,7 +45,8 @@ def with_flags(*option_sets: type) -> Callable[[Command], Command]:
             with showing_log(values["verbose"]):
                 command(**{name: values[name] for name in own})
 
-        run.__name__, run.__doc__ = command.__name__, command.__doc__
+        run.__name__ = command.__name__
+        run.__doc__ = command.__doc__
         run.__signature__ = inspect.Signature([*own.values(), *added])  # type: ignore[attr-defined]
         return run
 
@@ -73,7 +74,8 @@ def given(context: typer.Context, option_set: type) -> dict[str, Any]:
 
 def _parameter(name: str, item: Option) -> inspect.Parameter:
     dashed = name.replace("_", "-")
-    flag = item.flag or (f"--no-{dashed}" if item.default is True else f"--{dashed}")
+    usual_flag = f"--no-{dashed}" if item.default is True else f"--{dashed}"
+    flag = item.flag or usual_flag
     if isinstance(item.default, bool):
         return _keyword(name, Annotated[bool, typer.Option(flag, help=item.help)], False)
     if item.repeat:
@@ -93,7 +95,7 @@ def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
 
 
 def _profiles_from_bounds(values: Mapping[str, Any]) -> list[str]:
-    """The n-th use of each bound's flag makes the n-th profile, as in Polygraphy."""
+    """Join the n-th use of each bound's flag into the n-th profile, as Polygraphy does."""
     uses = [values[f"{bound}_shapes"] or () for bound in _BOUNDS]
     return [
         " ".join(f"{bound}={text}" for bound, text in zip(_BOUNDS, texts, strict=True) if text)

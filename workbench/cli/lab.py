@@ -15,14 +15,16 @@ from workbench.cli.output import BAD_INPUT
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the notebooks inside the package, and a checkout beside it.
 _NOTEBOOKS = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+_DEFAULT_FOLDER = Path("workbench-notebooks")
 
 
 def copy_notebooks(folder: Path) -> list[Path]:
-    """Put in a folder the notebooks that it lacks, and return all of them in order."""
+    """Copy the notebooks that a folder lacks into it, and return the paths of all of them in order."""
     folder.mkdir(parents=True, exist_ok=True)
     copies = []
     for notebook in _NOTEBOOKS.glob("*.ipynb"):
-        copies.append(copy := folder / notebook.name)
+        copy = folder / notebook.name
+        copies.append(copy)
         if not os.path.lexists(copy):
             copy.write_bytes(notebook.read_bytes())
     return sorted(copies)
@@ -30,9 +32,7 @@ def copy_notebooks(folder: Path) -> list[Path]:
 
 def lab(
     context: typer.Context,
-    folder: Annotated[Path, typer.Option(help="Where your copies of the notebooks live.")] = Path(
-        "workbench-notebooks"
-    ),
+    folder: Annotated[Path, typer.Option(help="Where your copies of the notebooks live.")] = _DEFAULT_FOLDER,
 ) -> None:
     """Open the first notebook in JupyterLab. Other options, such as --port=8899, go to JupyterLab."""
     folder = folder.expanduser().absolute()

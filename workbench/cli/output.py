@@ -18,35 +18,47 @@ import typer
 from tqdm import tqdm
 
 from workbench.errors import InputError, LoadError, WorkbenchError
-from workbench.findings import Finding, Mention, spelled
+from workbench.findings import Finding, Mention, mentions_of, spelled
 from workbench.jobs import Job
 from workbench.logs import logger
+from workbench.options.build import BuildOptions
+from workbench.options.definition import options_of
+from workbench.options.export import ExportOptions
+from workbench.options.load import LoadOptions
 
 if TYPE_CHECKING:
     from workbench.comparison.comparison import Comparison
 
 GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}
+# The flags that are not simply their option's name.
+_SPECIAL_FLAGS = {
+    name: option.flag
+    for options in (LoadOptions, ExportOptions, BuildOptions)
+    for name, option in options_of(options).items()
+    if option.flag
+}
 _QUOTES = "'\""
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 class Outcome:
-    """What a command has to say: lines for people as they come, or one JSON object at the end."""
+    """A command's output: lines of text as the work goes on, or with ``--json`` one object of ``facts`` at the end."""
 
     def __init__(self, as_json: bool, **facts: Any) -> None:
         self._stdout = None if as_json else sys.stdout
         self.facts: dict[str, Any] = {**facts, "findings": [], "error": None}
 
     def say(self, line: str, **facts: Any) -> None:
-        """Report something in words, and as data."""
+        """Print a line, and record the same ``facts`` for the JSON."""
         self.facts.update(facts)
         if self._stdout:
             tqdm.write(_printable(line), file=self._stdout)
 
     def remark(self, findings: Iterable[Finding]) -> None:
-        """Report findings."""
-        self.show(findings := list(findings))
+        """Print findings, and add them to the JSON's ``findings``."""
+        findings = list(findings)
+        self.show(findings)
         self.facts["findings"].extend(map(finding_as_data, findings))
 
     def show(self, findings: Iterable[Finding]) -> None:
@@ -62,11 +74,11 @@ class Outcome:
     def verdict(self, result: Comparison) -> None:
         """Report a comparison."""
         facts = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate")}
-        self.say(f"Verdict  {result}", **facts)
+        self.say(quoting_findings(f"Verdict  {result}", result.findings), **facts)
         self.remark(result.findings)
 
     def run(self, work: Callable[[], int]) -> NoReturn:
-        """Do a command's work with a progress line, and exit with the status that it returns or its error means."""
+        """Do a command's work with a progress line, and exit with the status that it returns, or that of its error."""
         try:
             # What a model's own code prints must not end up inside the JSON.
             with contextlib.redirect_stdout(sys.stderr):
@@ -108,7 +120,8 @@ def showing_log(verbose: bool) -> Iterator[None]:
     if not verbose:
         yield
         return
-    handler, level = logging.StreamHandler(sys.stderr), logger.level
+    level = logger.level
+    handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)
@@ -119,20 +132,29 @@ def showing_log(verbose: bool) -> Iterator[None]:
         logger.removeHandler(handler)
 
 
+def quoting_findings(line: str, findings: Iterable[Finding]) -> str:
+    """Return a line that may repeat the messages of some findings, with the options that they name as flags."""
+    options = [option for finding in findings for option in mentions_of(finding)]
+    # ``config='a.yaml'`` goes before ``config=``, which is its beginning.
+    for option in sorted(options, key=lambda option: -len(option.value)):
+        line = line.replace(str(option), _as_flag(option))
+    return line
+
+
 def _as_flag(option: Mention) -> str:
-    flag = f"--{option.name.replace('_', '-')}"
+    flag = _SPECIAL_FLAGS.get(option.name, f"--{option.name.replace('_', '-')}")
     if option.value in ("", "True"):
         return flag
     return f"{flag} {shlex.quote(option.value.strip(_QUOTES))}"
 
 
 def _printable(text: str) -> str:
-    """Escape control characters, so that a name in a model can't steer the terminal."""
+    """Escape control characters, so that a name in a model can't send commands to the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _finite(fact: Any) -> Any:
-    """Write inf as text, since JSON has no such number."""
+    """Return data with inf and NaN as text, since JSON has no such numbers."""
     if isinstance(fact, dict):
         return {key: _finite(item) for key, item in fact.items()}
     if isinstance(fact, list | tuple):
@@ -141,8 +163,10 @@ def _finite(fact: Any) -> Any:
 
 
 def finding_as_data(finding: Finding) -> dict[str, Any]:
-    """Give a finding as JSON has it."""
-    source = str(finding.source) if finding.source else None
+    """Return a finding as it appears in the JSON."""
     facts = {name: getattr(finding, name) for name in ("code", "stage", "message", "node", "op_type", "module", "fix")}
-    of_the_doctor = {name: getattr(finding, name) for name in ("nodes", "remedy", "narrows") if hasattr(finding, name)}
-    return facts | {"source": source} | of_the_doctor
+    facts["source"] = str(finding.source) if finding.source else None
+    for name in ("nodes", "remedy", "narrows"):  # only the doctor's findings have these
+        if hasattr(finding, name):
+            facts[name] = getattr(finding, name)
+    return facts

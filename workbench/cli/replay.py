@@ -1,4 +1,4 @@
-"""``workbench replay``: a recipe's steps on another model."""
+"""``workbench replay``: apply a recipe's steps to another model."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from workbench.cli import flags
-from workbench.cli.output import BLOCKED, STATUS_OF_VERDICT, Outcome
+from workbench.cli.output import BLOCKED, GOOD, STATUS_OF_VERDICT, Outcome
 from workbench.display import count
 from workbench.options.load import LoadOptions
 
@@ -24,7 +24,7 @@ def replay(
     ] = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Make a recipe's edits on an ONNX file or on a fresh export, check the result, and save it."""
+    """Apply a recipe's edits to an ONNX file or to a fresh export, check the result, and save it."""
     outcome = Outcome(as_json, source=source, verdict=None, onnx=None)
 
     def work() -> int:
@@ -44,6 +44,8 @@ def replay(
             return BLOCKED
         path = session.graph.save(output)
         outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
-        return STATUS_OF_VERDICT["match" if result.verdict == "mismatch" else result.verdict]
+        if result.verdict == "mismatch":  # which the user allowed
+            return GOOD
+        return STATUS_OF_VERDICT[result.verdict]
 
     outcome.run(work)
