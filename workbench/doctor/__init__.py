@@ -1,1 +1,1 @@
-"""Finding all that keeps a model from an engine, and making the fixes that can be verified."""
+"""Finding everything that keeps a model from becoming an engine, and applying the fixes that can be verified."""

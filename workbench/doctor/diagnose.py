@@ -19,11 +19,11 @@ _EXPORT_OPTIONS = options_of(ExportOptions)
 
 
 def diagnose(source: Any, **options: Any) -> Diagnosis:
-    """Find all that keeps a model or a graph from a TensorRT engine, as far as each stage can be reached.
+    """Find everything that keeps a model or a graph from becoming a TensorRT engine, in each stage that it reaches.
 
     Args:
         source: Anything that `load` takes or returns. It is not changed.
-        **options: Those of `export`, and the settings of `build`.
+        **options: The options of `export`, and the settings of `build`.
     """
     subject = load(source)
     export_options, settings = split_options(subject, options)
@@ -41,13 +41,13 @@ def diagnose(source: Any, **options: Any) -> Diagnosis:
 
 
 def split_options(subject: object, options: Mapping[str, Any]) -> tuple[dict[str, Any], BuildSettings]:
-    """Tell the options of `export` from those of `build`."""
+    """Separate the options of `export` from the settings of `build`."""
     known = [*_EXPORT_OPTIONS, *options_of(BuildSettings)]
-    for name in options.keys() - known:
-        raise InputError(f"There is no option {name!r}. {suggest(name, known)}", code="unknown-name")
+    unknown = [name for name in options if name not in known]
+    if unknown:
+        raise InputError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], known)}", code="unknown-name")
     exporting = {name: value for name, value in options.items() if name in _EXPORT_OPTIONS and value is not None}
     if exporting and isinstance(subject, Graph):
-        raise InputError(
-            f"This is an ONNX graph already, so it takes no {listing(exporting)}.", code="inapplicable-option"
-        )
+        message = f"This is an ONNX graph already, so it takes no {listing(exporting)}."
+        raise InputError(message, code="inapplicable-option")
     return exporting, BuildSettings(**{name: value for name, value in options.items() if name not in _EXPORT_OPTIONS})

@@ -107,7 +107,7 @@ def _static_axes(model: Model, options: Options) -> Iterator[Remedy]:
 
 
 def _keeping_only(kept: Axes, axes: Axes) -> Remedy:
-    title = f"Fix {listing(sorted(_axis_names(axes) - _axis_names(kept)))} at the example's size"
+    title = f"Keep {listing(sorted(_axis_names(axes) - _axis_names(kept)))} at the example's size"
     return Remedy("static_axes", title, {"dynamic": kept or None}, narrows=True)
 
 

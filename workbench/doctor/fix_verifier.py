@@ -1,8 +1,9 @@
-"""Whether a fixed graph still computes what the original did."""
+"""Checking that a graph still computes the same after a fix."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,12 +13,13 @@ from workbench.comparison.compare import baseline_for
 from workbench.comparison.comparison import Comparison
 from workbench.comparison.edit_checker import EditChecker
 from workbench.comparison.verdicts import Trial
-from workbench.doctor.checks.onnx_runtime import baked_sample
+from workbench.doctor.checks.onnx_runtime import baked_sample, batched_names
 from workbench.doctor.proposals import Proposal
 from workbench.edits.fixes import FIXES
 from workbench.errors import RunError
 from workbench.graphs.graph import Graph
 from workbench.inputs.batches import Batch
+from workbench.inputs.tensors import Arrays
 from workbench.runners.selection import runner_for
 
 if TYPE_CHECKING:
@@ -27,53 +29,64 @@ _RESTORED = "The graph before this fix doesn't run, so there is nothing to compa
 
 
 class FixVerifier:
-    """Holds each fix against the model, or against the first graph that ran as it should."""
+    """Compares each fix with the model, or else with the first graph that ran correctly."""
 
     def __init__(self, model: Model | None, graph: Graph) -> None:
-        self._checker, self._reference, self._has_model = EditChecker(model), graph, model is not None
+        self._checker = EditChecker(model)
+        self._reference = graph
+        self._has_model = model is not None
 
     def judge(self, before: Graph, proposal: Proposal) -> tuple[bool, Comparison]:
-        """Tell whether to keep a fix, and why."""
-        if proposal.fix_name == "baked_batch":
+        """Return whether to keep a fix, and the comparison that decided it."""
+        frees_batch = proposal.fix_name == "baked_batch"
+        if frees_batch:
             result = _by_stacking(before, proposal.graph)
         else:
             result = self._checker.judge([self._reference, proposal.graph])
-        # One output that is constant or random makes a verdict inconclusive, though the others tell.
+        # One output that is constant or random makes a verdict inconclusive, though the others are enough.
         is_kept = result.verdict != "mismatch" and any(output.verdict == "match" for output in result.outputs)
         restores = proposal.fix_name is not None and FIXES[proposal.fix_name].restores
-        if restores and not result.trials and result.verdict == "inconclusive" and _runs(proposal.graph):
-            is_kept, result = True, dataclasses.replace(result, reason=_RESTORED, findings=())
-        if is_kept and not self._has_model and (proposal.fix_name == "baked_batch" or not result.trials):
+        nothing_ran = not result.trials and result.verdict == "inconclusive"
+        if restores and nothing_ran and _runs(proposal.graph):
+            is_kept = True
+            result = dataclasses.replace(result, reason=_RESTORED, findings=())
+        if is_kept and not self._has_model and (frees_batch or not result.trials):
             self._reference = proposal.graph
         return is_kept, dataclasses.replace(result, findings=(*result.findings, *proposal.graph.findings))
 
 
 def _runs(graph: Graph) -> bool:
-    return bool(baseline_for(runner := runner_for(graph), runner).trials)
+    runner = runner_for(graph)
+    return bool(baseline_for(runner, runner).trials)
 
 
 def _by_stacking(baked: Graph, freed: Graph) -> Comparison:
-    """The old graph takes one batch size only. So a larger batch must give what its parts give there, stacked."""
-    parts = [sample for seed in (1, 2, 3) if (sample := baked_sample(baked, seed)) is not None]
-    batched = {item.name for item in baked.inputs if item.shape and not isinstance(item.shape[0], int)}
-    parts = [{name: array if name in batched else parts[0][name] for name, array in part.items()} for part in parts]
-    stacks = {item.name for item in freed.outputs if item.shape and not isinstance(item.shape[0], int)}
+    """Compare with a graph that takes one batch size only: a larger batch must give its parts' outputs, stacked."""
+    batched_inputs, batched_outputs = batched_names(baked.inputs), batched_names(freed.outputs)
+    samples = [sample for seed in (1, 2, 3) if (sample := baked_sample(baked, seed)) is not None]
+    # An input without a batch axis is the same for all parts.
+    parts = [
+        {name: array if name in batched_inputs else samples[0][name] for name, array in sample.items()}
+        for sample in samples
+    ]
     with runner_for(baked) as reference:
         try:
-            results = [reference.run(part) for part in parts]
+            outputs = [reference.run(part) for part in parts]
         except RunError as error:
             return Baseline(reference, [], error.findings).judge(runner_for(freed))
         trials = []
         for number in range(1, len(parts) + 1):
-            inputs = {
-                k: np.concatenate([p[k] for p in parts[:number]]) if k in batched else v for k, v in parts[0].items()
-            }
-            outputs = {
-                k: np.concatenate([r[k] for r in results[:number]]) if k in stacks else v for k, v in results[0].items()
-            }
-            trials.append(Trial(Batch(f"{number} of the old batches, stacked", inputs), outputs))
+            batch = Batch(f"{number} of the old batches, stacked", _stacked(parts[:number], batched_inputs))
+            trials.append(Trial(batch, _stacked(outputs[:number], batched_outputs)))
         baseline = Baseline(reference, trials)
     result = baseline.judge(runner_for(freed))
-    return dataclasses.replace(
-        result, reason=f"{result.reason} The reference ran at its one batch size, and was stacked."
-    )
+    reason = f"{result.reason} The reference ran at its one batch size, and was stacked."
+    return dataclasses.replace(result, reason=reason)
+
+
+def _stacked(parts: Sequence[Arrays], batched: Collection[str]) -> Arrays:
+    """Join the ``batched`` arrays along their first axis, and take the others from the first part."""
+    return {
+        name: np.concatenate([part[name] for part in parts]) if name in batched else array
+        for name, array in parts[0].items()
+    }

@@ -2,68 +2,72 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
-from workbench.doctor.export_remedies import dynamic_inputs
-from workbench.doctor.export_search import ExportSearch, Route
+from workbench.comparison.exported_graph import ExportedGraph
+from workbench.doctor.diagnose import NO_GRAPH
+from workbench.doctor.export_remedies import Options, dynamic_inputs
+from workbench.doctor.export_search import ExportSearch, Route, Step
+from workbench.doctor.graph_repairer import GraphRepairer, RepairRequest
 from workbench.doctor.proposals import Proposal
-from workbench.doctor.repair import Treat, without_graph
 from workbench.doctor.results import AppliedFix, Repair
 from workbench.edits import ApplyFix, Edit, SetDimension
 from workbench.errors import EditError
+from workbench.logs import ignoring
 from workbench.models.model import Model
+from workbench.recipes.recipe import Recipe
+
+_FREE_THE_BATCH = "Export at a fixed batch size, and free that axis in the graph"
 
 
-def repair_model(
-    model: Model, options: Mapping[str, Any], treat: Treat, *, allow_narrowing: bool, may_detour: bool
-) -> Repair:
-    """Prefer an export that narrows nothing, and another form of export to a graph with blockers left."""
+def repair_model(model: Model, options: Options, request: RepairRequest) -> Repair:
+    """Repair a model. An export that narrows nothing is preferred, and so is one that leaves no blocker."""
     search = ExportSearch(model, allow_narrowing=False)
-    if (route := search.route(options)).graph is None:
-        if freed := _with_batch_freed(model, route, treat):
-            return freed
-        if allow_narrowing:
-            route = (search := ExportSearch(model, allow_narrowing=True)).route(options)
+    route = search.route(options)
     if route.graph is None:
-        return without_graph(route.blockers, options)
-    result = _finished(model, route, treat)
-    if may_detour and any(blocker.remedy is None for blocker in result.remaining):
+        freed = _with_batch_freed(model, route, request)
+        if freed:
+            return freed
+        if request.allow_narrowing:
+            search = ExportSearch(model, allow_narrowing=True)
+            route = search.route(options)
+    if route.graph is None:
+        # No fix counts as applied, since none could be verified.
+        return Repair(None, (), tuple(route.blockers), (NO_GRAPH,), Recipe((), dict(options)))
+    result = _repair_export(model, route, request)
+    if request.only is None and any(blocker.remedy is None for blocker in result.remaining):
         for detour in search.detours(route):
-            if not (other := _finished(model, detour, treat)).remaining:
+            other = _repair_export(model, detour, request)
+            if not other.remaining:
                 return other
     return result
 
 
-def _finished(model: Model, route: Route, treat: Treat) -> Repair:
+def _repair_export(model: Model, route: Route, request: RepairRequest) -> Repair:
     assert route.graph is not None
-    return treat(model, route.graph).run().result(route.options, _fixes_of(route))
+    return GraphRepairer(model, route.graph, request).run(route.options, _as_fixes(route.steps, route.graph))
 
 
-def _fixes_of(route: Route) -> list[AppliedFix]:
-    assert route.graph is not None
+def _as_fixes(steps: Sequence[Step], graph: ExportedGraph) -> list[AppliedFix]:
     return [
-        AppliedFix(
-            step.remedy.title, step.blockers, (), step.remedy.changes, step.remedy.narrows, route.graph.comparison
-        )
-        for step in route.steps
+        AppliedFix(step.remedy.title, step.blockers, (), step.remedy.changes, step.remedy.narrows, graph.comparison)
+        for step in steps
     ]
 
 
-def _with_batch_freed(model: Model, failed: Route, treat: Treat) -> Repair | None:
-    """Where only the batch is to vary and the exporter bakes it in, export at a fixed size and free it with edits."""
+def _with_batch_freed(model: Model, failed: Route, request: RepairRequest) -> Repair | None:
+    """If only batch axes are dynamic, export at a fixed batch size, and make those axes dynamic again with edits."""
     axes = dynamic_inputs(model, failed.options)
     if not axes or any(places.keys() != {0} for places in axes.values()):
         return None
-    fixed = {name: value for name, value in failed.options.items() if name != "dynamic"}
-    if (route := ExportSearch(model, allow_narrowing=False).route(fixed)).graph is None:
+    static_options = {name: value for name, value in failed.options.items() if name != "dynamic"}
+    route = ExportSearch(model, allow_narrowing=False).route(static_options)
+    if route.graph is None:
         return None
     freeing: tuple[Edit, ...] = tuple(SetDimension(name, 0, places[0]) for name, places in axes.items())
-    treatment, title = treat(model, route.graph), "Export at a fixed batch size, and free that axis in the graph"
+    repairer = GraphRepairer(model, route.graph, request)
     for edits in ((*freeing, ApplyFix("baked_batch")), freeing):
-        with contextlib.suppress(EditError):
-            if treatment.offer(Proposal(title, edits, route.graph.apply(*edits)), failed.unsolved):
-                earlier = _fixes_of(Route(route.options, (*failed.steps, *route.steps), route.graph))
-                return treatment.run().result(route.options, earlier)
+        with ignoring(EditError, outcome="The batch axis is not freed with these edits."):
+            if repairer.offer(Proposal(_FREE_THE_BATCH, edits, route.graph.apply(*edits)), failed.unsolved):
+                return repairer.run(route.options, _as_fixes((*failed.steps, *route.steps), route.graph))
     return None

@@ -1,12 +1,13 @@
-"""The edits that may remove a blocker. They are valid, and not yet verified."""
+"""The edits that may remove a blocker. Each gives a valid graph, whose outputs have not been checked yet."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from workbench.doctor.blockers import Blocker
+import onnx_ir as ir
+
+from workbench.doctor.blockers import Blocker, baked_size_of, known_fix_of
 from workbench.edits import ApplyFix, Edit, InlineFunctions, SetDimension
 from workbench.edits.fixes import FIXES
 from workbench.edits.fixes.fix import NeedsFixedSizesError
@@ -15,11 +16,12 @@ from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.shapes.typical import dynamic_axes, usual_shapes
 from workbench.graphs.traversal import nodes_in
 from workbench.inputs.tensors import Arrays
+from workbench.logs import ignoring, log_ignored
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """One step, and the ``graph`` that it makes."""
+    """Some ``edits`` that form one step, and the ``graph`` that they make."""
 
     title: str
     edits: tuple[Edit, ...]
@@ -29,36 +31,54 @@ class Proposal:
 
 
 def proposals(graph: Graph, blocker: Blocker, sample: Arrays | None) -> Iterator[Proposal]:
-    """Yield those that narrow nothing, and then those that fix sizes."""
+    """Yield the proposals for a blocker: first those that narrow nothing, and then those that make axes static."""
     nodes = [node for name in blocker.nodes if (node := ir_of(graph).nodes.get(name))]
-    if nodes and not set(nodes_in(ir_of(graph).model.graph)).issuperset(nodes):
-        with contextlib.suppress(EditError):
+    is_in_function = nodes and not set(nodes_in(ir_of(graph).model.graph)).issuperset(nodes)
+    if is_in_function:
+        with ignoring(EditError, outcome="No fix is proposed for the nodes inside functions."):
             yield Proposal("Inline functions", (InlineFunctions(),), graph.apply(InlineFunctions()))
         return
-    waiting = []
-    for name, fix in FIXES.items():
-        suited = tuple(node.name or "" for node in nodes if fix.suits(ir_of(graph).model, node))
-        if name == blocker._fix_name or (suited and not blocker._fix_name and not blocker._only_sizes):
-            edit = ApplyFix(name, nodes=() if blocker._fix_name else suited)
-            try:
-                yield Proposal(fix.title, (edit,), graph.apply(edit), fix_name=name)
-            except NeedsFixedSizesError:
-                waiting.append(edit)
-            except EditError:
-                continue
+    need_static_axes = []
+    for edit in _fixes_for(graph, blocker, nodes):
+        try:
+            yield Proposal(FIXES[edit.name].title, (edit,), graph.apply(edit), fix_name=edit.name)
+        except NeedsFixedSizesError:
+            log_ignored(f"The fix {edit.name} is tried again with static axes.")
+            need_static_axes.append(edit)
+        except EditError:
+            log_ignored(f"The fix {edit.name} is not proposed.")
     axes = _Axes(graph, sample)
-    for edit in waiting:
-        for sizes in axes.choices():
-            with contextlib.suppress(EditError):
-                edits = (*axes.fixing(sizes), edit)
-                yield Proposal(
-                    f"{_fix_title(sizes)}, and {_lowered(str(edit))}", edits, graph.apply(*edits), True, edit.name
-                )
-                break
-    if blocker._only_sizes:
-        with contextlib.suppress(EditError):
-            edits = axes.fixing(blocker._only_sizes)
-            yield Proposal(_fix_title(blocker._only_sizes), edits, graph.apply(*edits), True)
+    for edit in need_static_axes:
+        proposal = _with_fewest_static_axes(graph, edit, axes)
+        if proposal:
+            yield proposal
+    baked = baked_size_of(blocker)
+    if baked:
+        sizes = {baked.axis: baked.size}
+        with ignoring(EditError, outcome=f"Making the axis {baked.axis} static is not proposed."):
+            edits = axes.making_static(sizes)
+            yield Proposal(_static_axes_title(sizes), edits, graph.apply(*edits), narrows=True)
+
+
+def _fixes_for(graph: Graph, blocker: Blocker, nodes: Sequence[ir.Node]) -> Iterator[ApplyFix]:
+    """Yield the fix that the check knows, or else each fix that suits some of the blocker's nodes."""
+    known = known_fix_of(blocker)
+    if known:
+        yield ApplyFix(known, nodes=())
+    elif blocker.code != "baked-size":
+        for name, fix in FIXES.items():
+            suited = tuple(node.name or "" for node in nodes if fix.suits(ir_of(graph).model, node))
+            if suited:
+                yield ApplyFix(name, nodes=suited)
+
+
+def _with_fewest_static_axes(graph: Graph, edit: ApplyFix, axes: _Axes) -> Proposal | None:
+    for sizes in axes.choices():
+        with ignoring(EditError, outcome=f"The fix {edit.name} is not proposed with {listing(sizes)} static."):
+            edits = (*axes.making_static(sizes), edit)
+            title = f"{_static_axes_title(sizes)}, and {_lowered(str(edit))}"
+            return Proposal(title, edits, graph.apply(*edits), narrows=True, fix_name=edit.name)
+    return None
 
 
 class _Axes:
@@ -70,19 +90,22 @@ class _Axes:
         self._sizes = {axis: shapes[name][position] for axis, places in axes.items() for name, position in places}
 
     def choices(self) -> list[dict[str, int]]:
-        """List sets of axes to fix, the smallest first. A batch axis is given up last."""
+        """List the sets of axes that could be made static, the smallest first. Batch axes come last."""
         inner = [name for name, (_, position) in self._places.items() if position]
-        sets = [*((name,) for name in inner), tuple(inner), *((name,) for name in self._places), tuple(self._places)]
+        sets: list[tuple[str, ...]] = []
+        for axes in (inner, list(self._places)):
+            sets += [(name,) for name in axes]
+            sets.append(tuple(axes))
         return [{name: self._sizes[name] for name in names} for names in dict.fromkeys(sets) if names]
 
-    def fixing(self, sizes: Mapping[str, int]) -> tuple[Edit, ...]:
-        """Give the edits that fix some axes."""
+    def making_static(self, sizes: Mapping[str, int]) -> tuple[Edit, ...]:
+        """Return the edits that set some axes to constant sizes."""
         return tuple(SetDimension(*self._places[name], size) for name, size in sizes.items())
 
 
-def _fix_title(sizes: Mapping[str, int]) -> str:
-    names: Sequence[str] = [f"{name} at {size}" for name, size in sizes.items()]
-    return f"Fix the {'axis' if len(names) == 1 else 'axes'} {listing(names)}"
+def _static_axes_title(sizes: Mapping[str, int]) -> str:
+    noun = "axis" if len(sizes) == 1 else "axes"
+    return f"Set the {noun} {listing(f'{name} to {size}' for name, size in sizes.items())}"
 
 
 def _lowered(title: str) -> str:

@@ -16,12 +16,12 @@ from workbench.recipes.recipe import Recipe
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
-    """All that keeps a model from an engine.
+    """Everything that keeps a model from becoming an engine.
 
     Attributes:
         findings: One for each cause, in the order of the stages. Empty for a healthy model.
         skipped: The checks that were left out, each with the reason.
-        graph: The graph that was examined, if one could be had. The findings' nodes are its nodes.
+        graph: The graph that was examined, or None if the export failed. The findings name its nodes.
     """
 
     findings: tuple[Blocker, ...]
@@ -32,9 +32,9 @@ class Diagnosis:
     def summary(self) -> str:
         """The outcome in a few words."""
         found = count(len(self.findings), "blocker") if self.findings else "No blocker found"
-        return found + (
-            "; not all checks ran." if self.skipped else "." if self.findings else ": it builds in TensorRT."
-        )
+        if self.skipped:
+            return f"{found}; not all checks ran."
+        return f"{found}." if self.findings else f"{found}: it builds in TensorRT."
 
     def __repr__(self) -> str:
         return "\n".join([self.summary, *map(str, self.findings), *self.skipped])
@@ -49,9 +49,10 @@ class AppliedFix:
 
     Attributes:
         title: What it does.
-        findings: The blockers that it answers.
-        edits: Its edits, which are one step; or else none, and ``export`` has the options that it sets.
-        narrows: The model now accepts less than before.
+        findings: The blockers that it removes.
+        edits: Its edits, which form one step. A fix to the export has none.
+        export: The export options that it sets, if it is a fix to the export.
+        narrows: Whether the model now accepts fewer inputs than before.
         comparison: The verdict after it.
     """
 
@@ -63,9 +64,9 @@ class AppliedFix:
     comparison: Comparison
 
     def __str__(self) -> str:
-        return f"{self.title}{', which narrows the model' * self.narrows} ({self.comparison.verdict})" + "".join(
-            f". {finding.message}" for finding in self.comparison.findings if finding.stage == "edit"
-        )
+        narrowing = ", which narrows the model" if self.narrows else ""
+        remarks = [finding.message for finding in self.comparison.findings if finding.stage == "edit"]
+        return ". ".join([f"{self.title}{narrowing} ({self.comparison.verdict})", *remarks])
 
     def __repr__(self) -> str:
         return f"<AppliedFix: {self}>"

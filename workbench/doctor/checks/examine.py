@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.doctor.blockers import Blocker, grouped
-from workbench.doctor.checks.onnx_runtime import RunCheck
+from workbench.doctor.checks.onnx_runtime import check_run
 from workbench.doctor.checks.structure import float64_parts, invalid_parts
-from workbench.doctor.checks.trial_builds import BuildCheck
+from workbench.doctor.checks.trial_builds import check_build
 from workbench.doctor.proposals import proposals
-from workbench.engines.build_errors import BAD_PROFILE
 from workbench.engines.installation import why_no_tensorrt
 from workbench.graphs.graph import Graph
 from workbench.inputs.tensors import Arrays
@@ -29,35 +28,39 @@ class Examination:
 
 
 def examine_graph(graph: Graph, settings: BuildSettings) -> Examination:
-    """Check a graph as it is written, in ONNX Runtime and in TensorRT. A node is blamed by the most telling of them."""
-    invalid, doubles = list(invalid_parts(graph)), list(float64_parts(graph))
-    run = RunCheck(graph, has_plugins=bool(settings.plugins))
-    baked = [item for item in run.blockers if item._only_sizes]
-    skipped, refused = run.skipped, []
+    """Check a graph's structure, run it and build it. Each node is reported by the check that explains it best."""
+    invalid, doubles = invalid_parts(graph), float64_parts(graph)
+    run = check_run(graph, has_plugins=bool(settings.plugins))
+    baked = [blocker for blocker in run.blockers if blocker.code == "baked-size"]
     if why_no_tensorrt():
-        skipped.append("TensorRT is not installed, so what it would refuse was not checked.")
+        refused = []
+        skipped = [*run.skipped, "TensorRT is not installed, so what it would refuse was not checked."]
     else:
-        build = BuildCheck(graph, settings, run.sample)
-        refused = [item for item in build.blockers if not (baked and item.message.startswith(BAD_PROFILE))]
-        skipped += build.skipped
-    # A runtime's refusal is then only an echo.
-    is_explained = invalid or (
-        doubles and any("Could not find an implementation" in item.message for item in run.blockers)
-    )
-    failures = [] if is_explained else run.blockers
-    blockers = grouped([*invalid, *([] if invalid else baked), *refused, *doubles, *failures])
-    # An axis that has to be fixed gets the size that the person asked to build for.
-    wanted = {
-        name: np.broadcast_to(0, shapes[1])
-        for item in settings.shapes[:1]
-        for name, shapes in item.items()
-        if min(shapes[1], default=0) >= 0
-    }
-    sample = {**(run.sample or {}), **wanted}
-    return Examination([_with_remedy(graph, blocker, sample) for blocker in blockers], skipped, sample)
+        build = check_build(graph, settings, run.sample)
+        # A baked size is the reason why a profile doesn't fit.
+        refused = [blocker for blocker in build.blockers if not (baked and blocker.code == "profile-mismatch")]
+        skipped = [*run.skipped, *build.skipped]
+    # ONNX Runtime's failures are left out where they only follow from an invalid graph, or from float64.
+    if invalid:
+        found = [*invalid, *refused, *doubles]
+    elif doubles and any(blocker.code == "missing-kernel" for blocker in run.blockers):
+        found = [*baked, *refused, *doubles]
+    else:
+        found = [*baked, *refused, *doubles, *run.blockers]
+    sample = {**(run.sample or {}), **_inputs_to_build_for(settings)}
+    return Examination([_with_remedy(graph, blocker, sample) for blocker in grouped(found)], skipped, sample)
+
+
+def _inputs_to_build_for(settings: BuildSettings) -> Arrays:
+    """Return placeholders with the first profile's usual shapes. An axis that has to be static gets those sizes."""
+    if not settings.shapes:
+        return {}
+    usual = {name: shapes[1] for name, shapes in settings.shapes[0].items()}
+    return {name: np.broadcast_to(0, shape) for name, shape in usual.items() if min(shape, default=0) >= 0}
 
 
 def _with_remedy(graph: Graph, blocker: Blocker, sample: Arrays | None) -> Blocker:
-    if (first := next(proposals(graph, blocker, sample), None)) is None:
+    first = next(proposals(graph, blocker, sample), None)
+    if first is None:
         return blocker
     return dataclasses.replace(blocker, remedy=first.title, narrows=first.narrows)

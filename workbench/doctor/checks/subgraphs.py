@@ -1,4 +1,4 @@
-"""Parts of a graph for TensorRT to try: its first nodes, or all but some."""
+"""Cutting nodes out of a graph, so that TensorRT can try to build the rest."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from workbench.graphs.regions import outer_reads
 
 @dataclass(frozen=True)
 class RemoveNodes(Change):
-    """Takes nodes out of the main graph. What they read becomes outputs, and what they gave becomes inputs.
+    """Takes nodes out of the main graph. Their inputs become graph outputs, and their outputs graph inputs.
 
     Attributes:
-        shapes: The real shapes of their results, where those are known.
+        names: The nodes to remove.
+        shapes: The real shapes of their outputs, where those are known.
     """
 
     names: Collection[str]
@@ -28,22 +29,32 @@ class RemoveNodes(Change):
     def _change(self, draft: Draft) -> None:
         graph = draft.model.graph
         nodes = [node for node in graph if node.name in self.names]
-        gone = {value for node in nodes for value in node.outputs}
-        reads = (value for node in nodes for value in outer_reads(node) if value.producer() and _can_cross(value))
-        ends = [value for value in dict.fromkeys((*graph.outputs, *reads)) if value not in gone]
-        graph.outputs[:] = [value for value in ends if (maker := value.producer()) and maker.op_type != "Constant"]
+        removed = {value for node in nodes for value in node.outputs}
+        reads = (value for node in nodes for value in outer_reads(node) if _can_be_output(value))
+        outputs = dict.fromkeys((*graph.outputs, *reads))
+        graph.outputs[:] = [value for value in outputs if value not in removed and _is_computed(value)]
         for node in reversed(nodes):
-            for value in (value for value in node.outputs if value.uses()):
-                shape = self.shapes.get(value.name or "", value.shape)
-                if shape is None or not isinstance(value.type, ir.TensorType):
-                    raise EditError(f"Too little is known of {value.name} to make it an input.", code="unknown-shape")
-                graph.inputs.append(twin := ir.Value(name=value.name, type=value.type, shape=ir.Shape(shape)))
-                value.replace_all_uses_with(twin)
+            for value in node.outputs:
+                if value.uses():
+                    self._replace_with_input(value, graph)
             delete(draft, node)
         remove_dead(draft)
         graph.inputs[:] = [value for value in graph.inputs if value.uses() or value.is_initializer()]
         draft.shapes_are_fresh = True
 
+    def _replace_with_input(self, value: ir.Value, graph: ir.Graph) -> None:
+        shape = self.shapes.get(value.name or "", value.shape)
+        if shape is None or not isinstance(value.type, ir.TensorType):
+            raise EditError(f"Too little is known of {value.name} to make it an input.", code="unknown-shape")
+        new_input = ir.Value(name=value.name, type=value.type, shape=ir.Shape(shape))
+        graph.inputs.append(new_input)
+        value.replace_all_uses_with(new_input)
 
-def _can_cross(value: ir.Value) -> bool:
+
+def _can_be_output(value: ir.Value) -> bool:
     return isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.DOUBLE
+
+
+def _is_computed(value: ir.Value) -> bool:
+    producer = value.producer()
+    return producer is not None and producer.op_type != "Constant"
