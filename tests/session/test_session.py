@@ -44,7 +44,7 @@ def test_exporting_again_keeps_the_edits(classifier):
 
 
 @needs_tensorrt
-def test_the_code_reproduces_the_trip():
+def test_the_code_reproduces_the_workflow():
     session = wb.Session("demo:classifier")
     verdict = session.apply(RemoveNode("block/Relu"), RewireInput("block/Add", 0, "norm/BatchNormalization_out"))
     session.build("it's.engine").path.unlink()

@@ -1,5 +1,6 @@
+import importlib
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import torch
 
@@ -68,3 +69,40 @@ def test_two_threads_that_need_the_graph_share_one_export():
     with ThreadPoolExecutor(2) as threads:
         first, second = threads.map(first_graph, range(2))
     assert first is second is session.graph
+
+
+def test_a_first_export_yields_to_a_repair_that_ended_before_it(monkeypatch):
+    session = wb.Session(torch.nn.Linear(3, 2), example=(torch.randn(2, 3),))
+    repaired, export = [], wb.export
+
+    def export_during_a_repair(model, **options):
+        with ThreadPoolExecutor(1) as other_thread:
+            repaired.append(other_thread.submit(session.repair, opset=20).result(timeout=120))
+        return export(model, **options)
+
+    importlib.import_module("workbench.doctor.export_search")  # so that the doctor has the real export
+    monkeypatch.setattr("workbench.exporting.onnx_export.export", export_during_a_repair)
+    assert session.graph is repaired[0].graph
+    assert session.recipe.export == {"opset": 20}
+
+
+def test_two_threads_that_save_to_one_folder_leave_one_whole_state(chain, monkeypatch):
+    session, save_recipe, others = wb.Session(chain), wb.Recipe.save, []
+    session.apply(RenameNode("clip", "relu"), check=False)
+    session.undo()
+
+    def edit_and_save():
+        session.redo()
+        session.save("work")
+
+    def save_after_the_other_thread(recipe, path):
+        if not others:
+            others.append(other_thread.submit(edit_and_save))
+            wait(others, timeout=0.5)
+        return save_recipe(recipe, path)
+
+    monkeypatch.setattr(wb.Recipe, "save", save_after_the_other_thread)
+    with ThreadPoolExecutor(1) as other_thread:
+        session.save("work")
+        others[0].result()
+    assert len(wb.Session.open("work").history) == 2

@@ -1,1 +1,1 @@
-"""One model's trip: current graph, history, results and change events."""
+"""One model's workflow: its current graph, history, results and change events."""

@@ -72,7 +72,7 @@ def _literal(value: Any, variable: str) -> str:
 
 
 def storable(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Give the options that JSON can hold."""
+    """Return the options that JSON can hold."""
     kept = {}
     for name, value in options.items():
         with ignoring(TypeError, outcome=f"The option {name} is left out of the saved work"):

@@ -20,10 +20,7 @@ def write_session_report(state: SessionState, result: Comparison, path: StrPath)
     interface = [
         (side, tensor) for side, tensors in (("input", graph.inputs), ("output", graph.outputs)) for tensor in tensors
     ]
-    steps = [
-        (index, step, *((step.comparison.verdict, step.comparison.reason) if step.comparison else ("not checked", "")))
-        for index, step in enumerate(state.history.steps)
-    ]
+    steps = [(index, step, *_verdict_cells(step.comparison)) for index, step in enumerate(state.history.steps)]
     engines = [
         line
         for index, step in enumerate(state.history.steps)
@@ -37,3 +34,7 @@ def write_session_report(state: SessionState, result: Comparison, path: StrPath)
         Section("Python", code=script(state)),
     ]
     return write_report(result, path, state.name, workflow)
+
+
+def _verdict_cells(comparison: Comparison | None) -> tuple[str, str]:
+    return (comparison.verdict, comparison.reason) if comparison else ("not checked", "")

@@ -48,7 +48,7 @@ class Index(pydantic.BaseModel):
     Attributes:
         source: What `load` was given, if that was text and its options could be written down.
         undone: How many of the last steps were undone.
-        options: Those of each call, as far as they could be written down.
+        options: The options of each call, as far as they could be written down.
         engines: The engine file of each step that has one, and its hash.
     """
 
@@ -194,10 +194,12 @@ def _read_index(folder: Path) -> Index:
 
 
 def _read_graph(folder: Path, index: Index) -> Graph:
-    if not isinstance(graph := load(folder / _GRAPH), Graph):
-        raise LoadError(f"{folder / _GRAPH} is no ONNX file.", code="wrong-file-kind")
+    graph = load(folder / _GRAPH)
+    if not isinstance(graph, Graph):
+        raise LoadError(f"{folder / _GRAPH} is not an ONNX file.", code="wrong-file-kind")
     stored = read_arrays(folder / _BATCHES) if index.batches else {}
-    arrays, dtypes = iter(dict(stored).values()), {item.name: item.dtype for item in graph.inputs}
+    arrays = iter(dict(stored).values())  # of all batches, one after the other
+    dtypes = {item.name: item.dtype for item in graph.inputs}
     batches = []
     for item in index.batches:
         inputs = {
@@ -216,8 +218,9 @@ def _model(index: Index, graph: Graph | None, trust: bool) -> Model:
     if not trust and parse_address(index.source).kind == "factory":
         raise LoadError(f"{index.source} is code, which is run only with {mention('trust', True)}.", code="needs-trust")
     options: Mapping[str, Any] = index.options.get("load", {})
-    if isinstance(model := load(index.source, **{**options, "trust": trust}), Graph):
-        raise LoadError(f"{index.source} is no PyTorch model any more.", code="wrong-file-kind")
+    model = load(index.source, **{**options, "trust": trust})
+    if isinstance(model, Graph):
+        raise LoadError(f"{index.source} is no longer a PyTorch model.", code="wrong-file-kind")
     if graph is not None and compare(model, graph).verdict == "mismatch":
         raise LoadError(f"{index.source} now computes something else than it did.", code="changed-file")
     return model

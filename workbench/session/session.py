@@ -1,4 +1,4 @@
-"""`Session`: one model's way from loading to an engine."""
+"""`Session`: one model's workflow from loading to an engine."""
 
 from __future__ import annotations
 
@@ -66,9 +66,11 @@ class Session:
         self._checker = EditChecker(state.model)
         self._diffs: weakref.WeakKeyDictionary[Graph, GraphDiff] = weakref.WeakKeyDictionary()
         self._listeners: list[Callable[[], None]] = []
-        # Listeners are never called under either lock, since they take locks of their own.
+        # Listeners are never called under these locks, since they take locks of their own. The change lock is taken
+        # last, and no model runs under it.
         self._change_lock = threading.RLock()
         self._export_lock = threading.RLock()
+        self._save_lock = threading.Lock()
 
     @property
     def graph(self) -> Graph:
@@ -108,7 +110,7 @@ class Session:
 
     def export(self, **options: Any) -> Graph:
         """Export the PyTorch model with the options of `export`, and make the edits so far again on the result."""
-        state = self._export(options)
+        state = self._export(options, replace=True)
         self._announce()
         return state.history.graph
 
@@ -176,9 +178,10 @@ class Session:
             return base.apply((mixed.edit,))
 
         self._exported()
-        history, change = self._change(convert), PrecisionChange.behind(mixed)
+        history = self._change(convert)
         if not check:
             return None
+        change = PrecisionChange.behind(mixed)
         return self._compare_afresh(history.steps, {"inputs": change.inputs, "tolerance": change.element_tolerance})
 
     def undo(self) -> None:
@@ -198,7 +201,7 @@ class Session:
         return self._compare_afresh(steps, options) if options else self._verdict(steps)
 
     def diff(self, step: int = -1) -> GraphDiff:
-        """Tell what a step changed."""
+        """Return what a step changed."""
         *earlier, last = (item.graph for item in self._exported().history.up_to(step))
         if last not in self._diffs:
             self._diffs[last] = diff_graphs(earlier[-1], last) if earlier else GraphDiff((), (), (), ())
@@ -213,10 +216,11 @@ class Session:
 
     def save(self, folder: StrPath) -> Path:
         """Write the first graph and every step, undone ones too, into a folder that `open` reads."""
-        folder, state = Path(folder).expanduser(), self._state
-        if saved_work.reloadable_source(state) is None:  # such a model is kept as its graph
-            state = self._exported()
-        saved_work.write(folder, state)
+        folder = Path(folder).expanduser()
+        if saved_work.reloadable_source(self._state) is None:  # such a model is kept as its graph
+            self._exported()
+        with self._save_lock:  # or the folder could get the index of one state and the steps of another
+            saved_work.write(folder, self._state)
         return folder
 
     @classmethod
@@ -251,17 +255,20 @@ class Session:
         with self._export_lock:
             if self._state.history.steps:
                 return self._state
-            state = self._export(options)
+            state = self._export(options, replace=False)
         self._announce()
         return state
 
-    def _export(self, options: dict[str, Any]) -> SessionState:
+    def _export(self, options: dict[str, Any], *, replace: bool) -> SessionState:
+        """Export the model. Without ``replace``, a graph that a repair has brought in the meantime is kept."""
         from workbench.exporting.onnx_export import export
 
         with self._export_lock:
             self._update(attempted_export=options)
             graph = export(self._pytorch_model("export"), **options)
             with self._change_lock:
+                if self._state.history.steps and not replace:
+                    return self._state
                 try:
                     history = History.starting_at(graph).replay(self._state.recipe)
                 except EditError as error:

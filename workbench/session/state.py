@@ -1,4 +1,4 @@
-"""All that a session knows at one moment."""
+"""The state of a session at one moment."""
 
 from __future__ import annotations
 
