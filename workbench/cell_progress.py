@@ -12,12 +12,13 @@ _line: _Line | None = None
 
 
 def show(activity: str, done: float | None) -> None:
-    """Say what is happening, if this is a cell's own thread."""
+    """Show what is happening below the running cell. Only the cell's own thread can start the line."""
     global _line
     shell = sys.modules["IPython"].get_ipython() if "ipykernel" in sys.modules else None
     # A widget's callback has no cell to write below.
     if _line is None and shell and threading.current_thread() is threading.main_thread() and _runs_a_cell(shell):
         _line = _Line(shell)
+        _line.start()
     if _line:
         _line.text = activity if done is None else f"{activity} ({done:.0%})"
 
@@ -28,16 +29,24 @@ def _runs_a_cell(shell: Any) -> bool:
 
 
 class _Line:
+    """The progress line of one run of a cell. A thread redraws it every second until the cell ends."""
+
     def __init__(self, shell: Any) -> None:
-        self.text, self._shell, self._start, self._ended = "", shell, time.monotonic(), threading.Event()
-        self._handle = importlib.import_module("IPython.display").display({"text/plain": ""}, raw=True, display_id=True)
+        self.text = ""
+        self._shell = shell
+        self._started = time.monotonic()
+        self._ended = threading.Event()
+        self._handle: Any = None
         self._ticker = threading.Thread(target=self._tick, name="workbench-progress", daemon=True)
+
+    def start(self) -> None:
+        self._handle = importlib.import_module("IPython.display").display({"text/plain": ""}, raw=True, display_id=True)
         self._ticker.start()
-        shell.events.register("post_execute", self._end)
+        self._shell.events.register("post_execute", self._end)
 
     def _tick(self) -> None:
         while not self._ended.wait(1):
-            self._handle.update({"text/plain": f"[{time.monotonic() - self._start:.0f} s] {self.text}…"}, raw=True)
+            self._handle.update({"text/plain": f"[{time.monotonic() - self._started:.0f} s] {self.text}…"}, raw=True)
 
     def _end(self) -> None:
         global _line

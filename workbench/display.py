@@ -39,8 +39,11 @@ def text_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[objec
     cells = [columns, *(["" if cell is None else str(cell) for cell in row] for row in rows[:_ROWS_SHOWN])]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    more = [f"and {len(rows) - _ROWS_SHOWN:,} more"] * (len(rows) > _ROWS_SHOWN)
-    return "\n".join([*filter(None, [title]), *lines, *more])
+    if title:
+        lines.insert(0, title)
+    if len(rows) > _ROWS_SHOWN:
+        lines.append(f"and {len(rows) - _ROWS_SHOWN:,} more")
+    return "\n".join(lines)
 
 
 def count(number: int, noun: str) -> str:

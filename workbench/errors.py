@@ -47,7 +47,7 @@ class RunError(WorkbenchError):
 
 
 class ExportError(WorkbenchError):
-    """An export failed, or computes something else than the model. ``graph`` is the wrong export, if there is one."""
+    """An export failed, or its results differ from the model's. ``graph`` is the wrong export, if there is one."""
 
     _stage = "export"
 
@@ -63,7 +63,7 @@ class EditError(WorkbenchError):
 
 
 class BuildError(WorkbenchError):
-    """TensorRT built no engine. ``log`` has its own words, and ``raw`` the fields of each error of its parser."""
+    """TensorRT built no engine. ``log`` has its output, and ``raw`` the fields of each error of its parser."""
 
     _stage = "build"
 
@@ -71,7 +71,8 @@ class BuildError(WorkbenchError):
         self, *findings: Finding | str, log: str = "", raw: Iterable[dict[str, Any]] = (), code: Code = "other"
     ) -> None:
         super().__init__(*findings, code=code)
-        self.log, self.raw = log, tuple(raw)
+        self.log = log
+        self.raw = tuple(raw)
 
 
 class CancelledError(WorkbenchError):
@@ -79,11 +80,17 @@ class CancelledError(WorkbenchError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """Offer the names near a misspelt one, or else a sample of all."""
+    """Write a sentence that offers the names similar to a misspelt one, or else lists the known names."""
     known = list(known)
-    if near := difflib.get_close_matches(name, known, n=3):
-        return f"Did you mean {' or '.join(map(repr, near))}?"
+    similar = similar_names(name, known)
+    if similar:
+        return f"Did you mean {similar}?"
     return f"Choose from {listing(known)}." if known else "There are none."
+
+
+def similar_names(name: str, known: Iterable[str]) -> str:
+    """Quote the known names that are similar to a misspelt one, as in ``'a' or 'b'``. Empty if there are none."""
+    return " or ".join(map(repr, difflib.get_close_matches(name, list(known), n=3)))
 
 
 def listing(names: Iterable[str], limit: int = 20) -> str:
@@ -95,7 +102,8 @@ def listing(names: Iterable[str], limit: int = 20) -> str:
 def first_line(error: BaseException) -> str:
     """Shorten an exception to the first line of its message, and the next if that one only announces it."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-    return " ".join(lines[: 2 if lines[0].endswith(":") else 1])[:400]
+    text = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
+    return text[:400]
 
 
 def finding_from(

@@ -34,7 +34,8 @@ class FileFormat:
         content = self._parse(data, file, pairs_hook)
         head = content if isinstance(content, dict) else {}
         version = head.get("version")
-        if head.get("format", self.name) == self.name and isinstance(version, int) and version > self.version:
+        is_newer = isinstance(version, int) and version > self.version
+        if is_newer and head.get("format", self.name) == self.name:
             message = f"{file} is of version {version}, which needs a newer onnx-workbench."
             raise LoadError(message, code="newer-version")
         if head.get("format") != self.name:

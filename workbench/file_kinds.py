@@ -1,4 +1,4 @@
-"""Telling model files apart by their content, without running any of it."""
+"""Recognising model files by their content, without running any of it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import enum
 import zipfile
 from pathlib import Path
 
-from workbench.errors import LoadError, suggest
+from workbench.errors import LoadError, similar_names
 
 
 class FileKind(enum.Enum):
@@ -37,7 +37,7 @@ _OTHER_SIGNS = {
 
 
 def kind_of(path: Path) -> FileKind:
-    """Tell what a file is, or raise LoadError with one sentence on why it is no model."""
+    """Return what kind of model a file holds, or raise LoadError with one sentence on why it is not a model."""
     head = _first_bytes(path)
     if not head:
         raise LoadError(f"{path.name} is empty.", code="damaged-file")
@@ -54,15 +54,10 @@ def kind_of(path: Path) -> FileKind:
         if head.startswith(sign) or text.startswith(sign):
             raise LoadError(f"{path.name} is {description}.", code="wrong-file-kind")
     if path.suffix.lower() == ".py":
-        raise LoadError(
-            f"{path.name} is Python code; name the function or class that makes the model, as in {path.name}:Net.",
-            code="wrong-file-kind",
-        )
-    what = (
-        "a text file"
-        if b"\0" not in head and head.decode(errors="replace").count("\ufffd") < 2
-        else "of an unknown kind"
-    )
+        message = f"{path.name} is Python code; name the function or class that makes the model, as in {path.name}:Net."
+        raise LoadError(message, code="wrong-file-kind")
+    is_text = b"\0" not in head and head.decode(errors="replace").count("\ufffd") < 2
+    what = "a text file" if is_text else "of an unknown kind"
     raise LoadError(f"{path.name} is {what}, not an ONNX or PyTorch model.", code="wrong-file-kind")
 
 
@@ -75,16 +70,22 @@ def _first_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(256)
     except (FileNotFoundError, NotADirectoryError) as error:
-        siblings = [file.name for file in path.parent.glob(f"*{path.suffix}")] if path.suffix[1:].isalnum() else []
-        hint = suggest(path.name, siblings)
-        near = f"; d{hint[1:]}" if hint.startswith("Did") else "."
-        if len(parts := path.parts) > 2 and not path.parent.exists() and not path.suffix[1:].isalpha():
-            near = f"; for a model on the hub, write hf:{parts[-2]}/{parts[-1]}."
-        raise LoadError(f"There is no file {path}{near}", code="missing-file") from error
+        raise LoadError(_missing_file_message(path), code="missing-file") from error
     except (OSError, ValueError) as error:
-        raise LoadError(
-            f"Can't read {path.name[:80]}: {getattr(error, 'strerror', error)}.", code="unreadable-file"
-        ) from error
+        message = f"Can't read {path.name[:80]}: {getattr(error, 'strerror', error)}."
+        raise LoadError(message, code="unreadable-file") from error
+
+
+def _missing_file_message(path: Path) -> str:
+    message, extension = f"There is no file {path}", path.suffix[1:]
+    may_be_hub_id = len(path.parts) > 2 and not path.parent.exists() and not extension.isalpha()
+    if may_be_hub_id:
+        return f"{message}; for a model on the hub, write hf:{path.parts[-2]}/{path.parts[-1]}."
+    if extension.isalnum():
+        similar = similar_names(path.name, (file.name for file in path.parent.glob(f"*{path.suffix}")))
+        if similar:
+            return f"{message}; did you mean {similar}?"
+    return f"{message}."
 
 
 def _kind_of_zip(path: Path) -> FileKind:
@@ -92,9 +93,8 @@ def _kind_of_zip(path: Path) -> FileKind:
         with zipfile.ZipFile(path) as archive:
             names = {name.partition("/")[2] for name in archive.namelist()}
     except zipfile.BadZipFile as error:
-        raise LoadError(
-            f"{path.name} starts like a PyTorch file but is cut short or damaged.", code="damaged-file"
-        ) from error
+        message = f"{path.name} starts like a PyTorch file but is cut short or damaged."
+        raise LoadError(message, code="damaged-file") from error
     if "archive_format" in names:
         return FileKind.PT2
     if "constants.pkl" in names:

@@ -11,13 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from workbench.errors import InputError
+from workbench.logs import ignoring
 
 StrPath = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of ``path`` if the block ends well and vanishes if not."""
+    """Yield a scratch path, which replaces ``path`` if the block succeeds, and is deleted if it raises."""
     scratch = path.parent / f".{uuid.uuid4().hex[:12]}.partial"
     try:
         if path == Path():
@@ -27,15 +28,16 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
         yield scratch
-        with contextlib.suppress(OSError):  # there may be no old file
-            shutil.copymode(path, scratch)
+        with ignoring(OSError, outcome=f"{path} gets the default permissions, and not those of the old file."):
+            if path.exists():
+                shutil.copymode(path, scratch)
         scratch.replace(path)
     except OSError as error:
         reason = f"{path.parent} is a file" if path.parent.is_file() else error.strerror
         raise InputError(f"Can't write {path}: {reason}.", code="write-failed") from error
     finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
+        with ignoring(OSError, outcome=f"The scratch file {scratch} is left behind, if it was made."):
+            scratch.unlink(missing_ok=True)
 
 
 def split_section(given: StrPath) -> tuple[Path, str | None]:
@@ -51,9 +53,12 @@ def write_csv(path: StrPath, rows: Sequence[Mapping[str, object]]) -> Path:
     """Write rows that share their keys. Text that a spreadsheet would run as a formula gets an apostrophe."""
     path = Path(path).expanduser()
     with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([*map(list, rows[:1]), *(map(_inert, row.values()) for row in rows)])
+        writer = csv.writer(file)
+        if rows:
+            writer.writerow(rows[0].keys())
+        writer.writerows(map(_without_formula, row.values()) for row in rows)
     return path
 
 
-def _inert(cell: object) -> object:
+def _without_formula(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -67,7 +67,8 @@ class Finding:
             return
         object.__setattr__(self, "_mentions", (*self._mentions, *marked))
         object.__setattr__(self, "message", _unmarked(self.message))
-        object.__setattr__(self, "fix", self.fix and _unmarked(self.fix))
+        if self.fix:
+            object.__setattr__(self, "fix", _unmarked(self.fix))
 
     def _mentioned_options(self) -> tuple[Mention, ...]:
         return self._mentions

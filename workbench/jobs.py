@@ -1,7 +1,7 @@
 """Cancellable work with progress.
 
-Slow functions call `report`. Inside a `Job` that reaches the job's listener and is where a cancel takes effect;
-outside one it reaches a notebook's cell. So no function needs arguments for either.
+Slow functions call `report`. Inside a `Job`, that call informs the job's listener, and raises if the job was cancelled.
+Outside one, it shows below the running notebook cell. So no function needs arguments for progress or cancelling.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from workbench import cell_progress
 from workbench.errors import CancelledError
@@ -20,9 +20,23 @@ from workbench.logs import logger
 Result = TypeVar("Result")
 ProgressListener = Callable[[str, float | None], None]
 
-_current: ContextVar[Job[Any] | None] = ContextVar("job", default=None)
+
+class _Controls(NamedTuple):
+    """What the code inside a job needs of it."""
+
+    cancelled: threading.Event
+    on_progress: ProgressListener | None
+
+
+class _Stage(NamedTuple):
+    activity: str
+    position: int
+    total: int
+
+
+_current: ContextVar[_Controls | None] = ContextVar("job", default=None)
 _last_activity: ContextVar[str] = ContextVar("last_activity", default="")
-_stage: ContextVar[tuple[str, int, int] | None] = ContextVar("stage", default=None)
+_stage: ContextVar[_Stage | None] = ContextVar("stage", default=None)
 
 
 class Job(Generic[Result]):
@@ -41,8 +55,7 @@ class Job(Generic[Result]):
         on_progress: ProgressListener | None = None,
         on_done: Callable[[Job[Result]], None] | None = None,
     ) -> None:
-        self._on_progress = on_progress
-        self._cancelled = threading.Event()
+        self._controls = _Controls(threading.Event(), on_progress)
         self._future: futures.Future[Result] = futures.Future()
         if on_done:
             self._future.add_done_callback(lambda _: on_done(self))
@@ -50,10 +63,10 @@ class Job(Generic[Result]):
 
     def cancel(self) -> None:
         """Ask the work to stop. A build stops at once, other work at the end of its current stage."""
-        self._cancelled.set()
+        self._controls.cancelled.set()
 
     def wait(self, *, timeout: float | None = None) -> bool:
-        """Wait for the work to end, for at most ``timeout`` seconds, and tell whether it has."""
+        """Wait for the work to end, for at most ``timeout`` seconds, and return whether it has."""
         return bool(futures.wait([self._future], timeout).done)
 
     def result(self) -> Result:
@@ -61,7 +74,7 @@ class Job(Generic[Result]):
         return self._future.result()
 
     def _run(self, work: Callable[[], Result]) -> None:
-        _current.set(self)
+        _current.set(self._controls)
         try:
             result = work()
         except BaseException as error:  # sys.exit() in a model's code must end the job too
@@ -71,34 +84,38 @@ class Job(Generic[Result]):
 
 
 def in_job() -> bool:
-    """Tell whether this code runs inside a `Job`."""
+    """Return whether this code runs inside a `Job`."""
     return _current.get() is not None
 
 
 def stop_if_cancelled() -> None:
     """Raise CancelledError if the surrounding job was cancelled."""
-    if (job := _current.get()) and job._cancelled.is_set():
+    job = _current.get()
+    if job and job.cancelled.is_set():
         raise CancelledError("Cancelled.", code="cancelled")
 
 
 def report(activity: str, done: float | None = None) -> None:
     """Tell the surrounding job what is happening."""
     stop_if_cancelled()
-    if outer := _stage.get():
-        activity, done = outer[0], (outer[1] + (done or 0)) / outer[2]
+    outer = _stage.get()
+    if outer:
+        activity = outer.activity
+        done = (outer.position + (done or 0)) / outer.total
     if activity != _last_activity.get():
         _last_activity.set(activity)
         logger.info("%s", activity)
-    if (job := _current.get()) is None:
+    job = _current.get()
+    if job is None:
         cell_progress.show(activity, done)
-    elif job._on_progress:
-        job._on_progress(activity, done)
+    elif job.on_progress:
+        job.on_progress(activity, done)
 
 
 @contextlib.contextmanager
 def stage(activity: str, index: int, total: int) -> Iterator[None]:
     """Show what is reported inside as progress through one of several stages."""
-    token = _stage.set((activity, index, total))
+    token = _stage.set(_Stage(activity, index, total))
     try:
         report(activity)
         yield

@@ -47,7 +47,7 @@ BOOL = NumberFormat("bool", "bool", "BOOL", "BOOL", 8)
 
 FORMATS = {item.name: item for item in (FP64, FP32, FP16, BF16, FP8, INT64, INT32, INT8, UINT8, BOOL)}
 HALF_FORMATS = {item.name: item for item in (FP16, BF16)}
-# Those that an example or a new tensor can be given. PyTorch can't draw random values in FP8.
+# The formats that an example or a new tensor can be given. PyTorch can't draw random values in FP8.
 INPUT_FORMATS = {name: item for name, item in FORMATS.items() if item is not FP8}
 
 _BY_SPELLING = {word: item for item in INPUT_FORMATS.values() for word in (item.name, item.short, *item.aliases)}

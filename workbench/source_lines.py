@@ -51,7 +51,7 @@ def parse_stack(text: str) -> tuple[SourceLine, ...]:
 
 
 def parse_traced_stack(text: str) -> tuple[SourceLine, ...]:
-    """Read a stack as TorchScript's tracer writes it. Gives the frames inside the model, outermost first."""
+    """Read a stack as TorchScript's tracer writes it. Return the frames inside the model, outermost first."""
     frames = (
         SourceLine(frame["file"], int(frame["line"]), frame["function"]) for frame in _TRACED_FRAME.finditer(text)
     )
@@ -65,7 +65,7 @@ def format_stack(stack: Sequence[SourceLine]) -> str:
 
 
 def is_model_code(file: str) -> bool:
-    """Tell a model's own files from those of PyTorch, Python and this package."""
+    """Return whether a file is the model's own code, and not part of PyTorch, Python or this package."""
     file = file.replace("\\", "/")
     if file.startswith(_PACKAGE):
         return file.startswith(_DEMOS)
@@ -78,7 +78,7 @@ def own_line(stack: Sequence[SourceLine]) -> SourceLine | None:
 
 
 def is_layer(file: str) -> bool:
-    """Tell the files of torch.nn's layers."""
+    """Return whether a file defines some of torch.nn's layers."""
     return "/torch/nn/modules/" in file.replace("\\", "/")
 
 
@@ -89,7 +89,7 @@ def best_line(stack: Sequence[SourceLine]) -> SourceLine | None:
 
 
 def without_folders(stack: str) -> str:
-    """Cut a stack in Python's traceback format down to its most telling frame, and that to ``file.py``."""
+    """Cut a stack in Python's traceback format down to its `best_line`, and that frame's path to ``file.py``."""
     # Without its folder, a frame inside PyTorch would pass for the model's own.
     line = best_line(parse_stack(stack))
     return _FOLDERS.sub("", format_stack([line]) if line else stack)
