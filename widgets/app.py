@@ -1,4 +1,4 @@
-"""The guided walk through all steps."""
+"""`Workbench`: the widget with one tab for each step of the workflow."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import ipywidgets as ui
 
 import workbench as wb
 
-from .cells import predecessor_of
+from .cells import CellWidget, predecessor_of
 from .controls import close_all, row, set_visible
 from .footer import Footer
 from .markup import render, style_sheet
@@ -42,66 +42,80 @@ class Workbench(ui.VBox):
     def __init__(self, source: Any = None, *, step: str | None = None, **options: Any) -> None:
         kinds = _kinds_of(step)
         self._lock = threading.RLock()  # a load may end while a tab is clicked
-        self._asked, self._is_alone = (source, options), step is not None
-        self._load = LoadPanel(
-            self._attach, exports=self._is_alone and any(issubclass(kind, GraphPanel) for kind in kinds)
-        )
+        self._is_alone = step is not None
+        self._is_closed = False
+        needs_graph = any(issubclass(kind, GraphPanel) for kind in kinds)
+        self._load = LoadPanel(self._attach, exports=self._is_alone and needs_graph)
+        self._in_cell = CellWidget(source, options, lambda: self._load.session, self.close)
         # A panel is made when it is first shown: a browser takes seconds to set up all their controls.
-        self._kinds, self._panels = list[Any]([LoadPanel, *kinds]), dict[int, Panel]()
+        self._kinds: list[Any] = [LoadPanel, *kinds]
+        self._panels: dict[int, Panel] = {}
         titles = [f"{number} {kind.step.capitalize()}" for number, kind in enumerate(self._kinds, 1)]
         self._tabs = ui.Tab([ui.VBox() for _ in titles], titles=titles)
         self._tabs.observe(lambda _: self._turn_page(), "selected_index")
         self._next = ui.Button()
         self._next.on_click(lambda _: setattr(self._tabs, "selected_index", self._tabs.selected_index + 1))
-        self._footer, self._notice = Footer(self._next), row()
+        self._footer = Footer(self._next)
+        self._notice = row()
         super().__init__([style_sheet(), self._notice, self._tabs, self._footer])
         self.add_class("wb-root").add_class("wb-alone" if self._is_alone else "wb-walk")
         self._turn_page()
-        if _is_session(source):
-            self._take_over(predecessor_of(self), keep_edits=False)
-            self._load.adopt(source)
-        elif not self._take_over(predecessor_of(self), keep_edits=True) and source is not None:
-            self._load.load(source, **options)
+        self._start(source, options)
 
     @property
     def session(self) -> wb.Session | None:
-        """The trip so far, or None before a model is loaded. While one is loading, this waits for it."""
+        """The work so far, or None before a model is loaded. While one is loading, this waits for it."""
         self._load.activity.wait()
         return self._load.session
 
     def close(self) -> None:
         """Stop all work, and remove the widget."""
         if self.comm:
-            self._footer.attach(None)
-            for panel in self._panels.values():
-                panel.set_on_show(False)
-                panel.activity.cancel()
-                panel.attach(None)
+            with self._lock:
+                self._is_closed = True
+                self._footer.attach(None)
+                for panel in self._panels.values():
+                    panel.set_on_show(False)
+                    panel.activity.cancel()
+                    panel.attach(None)
             close_all(self)
         super().close()
 
-    def _take_over(self, old: Workbench | None, *, keep_edits: bool) -> bool:
-        """Close the widget of this cell's last run, and tell whether its session goes on here."""
-        if old is None:
-            return False
-        session, is_same = old._load.session, _is_same(self._asked, old._asked)
-        old.close()
-        has_edits = session is not None and bool(session.history[1:] or session.undone)
-        if session is None or not keep_edits or not (has_edits or (is_same and self._asked[0] is None)):
-            return False
-        if is_same:
-            self._load.adopt(session)
-            text = "This goes on with the work from the cell's last run. To start afresh, load the model again."
-            self._notice.children = [ui.HTML(render("hint", text))]
-        else:
-            back = self._load.activity.button("Bring them back", lambda: self._load.adopt(session))
-            back.on_click(lambda _: setattr(self._notice, "children", []))
-            self._notice.children = [ui.HTML(render("hint", "The cell's last run had edits to another model.")), back]
-        return is_same
+    def _start(self, source: Any, options: dict[str, Any]) -> None:
+        """Close the widget of this cell's last run, and go on with its session or with the new source."""
+        old = predecessor_of(self._in_cell)
+        old_session = old.current_session() if old else None
+        if old:
+            old.close()
+        if _is_session(source):
+            self._load.adopt(source)
+            return
+        if old and old_session:
+            has_edits = len(old_session.history) > 1 or bool(old_session.undone)
+            is_same = _is_same((source, options), (old.source, old.options))
+            if is_same and (has_edits or source is None):
+                self._resume(old_session)
+                return
+            if has_edits:
+                self._offer_to_resume(old_session)
+        if source is not None:
+            self._load.load(source, **options)
+
+    def _resume(self, session: wb.Session) -> None:
+        self._load.adopt(session)
+        text = "This goes on with the work from the cell's last run. To start afresh, load the model again."
+        self._notice.children = [ui.HTML(render("hint", text))]
+
+    def _offer_to_resume(self, session: wb.Session) -> None:
+        back = self._load.activity.button("Bring them back", lambda: self._load.adopt(session))
+        back.on_click(lambda _: setattr(self._notice, "children", []))
+        self._notice.children = [ui.HTML(render("hint", "The cell's last run had edits to another model.")), back]
 
     def _attach(self, session: wb.Session) -> None:
-        self._footer.attach(session)
         with self._lock:
+            if self._is_closed:  # a load can end after it was cancelled
+                return
+            self._footer.attach(session)
             for panel in self._panels.values():
                 panel.attach(session)
         if self._is_alone:
@@ -110,23 +124,24 @@ class Workbench(ui.VBox):
 
     def _turn_page(self) -> None:
         current = self._tabs.selected_index or 0
-        following = self._tabs.titles[current + 1 : current + 2]
-        self._next.description = f"Next: {following[0].partition(' ')[2]}" if following else ""
-        set_visible(self._next, following and self._load.session)
+        has_next = current + 1 < len(self._kinds)
+        self._next.description = f"Next: {self._kinds[current + 1].step.capitalize()}" if has_next else ""
+        set_visible(self._next, has_next and self._load.session)
         with self._lock:
             if current not in self._panels:
-                panel = self._panels[current] = self._kinds[current]() if current else self._load
-                panel.on_drawn = partial(self._point_on, panel)
+                panel = self._kinds[current]() if current else self._load
+                self._panels[current] = panel
+                panel.on_drawn = partial(self._highlight_next, panel)
                 panel.attach(self._load.session)
                 self._tabs.children[current].children = [panel]
         for index, panel in list(self._panels.items()):
             panel.set_on_show(index == current)
 
-    def _point_on(self, panel: Panel) -> None:
+    def _highlight_next(self, panel: Panel) -> None:
         self._next.button_style = "primary" if panel.session and panel.is_done(panel.session) else ""
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        source = self._asked[0] if isinstance(self._asked[0], str) else None
+        source = self._in_cell.source if isinstance(self._in_cell.source, str) else None
         summary = render("without_kernel", [kind.step for kind in self._kinds], source, self._load.session)
         return {**(super()._repr_mimebundle_(**options) or {}), "text/html": summary}
 
@@ -149,9 +164,8 @@ def _is_same(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(_is_same(first[key], second[key]) for key in first)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(_is_same, first, second))
-    return first is second or (
-        isinstance(first, str | int | float | os.PathLike) and type(first) is type(second) and first == second
-    )
+    is_plain = isinstance(first, str | int | float | os.PathLike) and type(first) is type(second)
+    return first is second or (is_plain and first == second)
 
 
 def _is_session(source: object) -> bool:

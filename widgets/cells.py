@@ -1,22 +1,50 @@
-"""The widgets that each notebook cell made last time, so that running it again can take their place."""
+"""The widgets that each notebook cell made last time, so that running the cell again can replace them."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from IPython.core.getipython import get_ipython
 
-_made: dict[str, tuple[int, list[Any], list[Any]]] = {}  # by cell: its run, that run's widgets, and older ones
+import workbench as wb
 
 
-def predecessor_of(widget: Any) -> Any:
-    """Note a new widget, and give the one that this cell made in its place on the run before, if any."""
+class CellWidget(NamedTuple):
+    """What a widget's successor needs of it.
+
+    Attributes:
+        source: The source that the widget was made with.
+        options: The load options that it was made with.
+        current_session: Returns its session, without waiting for a load.
+        close: Closes it.
+    """
+
+    source: Any
+    options: dict[str, Any]
+    current_session: Callable[[], wb.Session | None]
+    close: Callable[[], None]
+
+
+class _Cell(NamedTuple):
+    run: int  # IPython's execution count
+    current: list[CellWidget]  # made in that run
+    older: list[CellWidget]  # made in earlier runs, and not replaced yet
+
+
+_cells: dict[str, _Cell] = {}
+
+
+def predecessor_of(widget: CellWidget) -> CellWidget | None:
+    """Record a new widget, and return the one that this cell made in its place on the run before, if any."""
     shell: Any = get_ipython()
     request = shell.get_parent() if hasattr(shell, "get_parent") else {}
-    if (cell := request.get("metadata", {}).get("cellId")) is None:
+    cell_id = request.get("metadata", {}).get("cellId")
+    if cell_id is None:
         return None
-    run, current, older = _made.get(cell, (0, [], []))
+    run, current, older = _cells.get(cell_id, _Cell(0, [], []))
     if run != shell.execution_count:
-        current, older = [], [*current, *older]
-    _made[cell] = shell.execution_count, [*current, widget], older[1:]
+        older = [*current, *older]
+        current = []
+    _cells[cell_id] = _Cell(shell.execution_count, [*current, widget], older[1:])
     return next(iter(older), None)

@@ -33,7 +33,7 @@ def tick_box(label: str) -> ui.Checkbox:
 
 
 def offer(widget: Any, options: Sequence[tuple[str, Any]], value: Any) -> None:
-    """Give a list its options and its value. A value that is no option leaves nothing chosen."""
+    """Give a list its options and its value. A value that is not an option leaves nothing chosen."""
     values = [option for _, option in options]
     with widget.hold_sync():
         widget.options = options
@@ -48,7 +48,12 @@ class Quiet:
 
     def observe(self, widget: ui.Widget, react: Callable[[Any], object], trait: str = "value") -> None:
         """Call ``react`` with each new value."""
-        widget.observe(lambda change: getattr(self._state, "depth", 0) or react(change.new), trait)
+
+        def on_change(change: Any) -> None:
+            if not getattr(self._state, "depth", 0):
+                react(change.new)
+
+        widget.observe(on_change, trait)
 
     def __enter__(self) -> None:
         self._state.depth = getattr(self._state, "depth", 0) + 1
@@ -74,7 +79,7 @@ class Plot(ui.Image):
         set_visible(self, False)
 
     def show(self, figure: Any) -> None:
-        """Draw a figure, or vanish for None."""
+        """Draw a figure, or hide the plot for None."""
         if figure is not None:
             picture = io.BytesIO()
             figure.savefig(picture, format="png", dpi=150)
@@ -95,11 +100,9 @@ class DataTable(ui.Box):
         import pandas as pd
         from itables.widget import ITable
 
+        texts = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in cells] for cells in rows]
         table = ITable(
-            pd.DataFrame(
-                [[f"{cell:,}" if isinstance(cell, int) else cell for cell in cells] for cells in rows],
-                columns=list(columns),
-            ),
+            pd.DataFrame(texts, columns=list(columns)),
             select="single" if self._on_select else False,
             maxBytes=0,
             pageLength=12,
@@ -115,7 +118,8 @@ class DataTable(ui.Box):
 
     def clear(self) -> None:
         """Remove the contents."""
-        old, self.children = self.children, []
+        old = self.children
+        self.children = []
         for table in old:
             table.close()
 

@@ -1,4 +1,4 @@
-"""What applies to the whole trip: saving it, and its script."""
+"""The controls below the tabs: Next, and saving or copying the whole workflow."""
 
 from __future__ import annotations
 
@@ -24,37 +24,40 @@ class CopyButton(anywidget.AnyWidget):
 
 
 class Footer(ui.VBox):
-    """The button that leads on, and beside it those for the whole session."""
+    """The Next button, and beside it the buttons for the whole session."""
 
-    def __init__(self, leading_on: ui.Button) -> None:
+    def __init__(self, next_button: ui.Button) -> None:
         self.activity = Activity(lambda: None)
         self._session: wb.Session | None = None
         self._stop_observing: Callable[[], None] = lambda: None
-        self._copy, self._folder, self._outcome = (
-            CopyButton(),
-            text_box("Work folder", "my-work", width="230px"),
-            ui.HTML(),
-        )
+        self._copy = CopyButton()
+        self._folder = text_box("Work folder", "my-work", width="230px")
+        self._outcome = ui.HTML()
         self._copy.on_msg(lambda *_: setattr(self._outcome, "value", render("code", self._copy.text)))
         saving = row(self._copy, self._folder, self.activity.button("Save work", self._save)).add_class("wb-trailing")
-        super().__init__([row(leading_on, saving), self.activity, self._outcome])
+        super().__init__([row(next_button, saving), self.activity, self._outcome])
         self.add_class("wb-footer")
         self.attach(None)
 
     def attach(self, session: wb.Session | None) -> None:
-        """Serve another session."""
+        """Switch to another session."""
         self._stop_observing()
-        self._session, self._stop_observing = session, session.observe(self._update) if session else lambda: None
+        self._session = session
+        self._stop_observing = session.observe(self._update) if session else lambda: None
         set_visible(self, session)
         self._update()
 
     def _update(self) -> None:
-        self._copy.text, self._outcome.value = self._session.code() if self._session else "", ""
+        session = self._session  # another thread may detach it
+        self._copy.text = session.code() if session else ""
+        self._outcome.value = ""
 
     def _save(self) -> None:
-        if not (folder := self._folder.value.strip()) or self._session is None:
+        folder = self._folder.value.strip()
+        if not folder or self._session is None:
             raise wb.InputError("Name a folder to save the work in.", code="missing-argument")
-        told = render("hint", f"Saved. To go on later, load {folder} as the model.")
-        self.activity.run(
-            "Saving", partial(self._session.save, folder), lambda _: setattr(self._outcome, "value", told)
-        )
+
+        def show_saved(_: object) -> None:
+            self._outcome.value = render("hint", f"Saved. To go on later, load {folder} as the model.")
+
+        self.activity.run("Saving", partial(self._session.save, folder), show_saved, variant=folder)

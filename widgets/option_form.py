@@ -29,7 +29,7 @@ class OptionForm(ui.Accordion):
 
     @property
     def given(self) -> dict[str, Any]:
-        """The options that are on show, and not at their default."""
+        """The options that are visible, and not at their default."""
         given = {}
         for name, field in self.fields.items():
             value = _read(field.value, self._options[name])

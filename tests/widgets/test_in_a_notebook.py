@@ -10,6 +10,7 @@ from support import lab
 from support.graphs import open_text, ops
 from support.widgets import fill, press, settle, show, text_of
 from workbench_widgets import Workbench
+from workbench_widgets.steps.load_panel import LoadPanel
 
 CHAIN = "(float[4] x) => (float[4] y) { [clip] a = Relu(x) [flip] y = Neg(a) }"
 
@@ -17,9 +18,11 @@ CHAIN = "(float[4] x) => (float[4] y) { [clip] a = Relu(x) [flip] y = Neg(a) }"
 @pytest.mark.parametrize("step", ["load", "trace", "export", "doctor", "edit", "precision", "build", "compare"])
 def test_each_step_works_alone(step, classifier, classifier_graph):
     bench = Workbench(classifier if step in ("load", "trace", "export", "edit") else classifier_graph, step=step)
+    # The step's panel is made when the load ends, and starts work of its own, which must not outlast this test.
+    assert bench.session, text_of(bench)
     settle(bench)
     panel = bench._panels[bench._tabs.selected_index]
-    assert (panel.step, panel.activity.failed) == (step, False), text_of(panel)
+    assert (panel.step, panel.activity.busy, panel.activity.failed) == (step, False, False), text_of(panel)
     assert "first, in step" not in text_of(panel)
 
 
@@ -37,6 +40,15 @@ def test_two_workbenches_keep_apart_and_closing_leaves_no_thread(chain):
         if thread.name == "workbench-job":
             thread.join(30)
     assert (session._listeners, threading.active_count() <= threads) == ([], True)
+
+
+def test_a_load_that_ends_after_closing_is_dropped(chain, monkeypatch):
+    session, may_end = wb.Session(chain), threading.Event()
+    monkeypatch.setattr(LoadPanel, "_open", lambda *_: may_end.wait(30) and session)
+    bench = Workbench(chain)
+    bench.close()
+    may_end.set()
+    assert (bench.session, session._listeners) == (None, [])
 
 
 def test_saved_work_loads_as_a_model_and_has_a_summary_for_readers(chain):

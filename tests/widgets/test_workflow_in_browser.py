@@ -26,7 +26,7 @@ pausing = threading.Thread(target=pause, daemon=True)
 
 @needs_tensorrt
 @pytest.mark.hub
-def test_the_whole_trip_from_the_first_notebook(notebook):
+def test_the_whole_workflow_from_the_first_notebook(notebook):
     notebook.open("01-tour.ipynb")
     notebook.run_first_code_cell()
 

@@ -1,4 +1,4 @@
-"""Netron with a search, and a choice of the part on show."""
+"""Netron with a search, and a choice of the part to draw."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.logs import ignoring
 
 from ..activity import Activity
 from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible
@@ -26,7 +27,7 @@ _WHOLE, _NEARBY = ("whole", ""), ("nearby", "")
 class Explorer(ui.VBox):
     """Shows a graph, and holds the selection: a node, a tensor, or the nodes of a query.
 
-    The part on show follows the selection, so a click on its edge moves on through a large graph.
+    The part that is drawn follows the selection, so a click on its edge moves on through a large graph.
     """
 
     selected: Selection = ()
@@ -36,17 +37,15 @@ class Explorer(ui.VBox):
         self._graph: wb.Graph | None = None
         self._nodes: Sequence[wb.Node] | None = None
         self._tints: Mapping[Tint, Sequence[str]] = {}
-        self._centre, self._by_size = "", True
+        self._centre = ""  # the node that "Around the selection" starts from
+        self._by_size = True  # the part follows the graph's size, until the person chooses one
         self._view = NetronView(activity.fail)
         self._search = ui.Text(
             description="Find", placeholder="name, op type, module or file.py:LINE", style=LABEL_STYLE
         )
         self._part = ui.Dropdown(description="Show", style=LABEL_STYLE)
-        self._matches, self._remark = (
-            ui.Select(description="Found", style=LABEL_STYLE, rows=4, layout={"width": "calc(100% - 4px)"}),
-            ui.HTML(),
-        )
-        self._legend = ui.HTML()
+        self._matches = ui.Select(description="Found", style=LABEL_STYLE, rows=4, layout={"width": "calc(100% - 4px)"})
+        self._remark, self._legend = ui.HTML(), ui.HTML()
         self._quiet = Quiet()
         for widget, trait, react in (
             (self._view, "selected", self.select),
@@ -67,7 +66,8 @@ class Explorer(ui.VBox):
             self._draw()
             return
         neighbours = [node.name for node in self._nodes or ()]
-        self._graph, names = graph, {node.name for node in graph.nodes}
+        self._graph = graph
+        names = {node.name for node in graph.nodes}
         if self._centre not in names:
             self._centre = next((name for name in neighbours if name in names), _first_name(graph))
         self._list_parts(graph)
@@ -83,29 +83,35 @@ class Explorer(ui.VBox):
 
     def forget(self) -> None:
         """Start afresh with the next graph."""
-        self._graph, self._nodes, self._centre, self._by_size, self.selected = None, None, "", True, ()
+        self._graph = self._nodes = None
+        self._centre = ""
+        self._by_size = True
+        self.selected = ()
         self._search.value = ""
 
     def _set_selection(self, selection: Selection, *, follow: bool) -> None:
-        self.selected, graph = selection, self._graph
-        if follow and graph and (hidden := self._hidden_nodes(graph)):
-            self._centre = hidden[0]
-            body = _body_of(graph, self._centre)
-            small = len(graph.bodies[body] if body else graph.nodes) <= WHOLE_GRAPH_NODES
-            with self._quiet:
-                self._part.value = (("body", body) if body else _WHOLE) if small else _NEARBY
-            self._cut(graph)
+        self.selected = selection
+        graph = self._graph
+        if follow and graph:
+            hidden = self._hidden_nodes(graph)
+            if hidden:
+                self._centre = hidden[0]
+                with self._quiet:
+                    self._part.value = _part_with(graph, self._centre)
+                self._cut(graph)
         self._draw()
 
     def _hidden_nodes(self, graph: wb.Graph) -> list[str]:
-        """Name the nodes that would have to be on show for the selection to make sense."""
+        """Return the nodes that are not drawn, and would have to be for the selection to make sense."""
         if not self.selected:
             return []
         kind, name = self.selected
         wanted = [node.name for node in graph.find(name)] if kind == "query" else [name]
         if kind == "tensor":
             tensor = graph.tensor(name)
-            wanted = [*([tensor.producer] if tensor.producer and not tensor.is_weight else []), *tensor.readers]
+            wanted = list(tensor.readers)
+            if tensor.producer and not tensor.is_weight:
+                wanted.insert(0, tensor.producer)
         if self._nodes is None:
             in_bodies = {node.name for nodes in graph.bodies.values() for node in nodes}
             inner = [item for item in wanted if item in in_bodies]
@@ -118,7 +124,8 @@ class Explorer(ui.VBox):
     def _choose_part(self) -> None:
         if self._graph:
             self._by_size = False
-            self._centre = self.selected[1] if self.selected and self.selected[0] == "node" else self._centre
+            if self.selected and self.selected[0] == "node":
+                self._centre = self.selected[1]
             self._cut(self._graph)
             self._draw()
 
@@ -135,7 +142,8 @@ class Explorer(ui.VBox):
         if self._graph is None:
             return
         nodes, total = self._nodes, len(self._graph.nodes)
-        shown = {node.name for node in (self._graph.nodes if nodes is None else nodes)}
+        drawn = self._graph.nodes if nodes is None else nodes
+        shown = {node.name for node in drawn}
         tints = {tint: [name for name in names if name in shown] for tint, names in self._tints.items()}
         remark = f"{len(shown):,} of {total:,} nodes."
         if self._part.value == _NEARBY:
@@ -146,25 +154,19 @@ class Explorer(ui.VBox):
             self._view.selected = () if self.selected[:1] == ("query",) else self.selected
 
     def _list_parts(self, graph: wb.Graph) -> None:
-        total, sizes = len(graph.nodes), Counter[str]()
-        for module, size in Counter(node.module for node in graph.nodes).items():
-            while module:
-                sizes[module] += size
-                module = module.rpartition(".")[0]
-        modules = [name for name, size in sizes.most_common() if 2 < size <= WHOLE_GRAPH_NODES][:_MOST_MODULES]
-        order = {name: index for index, name in enumerate(sizes)}
-        parts = [
-            (f"Whole graph ({total:,} nodes{', slow' * (total > WHOLE_GRAPH_NODES)})", _WHOLE),
-            *[("Around the selection", _NEARBY)] * bool(total),
-            *((f"Body {name} ({len(nodes)})", ("body", name)) for name, nodes in graph.bodies.items()),
-            *((f"Module {name} ({sizes[name]})", ("module", name)) for name in sorted(modules, key=order.__getitem__)),
-        ]
-        kept = self._part.value in (value for _, value in parts)
-        by_size = not kept or (self._by_size and self._part.value in (_WHOLE, _NEARBY))
+        total = len(graph.nodes)
+        is_large = total > WHOLE_GRAPH_NODES
+        parts = [(f"Whole graph ({total:,} nodes{', slow' if is_large else ''})", _WHOLE)]
+        if total:
+            parts.append(("Around the selection", _NEARBY))
+        parts += [(f"Body {name} ({len(nodes)})", ("body", name)) for name, nodes in graph.bodies.items()]
+        parts += [(f"Module {name} ({size})", ("module", name)) for name, size in _module_sizes(graph).items()]
+        chosen = self._part.value
+        is_gone = chosen not in (value for _, value in parts)
+        if is_gone or (self._by_size and chosen in (_WHOLE, _NEARBY)):
+            chosen = _NEARBY if is_large else _WHOLE
         with self._quiet:
-            offer(
-                self._part, parts, (_NEARBY if total > WHOLE_GRAPH_NODES else _WHOLE) if by_size else self._part.value
-            )
+            offer(self._part, parts, chosen)
 
     def _list_matches(self) -> None:
         graph, query = self._graph, self._search.value.strip()
@@ -186,9 +188,29 @@ class Explorer(ui.VBox):
             offer(self._matches, matches or [(f"Nothing matches {query}.", ())], None)
 
 
+def _module_sizes(graph: wb.Graph) -> dict[str, int]:
+    """Count the nodes inside each module that is worth drawing by itself, in the graph's order."""
+    sizes = Counter[str]()
+    for module, size in Counter(node.module for node in graph.nodes).items():
+        while module:
+            sizes[module] += size
+            module = module.rpartition(".")[0]
+    drawable = [name for name, size in sizes.most_common() if 2 < size <= WHOLE_GRAPH_NODES]
+    largest = set(drawable[:_MOST_MODULES])
+    return {name: size for name, size in sizes.items() if name in largest}
+
+
 def _first_name(graph: wb.Graph) -> str:
     readers = (name for item in graph.inputs for name in graph.tensor(item.name).readers)
     return next(readers, graph.nodes[0].name if graph.nodes else "")
+
+
+def _part_with(graph: wb.Graph, name: str) -> tuple[str, str]:
+    """Choose the part to draw for a node: all of its graph or subgraph, or its neighbours if that is too large."""
+    body = _body_of(graph, name)
+    if len(graph.bodies[body] if body else graph.nodes) > WHOLE_GRAPH_NODES:
+        return _NEARBY
+    return ("body", body) if body else _WHOLE
 
 
 def _body_of(graph: wb.Graph, name: str) -> str | None:
@@ -198,7 +220,8 @@ def _body_of(graph: wb.Graph, name: str) -> str | None:
 def _exists(graph: wb.Graph, selection: Selection) -> bool:
     if not selection:
         return False
-    try:
-        return bool({"node": graph.node, "tensor": graph.tensor, "query": graph.find}[selection[0]](selection[1]))
-    except wb.InputError:
-        return False
+    kind, name = selection
+    look_up = {"node": graph.node, "tensor": graph.tensor, "query": graph.find}[kind]
+    with ignoring(wb.InputError, outcome=f"The {kind} {name} is not selected."):
+        return bool(look_up(name))
+    return False

@@ -15,12 +15,15 @@ _MOST_LINKS = 60
 
 
 class Inspector(ui.VBox):
-    """Describes a node, a tensor or the graph, and leads on to what is connected."""
+    """Describes a node, a tensor or the graph, with links to what is connected to it."""
 
     def __init__(self, activity: Activity, explorer: Explorer) -> None:
-        self._facts, self._histogram, self._quiet = ui.HTML(), Plot(), Quiet()
+        self._explorer = explorer
+        self._facts = ui.HTML()
+        self._histogram = Plot()
+        self._quiet = Quiet()
         self._links = ui.Dropdown(description="Go to", style={"description_width": "84px"})
-        self._quiet.observe(self._links, activity.guarded(lambda link: None if link is None else explorer.select(link)))
+        self._quiet.observe(self._links, activity.guarded(self._follow))
         super().__init__([self._facts, self._histogram, self._links])
 
     def show(self, graph: wb.Graph, selection: Selection) -> None:
@@ -36,11 +39,11 @@ class Inspector(ui.VBox):
         elif kind == "tensor":
             tensor = graph.tensor(name)
             self._facts.value = render("tensor", tensor)
-            links += [(f"made by {tensor.producer}", ("node", tensor.producer))] if tensor.producer else []
+            if tensor.producer:
+                links.append((f"made by {tensor.producer}", ("node", tensor.producer)))
             links += [(f"read by {reader}", ("node", reader)) for reader in tensor.readers]
-            weight = (
-                tensor if "min" in tensor.statistics and tensor.values is not None and tensor.values.size > 8 else None
-            )
+            if "min" in tensor.statistics and tensor.values is not None and tensor.values.size > 8:
+                weight = tensor
         elif kind == "query":
             self._facts.value = render("matches", name, graph.find(name))
         else:
@@ -52,3 +55,7 @@ class Inspector(ui.VBox):
             offer(self._links, [("…", None), *links[:_MOST_LINKS], *back], None)
         set_visible(self._links, links or selection)
         self._histogram.show(wb.plot_weight(weight) if weight else None)
+
+    def _follow(self, link: Selection | None) -> None:
+        if link is not None:
+            self._explorer.select(link)

@@ -44,7 +44,9 @@ class NetronView(anywidget.AnyWidget):
     def show(self, graph: wb.Graph, nodes: Sequence[wb.Node] | None, tints: Mapping[Tint, Sequence[str]]) -> None:
         """Draw a graph or some of its nodes, keeping the viewport."""
         with self.hold_sync():
-            self._tints = [{**tint._asdict(), "names": list(names)} for tint, names in tints.items()]
+            self._tints = [
+                {"colour": tint.colour, "dashes": tint.dashes, "names": list(names)} for tint, names in tints.items()
+            ]
             if self._shown is None or graph is not self._shown[0] or nodes is not self._shown[1]:
                 self._shown = graph, nodes
                 self._revision += 1

@@ -36,7 +36,8 @@ class BuildPanel(GraphPanel):
     def _start(self) -> None:
         session, path = self._session, self._path.value.strip()
         options = self._options.given
-        if text := self._shapes.value.strip():
+        text = self._shapes.value.strip()
+        if text:
             options["shapes"] = re.split(r"\n\s*\n", text)
         self.activity.run("Starting TensorRT", lambda: session.build(path, **options))
 
@@ -63,18 +64,18 @@ class BuildPanel(GraphPanel):
 
 
 def _example(graph: wb.Graph) -> str:
-    """Spell a profile for one of the graph's dynamic inputs, or nothing if it has none."""
+    """Write an example of a profile for the graph's first dynamic input, or nothing if it has none."""
     dynamic = (item for item in graph.inputs if not all(isinstance(size, int) for size in item.shape or ()))
-    if (tensor := next(dynamic, None)) is None:
+    tensor = next(dynamic, None)
+    if tensor is None:
         return ""
-    bounds = (
-        f"{bound}={tensor.name}:"
-        + "x".join(str(size if isinstance(size, int) else free) for size in tensor.shape or ())
-        for bound, free in (("min", 1), ("opt", 4), ("max", 16))
-    )
+    bounds = []
+    for bound, dynamic_size in (("min", 1), ("opt", 4), ("max", 16)):
+        sizes = (size if isinstance(size, int) else dynamic_size for size in tensor.shape or ())
+        bounds.append(f"{bound}={tensor.name}:{'x'.join(map(str, sizes))}")
     return f"{' '.join(bounds)}\nLeave it empty for a proposal. A blank line starts another profile."
 
 
 def engine_html(engine: wb.Engine) -> str:
-    """Say what was built, and that it has not run."""
+    """Render the banner that describes an engine."""
     return render("banner", "engine", "Engine:", str(engine))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
@@ -18,7 +19,7 @@ from .panel import GraphPanel
 
 
 class ComparePanel(GraphPanel):
-    """Holds the current graph against the original model."""
+    """Compares the current graph with the original model."""
 
     step = "compare"
     purpose = "The outputs of the current graph, drawn against those of the original model."
@@ -30,7 +31,9 @@ class ComparePanel(GraphPanel):
         self._judged: tuple[wb.Comparison, str, wb.Comparison] | None = None
         self._layers: LayerView | None = None  # made on first use, since it loads Netron
         self._verdict_slot, self._figures, self._engine, self._speed, self._saved = (ui.HTML() for _ in range(5))
-        self._layers_slot, self._view, button = ui.VBox(), DifferenceView(self.activity), self.activity.button
+        self._layers_slot = ui.VBox()
+        self._view = DifferenceView(self.activity)
+        button = self.activity.button
         self._inputs = text_box("Inputs", placeholder="a .npz file or a folder, or empty", width="340px")
         self._tolerance = text_box("Tolerance", placeholder="1e-3, or OUTPUT=1e-3", width="260px")
         self._tolerance.continuous_update = False
@@ -48,8 +51,11 @@ class ComparePanel(GraphPanel):
 
     def _draw(self, session: wb.Session) -> None:
         if self._graph is not session.graph:
-            self._graph, self._asked_for, self._speed.value, self._saved.value = session.graph, None, "", ""
-        result, engine = self._current(session), session.history[-1].engine
+            self._graph = session.graph
+            self._asked_for = None
+            self._speed.value = self._saved.value = ""
+        result = self._current(session)
+        engine = session.history[-1].engine
         self._verdict_slot.value = render("verdict", result) if result else ""
         self._figures.value = render("figures", result) if result else ""
         self._engine.value = engine_html(engine) if engine else ""
@@ -65,7 +71,8 @@ class ComparePanel(GraphPanel):
         self.refresh()
 
     def _current(self, session: wb.Session) -> wb.Comparison | None:
-        result, text = self._asked_for or self._verdict(session, self.activity), self._tolerance.value.strip()
+        result = self._asked_for or self._verdict(session, self.activity)
+        text = self._tolerance.value.strip()
         if not (result and text):
             return result
         if self._judged is None or self._judged[:2] != (result, text):
@@ -82,23 +89,35 @@ class ComparePanel(GraphPanel):
 
     @property
     def _given_inputs(self) -> dict[str, Any]:
-        return {"inputs": path} if (path := self._inputs.value.strip()) else {}
+        path = self._inputs.value.strip()
+        return {"inputs": path} if path else {}
 
     def _compare(self, *, layers: bool = False) -> None:
-        graph, work = self._session.graph, partial(self._session.compare, layers=layers, **self._given_inputs)
+        graph = self._session.graph
+        work = partial(self._session.compare, layers=layers, **self._given_inputs)
 
         def keep(result: wb.Comparison) -> None:
             self._asked_for = result if graph is self._graph else None
 
-        self.activity.run("Comparing", work, keep)
+        self.activity.run("Comparing", work, keep, variant=work.keywords)
 
     def _time(self, *, by_module: bool) -> None:
         session = self._session
-        both = partial(wb.latency, session.model or session.history[0].graph)
-        work: Any = partial(wb.profile if by_module else both, session.graph, **self._given_inputs)
-        self.activity.run("Timing", work, lambda times: setattr(self._speed, "value", times._repr_html_()))
+        work: Any
+        if by_module:
+            work = partial(wb.profile, session.graph, **self._given_inputs)
+        else:
+            original = session.model or session.history[0].graph
+            work = partial(wb.latency, original, session.graph, **self._given_inputs)
+        self.activity.run("Timing", work, self._show_times, variant=(by_module, work.keywords))
+
+    def _show_times(self, times: Any) -> None:
+        self._speed.value = times._repr_html_()
 
     def _save_report(self) -> None:
-        session = self._session
-        work = partial(session.save_report, self._report.value.strip(), comparison=self._current(session))
-        self.activity.run("Saving", work, lambda path: setattr(self._saved, "value", render("hint", f"Saved {path}.")))
+        session, path = self._session, self._report.value.strip()
+        work = partial(session.save_report, path, comparison=self._current(session))
+        self.activity.run("Saving", work, self._show_saved, variant=path)
+
+    def _show_saved(self, path: Path) -> None:
+        self._saved.value = render("hint", f"Saved {path}.")

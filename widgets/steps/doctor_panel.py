@@ -15,14 +15,15 @@ from ..graph_view.netron_view import Tint
 from ..markup import render
 from .panel import Panel
 
-_BLOCKED, _NEW = ("blocked", Tint("#c62828", "6 2")), ("added by the fix", Tint("#1769aa", "2 2"))
+_BLOCKED = ("blocked", Tint("#c62828", "6 2"))
+_NEW = ("added by the fix", Tint("#1769aa", "2 2"))
 
 
 class DoctorPanel(Panel):
     """Diagnoses the current graph, or the model while it has none. Only Keep changes the session."""
 
     step = "doctor"
-    purpose = "Find all that keeps this model from a TensorRT engine, and fix it. It works when the export fails, too."
+    purpose = "Find and fix whatever keeps this model from building in TensorRT. This works even if the export fails."
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,23 +31,22 @@ class DoctorPanel(Panel):
         self._diagnosis: wb.Diagnosis | None = None
         self._preview: wb.Repair | None = None
         self._explorer: Explorer | None = None  # made on first use, since it loads Netron
-        self._call, self._quiet, button = "", Quiet(), self.activity.button
+        self._call = ""  # the Python for the preview
+        self._quiet = Quiet()
+        button = self.activity.button
         self._list = ui.Select(
             description="Blockers", style=LABEL_STYLE, rows=4, layout={"width": "calc(100% - 4px)"}
         ).add_class("wb-blockers")
         self._quiet.observe(self._list, lambda _: self._discard())
         self._narrowing = tick_box("Allow fixes that narrow what the model accepts")
         self._diagnose = button("Diagnose", self._start, primary=True)
-        self._fixes = (
-            button("Fix", partial(self._try, everything=False)),
-            button("Fix all", partial(self._try, everything=True)),
-        )
+        self._fix = button("Fix", partial(self._try, everything=False))
+        self._fix_all = button("Fix all", partial(self._try, everything=True))
         self._keep = button("Keep", self._keep_preview, primary=True)
-        self._summary, self._about, self._outcome, self._graph_slot = ui.HTML(), ui.HTML(), ui.HTML(), ui.VBox()
-        self._acting, self._deciding = (
-            row(*self._fixes, self._narrowing),
-            row(self._keep, button("Discard", self._discard)),
-        )
+        self._summary, self._about, self._outcome = ui.HTML(), ui.HTML(), ui.HTML()
+        self._graph_slot = ui.VBox()
+        self._acting = row(self._fix, self._fix_all, self._narrowing)
+        self._deciding = row(self._keep, button("Discard", self._discard))
         found = [self._summary, self._list, self._about, self._acting]
         self._lay_out([row(self._diagnose), self.activity, *found, self._outcome, self._deciding, self._graph_slot])
 
@@ -64,12 +64,11 @@ class DoctorPanel(Panel):
         if self._examined is not _graph_of(session):
             self._diagnosis = self._preview = None
         diagnosis, preview, finding = self._diagnosis, self._preview, self._chosen
-        for control in (self._diagnose, self._keep):
+        for control in (self._diagnose, self._fix_all, self._keep):
             control.disabled = self.activity.busy
-        self._fixes[0].disabled = self.activity.busy or not (finding and finding.remedy)
-        self._fixes[1].disabled = self.activity.busy
+        self._fix.disabled = self.activity.busy or not (finding and finding.remedy)
         self._diagnose.button_style = "" if diagnosis else "primary"
-        self._fixes[1].button_style = "" if preview else "primary"
+        self._fix_all.button_style = "" if preview else "primary"
         self._summary.value = render("diagnosis", diagnosis) if diagnosis else ""
         self._about.value = render("blocker", finding) if finding else ""
         set_visible(self._list, diagnosis and len(diagnosis.findings) > 1)
@@ -89,8 +88,8 @@ class DoctorPanel(Panel):
         self._explorer = self._explorer or Explorer(self.activity, lambda: None)
         self._graph_slot.children = [self._explorer]
         self._explorer.show(graph, {look: names})
-        for name in names[:1]:
-            self._explorer.select(("node", name))
+        if names:
+            self._explorer.select(("node", names[0]))
 
     @property
     def _chosen(self) -> Any:
@@ -101,21 +100,28 @@ class DoctorPanel(Panel):
         self.activity.run("Diagnosing", self._examine)
 
     def _examine(self) -> None:
-        graph = _graph_of(session := self._session)
+        session = self._session
+        graph = _graph_of(session)
         diagnosis = session.diagnose()
         with self._lock, self._quiet:
             labels = [f"{item.source or item.node or item.stage}: {item.message}" for item in diagnosis.findings]
             offer(self._list, [(label, index) for index, label in enumerate(labels)], 0)
-            self._examined, self._diagnosis, self._preview = graph, diagnosis, None
+            self._examined = graph
+            self._diagnosis = diagnosis
+            self._preview = None
 
     def _try(self, *, everything: bool) -> None:
         session, allowed = self._session, self._narrowing.value
         only = None if everything else self._chosen
-        extra = ", allow_narrowing=True" * allowed + f", only=diagnosis.findings[{self._list.value}]" * (not everything)
         diagnosing = session.code(self.step)
-        self._call = f"{diagnosing}\nrepaired = wb.repair({diagnosing.partition('(')[2][:-1]}{extra})"
+        arguments = diagnosing.partition("(")[2].removesuffix(")")  # repair takes those of diagnose
+        if allowed:
+            arguments += ", allow_narrowing=True"
+        if not everything:
+            arguments += f", only=diagnosis.findings[{self._list.value}]"
+        self._call = f"{diagnosing}\nrepaired = wb.repair({arguments})"
         work = partial(session.repair, apply=False, allow_narrowing=allowed, only=only)
-        self.activity.run("Trying fixes", work, partial(setattr, self, "_preview"))
+        self.activity.run("Trying fixes", work, partial(setattr, self, "_preview"), variant=arguments)
 
     def _discard(self) -> None:
         self._preview = None

@@ -1,8 +1,9 @@
-"""Surgery beside Netron."""
+"""Editing the graph, which Netron draws."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import ipywidgets as ui
@@ -19,7 +20,8 @@ from ..views.edit_box import EditBox
 from ..views.edit_forms import forms_for
 from .panel import GraphPanel
 
-_ADDED, _CHANGED = ("added", Tint("#00875a", "6 2")), ("changed", Tint("#c25e00", "2 2"))
+_ADDED = ("added", Tint("#00875a", "6 2"))
+_CHANGED = ("changed", Tint("#c25e00", "2 2"))
 
 
 class EditPanel(GraphPanel):
@@ -36,7 +38,8 @@ class EditPanel(GraphPanel):
         self._undo = button("Undo", lambda: self._session.undo())
         self._redo = button("Redo", lambda: self._session.redo())
         self._explorer = Explorer(self.activity, self.refresh)
-        self._inspector, self._edits = Inspector(self.activity, self._explorer), EditBox(self.activity, self._apply)
+        self._inspector = Inspector(self.activity, self._explorer)
+        self._edits = EditBox(self.activity, self._apply)
         self._inspected: object = None
         self._history, self._saved = ui.HTML(), ui.HTML()
         self._onnx = text_box("Graph", "edited.onnx", width="260px")
@@ -60,22 +63,22 @@ class EditPanel(GraphPanel):
         )
 
     def _apply(self, edits: Sequence[wb.edits.Edit], then: Callable[[], None]) -> None:
-        session = self._session
-        self.activity.run("Editing", lambda: session.apply(*edits, check=False), lambda _: then())
+        work = partial(self._session.apply, *edits, check=False)
+        self.activity.run("Editing", work, lambda _: then(), variant=list(map(str, edits)))
 
     def _save(self, save: Callable[[str], Path], path: str) -> None:
         self._saved.value = ""
-        self.activity.run("Saving", lambda: save(path.strip()), self._show_saved)
+        self.activity.run("Saving", lambda: save(path.strip()), self._show_saved, variant=path)
 
     def _show_saved(self, path: Path) -> None:
         self._saved.value = render("hint", f"Saved {path}.")
 
     def _recipe_with_steps(self) -> wb.Recipe:
-        """The box names the file to replay too, so a slip of the mouse must not empty that."""
-        if not (recipe := self._session.recipe).steps:
-            raise wb.InputError(
-                "There are no edits to save yet. To use a saved recipe, press Replay.", code="nothing-to-do"
-            )
+        """Return the recipe to save. An empty one is refused, as it might overwrite a file meant for Replay."""
+        recipe = self._session.recipe
+        if not recipe.steps:
+            message = "There are no edits to save yet. To use a saved recipe, press Replay."
+            raise wb.InputError(message, code="nothing-to-do")
         return recipe
 
     def _save_script(self) -> None:
@@ -83,7 +86,7 @@ class EditPanel(GraphPanel):
 
     def _replay(self) -> None:
         session, path, trust = self._session, self._recipe.value.strip(), self._trust.value
-        self.activity.run("Replaying", lambda: session.replay(wb.Recipe.open(path, trust=trust)))
+        self.activity.run("Replaying", lambda: session.replay(wb.Recipe.open(path, trust=trust)), variant=path)
 
     def _reset(self) -> None:
         super()._reset()
@@ -94,22 +97,25 @@ class EditPanel(GraphPanel):
 
     def _draw(self, session: wb.Session) -> None:
         history = session.history
-        graph, diff = history[-1].graph, session.diff(len(history) - 1)
+        graph = history[-1].graph
+        diff = session.diff(len(history) - 1)
         tints = {_ADDED: [node.name for node in diff.added], _CHANGED: [item.after.name for item in diff.changed]}
         self._explorer.show(graph, tints)
-        if (inspected := (graph, self._explorer.selected)) != self._inspected:
+        inspected = graph, self._explorer.selected
+        if inspected != self._inspected:
             self._inspected = inspected
             self._inspector.show(*inspected)
             self._edits.show(forms_for(*inspected))
-        self._undo.disabled, self._redo.disabled = len(history) < 2, not session.undone
+        self._undo.disabled = len(history) < 2
+        self._redo.disabled = not session.undone
         self._verdict_slot.value = self._verdict_html(session)
         self._history.value = render("history", session.history, session.undone, diff)
 
     def _verdict_html(self, session: wb.Session) -> str:
         if session.model is None and len(session.history) == 1:
-            return render(
-                "banner", "remark", "No edits yet.", "Each one will be held against the graph as it was loaded."
-            )
-        if result := self._verdict(session, self._checking, earlier_too=True):
+            text = "After each one, the graph is compared with the one that was loaded."
+            return render("banner", "remark", "No edits yet.", text)
+        result = self._verdict(session, self._checking, earlier_too=True)
+        if result:
             return render("verdict", result)
         return render("banner", "remark", "Checking…" if self._checking.busy else "Not checked.", "")

@@ -1,4 +1,4 @@
-"""Exporting."""
+"""Exporting a PyTorch model to ONNX, TorchScript or a .pt2 file."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class ExportPanel(Panel):
 
     step = "export"
     purpose = (
-        "Export the model. The result is run, and held against PyTorch on the example and on inputs it hasn't seen."
+        "Export the model. The result is run, and compared with PyTorch on the example and on inputs it hasn't seen."
     )
 
     def __init__(self) -> None:
@@ -36,7 +36,8 @@ class ExportPanel(Panel):
         self._path = text_box("File", width="240px")
         self._export = self.activity.button("Export to ONNX", self._start, primary=True)
         self._options = OptionForm("Dynamic axes and other options", ExportOptions)
-        self._result, self._file_result, self._attempt = ui.HTML(), ui.HTML(), ""
+        self._result, self._file_result = ui.HTML(), ui.HTML()
+        self._attempt = ""  # the Python for an export that the session doesn't record
         self._wrong = ui.VBox()
         self._exported: wb.Graph | None = None
         controls = row(self._format, self._path, self._export)
@@ -57,7 +58,8 @@ class ExportPanel(Panel):
     def _forget_attempt(self) -> None:
         self.activity.clear()
         self._file_result.value = self._attempt = ""
-        old, self._wrong.children = self._wrong.children, []
+        old = self._wrong.children
+        self._wrong.children = []
         for part in old:
             close_all(part)
             part.close()
@@ -75,20 +77,23 @@ class ExportPanel(Panel):
             self._attempt = ""
         except wb.ExportError as error:
             if error.graph is not None:
-                view = Explorer(self.activity, lambda: None)
-                view.show(error.graph)
-                for node in [finding.node for finding in error.findings if finding.node][:1]:
-                    view.select(("node", node))
-                self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), view]
+                self._show_wrong_export(error)
             raise
+
+    def _show_wrong_export(self, error: wb.ExportError) -> None:
+        view = Explorer(self.activity, lambda: None)
+        view.show(error.graph)
+        suspect = next((finding.node for finding in error.findings if finding.node), None)
+        if suspect:
+            view.select(("node", suspect))
+        self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), view]
 
     def _to_file(self, session: wb.Session, options: dict[str, Any]) -> None:
         function, path = _FILE_FORMATS[self._format.value][0], self._path.value.strip()
         self._attempt = f"wb.{function}(model, {path!r}{_keywords(options)})"
         file = getattr(wb, function)(session.model, path, **options)
-        self._file_result.value = _checked(file.comparison) + render(
-            "hint", f"Saved {file.path}. The next steps need ONNX."
-        )
+        saved = render("hint", f"Saved {file.path}. The next steps need ONNX.")
+        self._file_result.value = _checked(file.comparison) + saved
 
     def _obstacle(self) -> str | None:
         if self.session and not self.session.model:
@@ -107,22 +112,27 @@ class ExportPanel(Panel):
         return self._attempt or (super()._python(session) if self._format.value == "ONNX" else "")
 
     def _draw(self, session: wb.Session) -> None:
-        if session.history and (graph := session.history[0].graph) is not self._exported:  # maybe by the doctor
-            self._exported = graph
+        first = next(iter(session.history), None)
+        if first and first.graph is not self._exported:  # the doctor may have exported it
+            self._exported = first.graph
             self._forget_attempt()
             self._options.fields["workarounds"].value = _typed(session.recipe.export.get("workarounds", ""))
         self._export.disabled = self._format.disabled = self.activity.busy
         self._export.button_style = "" if session.history else "primary"
-        kept = render("hint", "The earlier export is kept:") if self.activity.failed else ""
-        advice = render("hint", "The Doctor step finds every cause, and tries fixes.") if self.activity.failed else ""
-        self._result.value = advice + "".join(
-            kept + (_checked(step.comparison) if step.comparison else "") + render("interface", step.graph)
-            for step in session.history[:1]
-        )
+        parts = []
+        if self.activity.failed:
+            parts.append(render("hint", "The Doctor step finds every cause, and tries fixes."))
+            if first:
+                parts.append(render("hint", "The earlier export is kept:"))
+        if first:
+            if first.comparison:
+                parts.append(_checked(first.comparison))
+            parts.append(render("interface", first.graph))
+        self._result.value = "".join(parts)
 
 
 def _file_options(file_format: str) -> Collection[str]:
-    """Name the options that the export to another format than ONNX takes."""
+    """Return the names of the options that the export to a format other than ONNX takes."""
     return inspect.signature(getattr(wb, _FILE_FORMATS[file_format][0])).parameters.keys()
 
 

@@ -40,7 +40,8 @@ class FolderPanel(ui.VBox):
             raise wb.InputError("Name the folder of models, and one for the engines.", code="missing-argument")
         options = {name: value for name, value in (("config", config), ("trust", self._trust.value)) if value}
         arguments = ", ".join([repr(folder), repr(output), *(f"{name}={value!r}" for name, value in options.items())])
-        self._code.value, self.result = render("code", f"result = wb.build_folder({arguments})"), None
+        self._code.value = render("code", f"result = wb.build_folder({arguments})")
+        self.result = None
         self._activity.run("Starting", partial(wb.build_folder, folder, output, on_update=self._update, **options))
 
     def _update(self, result: wb.FolderBuild) -> None:

@@ -38,7 +38,8 @@ class LoadPanel(Panel):
 
     def __init__(self, on_loaded: Callable[[wb.Session], None], *, exports: bool = False) -> None:
         super().__init__()
-        self._on_loaded, self._exports = on_loaded, exports
+        self._on_loaded = on_loaded
+        self._exports = exports  # the step that follows needs a graph
         self._warned_about: object = None
         self._source = ui.Combobox(
             _SUGGESTIONS[0], options=_SUGGESTIONS, description="Model", style=LABEL_STYLE, layout={"width": "520px"}
@@ -58,7 +59,7 @@ class LoadPanel(Panel):
             self._source.value = source
             self._options.fill(options)
             self._trust.value = bool(options.get("trust"))
-        self.activity.run("Loading", lambda: self._open(source, options), self._on_loaded)
+        self.activity.run("Loading", lambda: self._open(source, options), self._on_loaded, variant=self._source.value)
 
     def adopt(self, session: wb.Session) -> None:
         """Go on with a session."""
@@ -70,11 +71,10 @@ class LoadPanel(Panel):
     def _open(self, source: Any, options: dict[str, Any]) -> wb.Session:
         try:
             is_saved = isinstance(source, str | os.PathLike) and (Path(source).expanduser() / "session.json").is_file()
-            session = (
-                wb.Session.open(source, trust=options.get("trust", False))
-                if is_saved
-                else wb.Session(source, **options)
-            )
+            if is_saved:
+                session = wb.Session.open(source, trust=options.get("trust", False))
+            else:
+                session = wb.Session(source, **options)
             if session.model and isinstance(source, str):
                 session.model.inputs  # noqa: B018 (raises without an example, and this is the place to give one)
         except (wb.LoadError, wb.InputError) as error:
@@ -96,10 +96,12 @@ class LoadPanel(Panel):
         history = self.session.history if self.session else ()
         if len(history) > 1 and self._warned_about is not history[-1].graph:
             self._warned_about = history[-1].graph
-            raise wb.InputError(
-                "Loading drops the edits to the current model. Press Load again to go ahead.", code="edits-at-risk"
-            )
-        self.load(self._source.value, **self._options.given, **{"trust": True} if self._trust.value else {})
+            message = "Loading drops the edits to the current model. Press Load again to go ahead."
+            raise wb.InputError(message, code="edits-at-risk")
+        options = self._options.given
+        if self._trust.value:
+            options["trust"] = True
+        self.load(self._source.value, **options)
 
     def _obstacle(self) -> None:
         return None

@@ -20,7 +20,7 @@ from ..markup import render
 class Panel(ui.VBox):
     """One step: a sentence on what it is for, its controls and results, and the Python that does the same.
 
-    A panel keeps no state of the trip. It draws the session's, whenever that changes while the panel is on show.
+    A panel keeps no state of the workflow. It draws the session's, whenever that changes while the panel is visible.
     """
 
     step: ClassVar[str]
@@ -53,7 +53,7 @@ class Panel(ui.VBox):
         self.refresh()
 
     def is_done(self, session: wb.Session) -> bool:
-        """Tell whether going on is now the obvious thing to do."""
+        """Return whether the step is finished, so that the Next button is highlighted."""
         return self.step in ("load", "trace")
 
     def refresh(self) -> None:
@@ -67,9 +67,12 @@ class Panel(ui.VBox):
         obstacle = self._obstacle()
         self._notice.value = render("banner", "remark", "", obstacle) if obstacle else ""
         set_visible(self._body, not obstacle)
-        if self.session and not obstacle:
-            self._draw(self.session)
-        self._code.value = render("code", self._python(self.session)) if self.session and not obstacle else ""
+        session = self.session
+        if session and not obstacle:
+            self._draw(session)
+            self._code.value = render("code", self._python(session))
+        else:
+            self._code.value = ""
 
     def _python(self, session: wb.Session) -> str:
         return session.code(self.step)
@@ -84,7 +87,7 @@ class Panel(ui.VBox):
         return self.session
 
     def _obstacle(self) -> str | None:
-        """Say what has to happen before this step can be taken."""
+        """Return what has to happen before this step can be taken, if anything."""
         return None if self.session else "Load a model first, in step 1."
 
     def _reset(self) -> None:
@@ -108,14 +111,24 @@ class GraphPanel(Panel):
         super().set_on_show(on_show)
 
     def _obstacle(self) -> str | None:
-        exported = self.session is None or self.session.history
-        return super()._obstacle() if exported else "Export the model first, in step 3. If that fails, see step 4."
+        if self.session and not self.session.history:
+            return "Export the model first, in step 3. If that fails, see step 4."
+        return super()._obstacle()
 
     def _verdict(self, session: wb.Session, activity: Activity, *, earlier_too: bool = False) -> wb.Comparison | None:
-        """Give the current graph's verdict, and start working out a missing one in the background."""
-        steps = list(enumerate(session.history))[1 if earlier_too else -1 :] or [(0, session.history[0])]
-        for index, step in reversed(steps):
-            if step.comparison is None and step.graph not in self._checked and not activity.busy:
-                self._checked.add(step.graph)
-                activity.run(f"Checking step {index}" if earlier_too else "Checking", partial(session.compare, index))
+        """Return the current graph's verdict, and start working out a missing one in the background."""
+        history = session.history
+        last = len(history) - 1
+        indices = [last]
+        if earlier_too:
+            indices += reversed(range(1, last))
+        for index in indices:
+            step = history[index]
+            if step.comparison is not None or step.graph in self._checked:
+                continue
+            self._checked.add(step.graph)  # first, since starting the work redraws the panel
+            label = f"Checking step {index}" if earlier_too else "Checking"
+            if not activity.run_if_idle(label, partial(session.compare, index)):
+                self._checked.discard(step.graph)  # the panel is drawn again when the other work ends
+            break
         return session.history[-1].comparison

@@ -35,7 +35,8 @@ class PrecisionPanel(GraphPanel):
         )
         self._find = self.activity.button("Find precision", self._start, primary=True)
         self._apply = self.activity.button("Apply", self._make_step, primary=True)
-        self._verdict_slot, self._view_slot = ui.HTML(), ui.VBox()
+        self._verdict_slot = ui.HTML()
+        self._view_slot = ui.VBox()
         asking = row(self._inputs, self._tolerance, self._dtype, self._find, self._apply)
         self._lay_out([asking, self.activity, self._verdict_slot, self._view_slot])
 
@@ -62,7 +63,7 @@ class PrecisionPanel(GraphPanel):
             self._view.show(mixed)
 
     def _source(self, session: wb.Session) -> wb.Graph:
-        """Give the graph before the last step if that is a conversion, which a new one then replaces."""
+        """Return the graph to convert. If the last step is a conversion, a new one replaces it, so it is skipped."""
         edits = session.history[-1].edits
         is_conversion = len(edits) == 1 and isinstance(edits[0], wb.edits.ConvertPrecision)
         return session.history[-2 if is_conversion else -1].graph
@@ -78,14 +79,15 @@ class PrecisionPanel(GraphPanel):
         return "\n".join([*self._calls, "graph = mixed.graph"]) if self._current(session) else ""
 
     def _start(self) -> None:
-        graph, inputs = self._source(self._session), self._inputs.value.strip() or None
+        graph = self._source(self._session)
+        inputs = self._inputs.value.strip() or None
         try:
             options: dict[str, Any] = {"tolerance": float(self._tolerance.value), "dtype": self._dtype.value}
         except ValueError:
-            raise wb.InputError(
-                f"Tolerance takes a number such as 1e-2, not {self._tolerance.value!r}.", code="bad-option"
-            ) from None
-        arguments = ["graph", *[repr(inputs)] * bool(inputs), *(f"{key}={value!r}" for key, value in options.items())]
+            message = f"Tolerance takes a number such as 1e-2, not {self._tolerance.value!r}."
+            raise wb.InputError(message, code="bad-option") from None
+        arguments = ["graph", repr(inputs)] if inputs else ["graph"]
+        arguments += [f"{key}={value!r}" for key, value in options.items()]
 
         def keep(mixed: wb.MixedPrecision) -> None:
             self._studied, self._mixed = graph, mixed
@@ -98,7 +100,7 @@ class PrecisionPanel(GraphPanel):
             self._mixed = mixed
             self._calls.append(f"mixed = mixed.{verb}({nodes!r})")
 
-        self.activity.run("Simulating", partial(getattr(self._mixed, verb), nodes), keep)
+        self.activity.run("Simulating", partial(getattr(self._mixed, verb), nodes), keep, variant=(verb, nodes))
 
     def _make_step(self) -> None:
         mixed = self._current(self._session)

@@ -39,7 +39,8 @@ class TracePanel(Panel):
         self._view.observe(guarded(lambda _: self._show_view()), "value")
         self._arguments = tick_box("Show arguments")
         self._arguments.observe(lambda _: self._trace_again(), "value")
-        self._table, self._plot = DataTable(guarded(self._show_detail)), Plot()
+        self._table = DataTable(guarded(self._show_detail))
+        self._plot = Plot()
         self._findings, self._caption, self._detail, self._saved = ui.HTML(), ui.HTML(), ui.HTML(), ui.HTML()
         self._path = text_box("Save table as", "trace.csv", width="300px")
         self._choices = row(self._view, self._arguments)
@@ -54,7 +55,8 @@ class TracePanel(Panel):
 
     def _reset(self) -> None:
         super()._reset()
-        self._started, self._trace = False, None
+        self._started = False
+        self._trace = None
         self._table.clear()
         self._findings.value = self._caption.value = self._detail.value = ""
         for part in (self._choices, self._saving, self._plot):
@@ -65,12 +67,14 @@ class TracePanel(Panel):
         self.refresh()
 
     def _draw(self, session: wb.Session) -> None:
-        if not self._started and not self.activity.busy:
-            self._started = True
-            self.activity.run("Tracing", lambda: self._fill(session))
+        if not self._started:
+            self._started = True  # first, since starting the work redraws the panel
+            if not self.activity.run_if_idle("Tracing", lambda: self._fill(session)):
+                self._started = False
 
     def _fill(self, session: wb.Session) -> None:
-        trace = session.trace(**{"arguments": True} if self._arguments.value else {}) if session.model else None
+        options = {"arguments": True} if self._arguments.value else {}
+        trace = session.trace(**options) if session.model else None
         if session is not self.session:
             return
         if trace is None:
@@ -101,7 +105,8 @@ class TracePanel(Panel):
             self._table.show(list(rows[0]), (list(cells.values()) for cells in rows))
         else:
             self._table.clear()
-            self._caption.value += "" if self._detail.value else render("hint", "There is nothing to show here.")
+            if not self._detail.value:
+                self._caption.value += render("hint", "There is nothing to show here.")
 
     def _show_nodes(self, nodes: Sequence[wb.Node]) -> None:
         self._detail_of = [("node", node) for node in nodes]

@@ -19,7 +19,8 @@ class DifferenceView(ui.VBox):
 
     def __init__(self, activity: Activity) -> None:
         self._result: wb.Comparison | None = None
-        self._quiet, self._plot = Quiet(), Plot()
+        self._quiet = Quiet()
+        self._plot = Plot()
         self.options: dict[str, Any] = {}
         self._pickers = {
             name: ui.Dropdown(description=label, style=LABEL_STYLE, layout={"width": "auto", "max_width": "360px"})
@@ -31,12 +32,17 @@ class DifferenceView(ui.VBox):
 
     def show(self, result: wb.Comparison | None, layer: str | None = None) -> None:
         """Draw a comparison's outputs, or one of its layers."""
-        names = [layer] if layer else [output.name for output in result.outputs] if result else []
+        names = [output.name for output in result.outputs] if result else []
+        if layer:
+            names = [layer]
         set_visible(self, names)
-        if not (result and names) or (result is self._result and (not layer or layer == self.options.get("output"))):
+        chosen = self.options.get("output")
+        is_drawn = result is self._result and (not layer or layer == chosen)
+        if is_drawn or not (result and names):
             return
-        kept = layer or (self.options.get("output") if self.options.get("output") in names else None)
-        self._result, self.options = result, {"output": kept} if kept else {}
+        kept = layer or (chosen if chosen in names else None)
+        self._result = result
+        self.options = {"output": kept} if kept else {}
         with self._quiet:
             offer(self._pickers["output"], [("the one that differs most", None), *zip(names, names, strict=True)], kept)
         set_visible(self._pickers["output"], len(names) > 1)
@@ -53,7 +59,7 @@ class DifferenceView(ui.VBox):
     def _draw(self, result: wb.Comparison) -> None:
         figure: Any = wb.plot_differences(result, **self.options)
         view = figure.view
-        colours = [("colour", None)] * (view.kind == "image" and view.channels == 3)
+        colours = [("colour", None)] if view.kind == "image" and view.channels == 3 else []
         choices = {
             "kind": ([(kind, kind) for kind in view.kinds], view.kind),
             "batch": (_numbers(view.batches, view.batch), view.batch),

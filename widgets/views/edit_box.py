@@ -30,10 +30,12 @@ class _Slot(ui.VBox):
 
     @property
     def value(self) -> Any:
-        return self._text.value.strip() or None if self._typed else self.choice.value
+        if self._typed:
+            return self._text.value.strip() or None
+        return self.choice.value
 
     def show(self, field: Field | None, *, any_name: bool) -> None:
-        """With ``any_name``, a choice among tensors also takes one that isn't there yet."""
+        """Show a field. With ``any_name``, a choice among tensors also takes a name that doesn't exist yet."""
         choices = field.choices if field else None
         names = [value for _, value in choices or ()]
         typed = field is None or choices is None or (any_name and field.argument == "tensor")
@@ -58,12 +60,15 @@ class EditBox(ui.VBox):
     def __init__(
         self, activity: Activity, apply: Callable[[Sequence[wb.edits.Edit], Callable[[], None]], None]
     ) -> None:
-        self._activity, self._apply, self._quiet = activity, apply, Quiet()
+        self._activity = activity
+        self._apply = apply
+        self._quiet = Quiet()
         self._forms: dict[str, Form] = {}
         self._waiting: list[wb.edits.Edit] = []
-        self._kind, self._slots = ui.Dropdown(description="Edit", style=_LABEL), [_Slot() for _ in range(_MOST_FIELDS)]
+        self._kind = ui.Dropdown(description="Edit", style=_LABEL)
+        self._slots = [_Slot() for _ in range(_MOST_FIELDS)]
         self._collect = ui.Checkbox(description="Several edits as one step", indent=False)
-        self._collect.tooltip = "For surgery that passes through an invalid graph"
+        self._collect.tooltip = "For edits that leave the graph invalid until all of them are made"
         self._list = ui.HTML()
         self._submit = activity.button("Apply", self._on_submit, primary=True)
         self._batch = row(
@@ -78,9 +83,10 @@ class EditBox(ui.VBox):
         self._set_waiting([])
 
     def show(self, forms: Sequence[Form]) -> None:
-        """Offer other edits. The chosen kind stays, if it is one for a selection and still on offer."""
-        self._forms, old = {form.label: form for form in forms}, self._kind.value
-        kept = old in self._forms and old.startswith("Graph") == forms[0].label.startswith("Graph")
+        """Offer other edits. The chosen one stays if it is still offered, unless a selection now has its own."""
+        self._forms = {form.label: form for form in forms}
+        old = self._kind.value
+        kept = old in self._forms and self._forms[old].is_for_graph == forms[0].is_for_graph
         with self._quiet:
             offer(self._kind, [(label, label) for label in self._forms], old if kept else forms[0].label)
         self._show_fields(afresh=True)
@@ -115,6 +121,7 @@ class EditBox(ui.VBox):
             self._apply([edit], lambda: None)
 
     def _set_waiting(self, edits: list[wb.edits.Edit]) -> None:
-        self._waiting, self._collect.disabled = edits, bool(edits)
+        self._waiting = edits
+        self._collect.disabled = bool(edits)
         self._list.value = render("waiting", edits)
         set_visible(self._batch, edits)

@@ -37,6 +37,7 @@ class Form:
     edit: Callable[..., wb.edits.Edit]
     fixed: Mapping[str, Any] = field(default_factory=dict)
     fields: Callable[[Mapping[str, Any]], Sequence[Field]] = lambda _: ()
+    is_for_graph: bool = False  # and not for the selection
 
 
 _NAME = Field("name", "New name")
@@ -58,7 +59,10 @@ _CODE = "my_rules.py:name, which is run"
 def forms_for(graph: wb.Graph, selection: Selection) -> list[Form]:
     """List the edits of the selection, and then those of the whole graph."""
     makers = {"node": _node_forms, "tensor": _tensor_forms, "query": _query_forms}
-    return [*(makers[selection[0]](graph, selection[1]) if selection else ()), *_graph_forms(graph)]
+    if not selection:
+        return list(_graph_forms(graph))
+    kind, name = selection
+    return [*makers[kind](graph, name), *_graph_forms(graph)]
 
 
 def _asks(*fields: Field) -> Callable[[Mapping[str, Any]], Sequence[Field]]:
@@ -83,17 +87,19 @@ def _replacing(label: str, query: str) -> Form:
 
 
 def _node_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
-    node, own, edits = graph.node(name), {"node": name}, wb.edits
+    edits = wb.edits
+    node = graph.node(name)
+    own = {"node": name}
     inputs = [(f"{at}: {tensor.name if tensor else '(left out)'}", at) for at, tensor in enumerate(node.inputs)]
-    stand_ins = [("the first that is no constant", None), *(item for item in inputs if node.inputs[item[1]])]
+    stand_ins = [("the first that is not a constant", None), *(item for item in inputs if node.inputs[item[1]])]
 
     def rewiring(given: Mapping[str, Any]) -> Sequence[Field]:
         tensors = edits.RewireInput.choices(graph, name, given.get("index", 0))[:_MOST_CHOICES]
         choices = [(str(tensor), tensor.name) for tensor in tensors]
-        extra = [(f"{len(inputs)}: (one more)", len(inputs))] * bool(
-            edits.RewireInput.choices(graph, name, len(inputs))
-        )
-        return Field("index", "Input", choices=inputs + extra), Field("tensor", "Read from", choices=choices)
+        positions = list(inputs)
+        if edits.RewireInput.choices(graph, name, len(inputs)):
+            positions.append((f"{len(inputs)}: (one more)", len(inputs)))
+        return Field("index", "Input", choices=positions), Field("tensor", "Read from", choices=choices)
 
     def setting(given: Mapping[str, Any]) -> Sequence[Field]:
         names = edits.SetAttribute.choices(graph, name)
@@ -104,7 +110,7 @@ def _node_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
     def changing(_: object) -> Sequence[Field]:
         return [Field("op_type", "Operator", choices=_named(edits.ChangeOp.choices(graph, name)))]
 
-    keeping = [Field("keep_input", "Pass on", choices=stand_ins, optional=True)] * (len(stand_ins) > 2)
+    keeping = [Field("keep_input", "Pass on", choices=stand_ins, optional=True)] if len(stand_ins) > 2 else []
     yield Form("Remove node", edits.RemoveNode, own, _asks(*keeping))
     if inputs:
         yield Form("Rewire an input", edits.RewireInput, own, rewiring)
@@ -119,9 +125,11 @@ def _node_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
 
 
 def _tensor_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
-    tensor, edits = graph.tensor(name), wb.edits
+    edits = wb.edits
+    tensor = graph.tensor(name)
     readers = [("all that read it", None), *_named(tensor.readers)]
-    reader = [Field("reader", "For", choices=readers, optional=True)] * (len(tensor.readers) + tensor.is_output > 1)
+    has_several_uses = len(tensor.readers) + tensor.is_output > 1
+    reader = [Field("reader", "For", choices=readers, optional=True)] if has_several_uses else []
     producer = graph.node(tensor.producer) if tensor.producer else None
 
     def inserting(_: object) -> Sequence[Field]:
@@ -134,7 +142,8 @@ def _tensor_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
         )
 
     if tensor.is_weight:
-        own, perm = {"weight": name}, Field("perm", "Order of axes", "reversed, or 0, 2, 1", optional=True)
+        own = {"weight": name}
+        perm = Field("perm", "Order of axes", "reversed, or 0, 2, 1", optional=True)
         yield Form("Set the values", edits.SetWeight, own, _asks(_VALUES, *reader))
         yield Form("Scale", edits.ScaleWeight, own, _asks(Field("factor", "Factor"), *reader))
         yield Form("Transpose", edits.TransposeWeight, own, _asks(perm, *reader))
@@ -158,17 +167,19 @@ def _tensor_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
 
 
 def _input_forms(tensor: wb.Tensor) -> Iterator[Form]:
-    if axes := [(f"{axis} (now {size})", axis) for axis, size in enumerate(tensor.shape or ())]:
+    axes = [(f"{axis} (now {size})", axis) for axis, size in enumerate(tensor.shape or ())]
+    if axes:
         fields = _asks(Field("axis", "Axis", choices=axes), Field("size", "Size", "a number, or a name such as batch"))
         yield Form("Fix or free an axis", wb.edits.SetDimension, {"input": tensor.name}, fields)
     yield Form("Change the type", wb.edits.SetInputType, {"input": tensor.name}, _asks(_DTYPE))
-    needed = [_VALUES] * bool(tensor.readers and not tensor.is_weight)
+    needed = [_VALUES] if tensor.readers and not tensor.is_weight else []
     yield Form("Remove the input", wb.edits.RemoveInput, {"name": tensor.name}, _asks(*needed))
 
 
 def _graph_forms(graph: wb.Graph) -> Iterator[Form]:
-    edits, name = wb.edits, Field("name", "Name")
-    ends = [
+    edits = wb.edits
+    name = Field("name", "Name")
+    boundary = [
         Field(side, side.capitalize(), f"tensor names, or the model's {side}", optional=True)
         for side in ("inputs", "outputs")
     ]
@@ -188,7 +199,7 @@ def _graph_forms(graph: wb.Graph) -> Iterator[Form]:
         ("convert the opset", edits.ConvertOpset, Field("opset", "Opset", f"now {graph.opset}")),
         ("convert the precision", edits.ConvertPrecision, *_PRECISION_FIELDS),
         ("apply a fix of the doctor's", edits.ApplyFix, Field("name", "Fix", choices=_named(edits.ApplyFix.choices()))),
-        ("cut out a part", edits.Extract, *ends),
+        ("cut out a part", edits.Extract, *boundary),
         ("add a node", edits.AddNode, *new_node, _ATTRIBUTES, _DOMAIN),
         ("add a weight", edits.AddWeight, name, _VALUES, _DTYPE),
         ("add an input", edits.AddInput, name, _DTYPE, _SHAPE),
@@ -196,4 +207,4 @@ def _graph_forms(graph: wb.Graph) -> Iterator[Form]:
         ("apply a function", edits.Transform, Field("function", "Function", _CODE)),
     ]
     for label, edit, *fields in forms:
-        yield Form(f"Graph: {label}", edit, {}, _asks(*fields))
+        yield Form(f"Graph: {label}", edit, {}, _asks(*fields), is_for_graph=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,15 @@ class LayerView(ui.VBox):
     """A layer that is chosen in the list or in Netron is selected in both, and marked in the plot."""
 
     def __init__(self, activity: Activity) -> None:
-        self._activity, self._quiet = activity, Quiet()
+        self._activity = activity
+        self._quiet = Quiet()
         self._result: Any = None
-        self._depth, self._about, self._saved = Plot(), ui.HTML(), ui.HTML()
+        self._depth = Plot()
+        self._about, self._saved = ui.HTML(), ui.HTML()
         self._layer = ui.Dropdown(description="Layer", style=LABEL_STYLE, layout={"width": "min(560px, 95%)"})
         self._quiet.observe(self._layer, activity.guarded(self._choose))
-        self._explorer, self._values = Explorer(activity, self._follow_netron), DifferenceView(activity)
+        self._explorer = Explorer(activity, self._follow_netron)
+        self._values = DifferenceView(activity)
         self._folder = text_box("Folder", "reproducer", width="280px")
         choosing = row(self._layer, activity.button("Plot its values", self._plot_values))
         saving = row(self._folder, activity.button("Save reproducer", self._save_reproducer))
@@ -45,10 +49,12 @@ class LayerView(ui.VBox):
         """Draw a comparison that has layers, starting at its first divergence."""
         if self._result is not None and result.layers is self._result.layers:
             return
-        self._result, self._saved.value = result, ""
+        self._result = result
+        self._saved.value = ""
         tints: dict[tuple[str, Tint], list[str]] = {key: [] for key in (_INTRODUCES, *_INHERITS.values(), _AGREES)}
         for layer in result.layers:
-            tints[_tint(layer)] += [layer.node] * bool(layer.node)  # type: ignore[list-item]
+            if layer.node:
+                tints[_tint(layer)].append(layer.node)
         self._explorer.show(graph, tints)
         marks = {"match": "", "introduced": "✕ ", "inherited": "· "}
         options = [
@@ -71,7 +77,8 @@ class LayerView(ui.VBox):
         return self._explorer.selected in (("tensor", layer.name), *(("node", node) for node in layer.nodes))
 
     def _follow_netron(self) -> None:
-        if not (selected := self._explorer.selected) or self._is_selected(self._result.layer(self._layer.value)):
+        selected = self._explorer.selected
+        if not selected or self._is_selected(self._result.layer(self._layer.value)):
             return
         layers = [layer for layer in self._result.layers if self._is_selected(layer)]
         if layers:
@@ -81,11 +88,13 @@ class LayerView(ui.VBox):
 
     def _plot_values(self) -> None:
         result, name = self._result, self._layer.value
-        self._activity.run("Running both sides", lambda: result.values(name), lambda _: self._values.show(result, name))
+        work = partial(result.values, name)
+        self._activity.run("Running both sides", work, lambda _: self._values.show(result, name), variant=name)
 
     def _save_reproducer(self) -> None:
         result, name, folder = self._result, self._layer.value, self._folder.value.strip() or "reproducer"
-        self._activity.run("Cutting out", lambda: result.save_reproducer(folder, layer=name), self._show_saved)
+        work = partial(result.save_reproducer, folder, layer=name)
+        self._activity.run("Cutting out", work, self._show_saved, variant=(name, folder))
 
     def _show_saved(self, folder: Path) -> None:
         self._saved.value = render("hint", f"Saved part.onnx, recorded.npz and reproduce.py in {folder}.")

@@ -22,7 +22,9 @@ class PrecisionView(ui.VBox):
 
     def __init__(self, activity: Activity, change: Callable[[str, str], None]) -> None:
         self._mixed: wb.MixedPrecision | None = None
-        self._quiet, self._ranges, self._about = Quiet(), Plot(), ui.HTML()
+        self._quiet = Quiet()
+        self._ranges = Plot()
+        self._about = ui.HTML()
         self._explorer = Explorer(activity, self._describe)
         self._kept = ui.Select(
             description="Kept in fp32", style=LABEL_STYLE, rows=5, layout={"width": "calc(100% - 4px)"}
@@ -52,10 +54,16 @@ class PrecisionView(ui.VBox):
         return selected[1] if selected and selected[0] != "tensor" else ""
 
     def _describe(self) -> None:
-        if (mixed := self._mixed) is None:
+        mixed = self._mixed
+        if mixed is None:
             return
-        name, is_query = self._selected, self._explorer.selected[:1] == ("query",)
-        nodes = mixed.graph.find(name) if is_query else [mixed.graph.node(name)] if name else []
+        name = self._selected
+        is_query = self._explorer.selected[:1] == ("query",)
+        nodes = []
+        if is_query:
+            nodes = list(mixed.graph.find(name))
+        elif name:
+            nodes = [mixed.graph.node(name)]
         self._pin.disabled = not any(node.name in mixed.converted for node in nodes)
         self._release.disabled = not any(node.name in mixed.edit.keep for node in nodes)
         with self._quiet:
