@@ -1,4 +1,4 @@
-"""HTML fragments. Names and messages come from models and people, so all of it goes through autoescaping."""
+"""HTML fragments. Names and messages come from models and people, so everything is escaped."""
 
 from __future__ import annotations
 
@@ -10,7 +10,15 @@ import jinja2
 
 STATIC = Path(__file__).parent / "static"
 
+
+def _output_table(outputs: Any) -> tuple[list[str], list[list[str | None]]]:
+    from workbench.comparison.tables import output_table  # it needs NumPy, which the first screen doesn't
+
+    return output_table(outputs)
+
+
 _environment = jinja2.Environment(loader=jinja2.FileSystemLoader(STATIC), autoescape=True)
+_environment.globals["output_table"] = _output_table
 _macros = _environment.get_template("fragments.html").module
 
 
@@ -20,5 +28,5 @@ def render(fragment: str, *arguments: Any) -> str:
 
 
 def style_sheet() -> ui.HTML:
-    """Make the invisible widget that brings the CSS along."""
+    """Make the invisible widget that carries the style sheet."""
     return ui.HTML(f"<style>{(STATIC / 'workbench.css').read_text('utf-8')}</style>", layout={"display": "none"})

@@ -36,8 +36,8 @@ from .loading.load import load as load
 from .models.model import Model as Model
 from .precision.change import find_precision as find_precision
 from .precision.mixed_precision import MixedPrecision as MixedPrecision
-from .profiling.timing import latency as latency
-from .profiling.timing import profile as profile
+from .profiling.latency import latency as latency
+from .profiling.profile import profile as profile
 from .recipes.recipe import Recipe as Recipe
 from .reports.difference_plot import plot_differences as plot_differences
 from .reports.flops_plot import plot_flops as plot_flops

@@ -9,6 +9,7 @@ from torch import nn
 
 import workbench as wb
 from support.graphs import long_chain, noise, open_proto, open_text
+from workbench.comparison.comparison import evidence_of
 from workbench.models.torch_private import write_count
 
 E = wb.edits
@@ -215,7 +216,7 @@ def test_torch_still_counts_writes_in_place():
 @pytest.mark.parametrize("source", ["timm:resnet18.a1_in1k", "hf:distilbert/distilbert-base-uncased"])
 def test_five_percent_in_any_weight_of_a_real_model(source, step):
     graph = wb.export(model := wb.load(source))
-    inputs = graph.comparison._evidence.runs[0][0].batch.arrays
+    inputs = evidence_of(graph.comparison).runs[0][0].batch.arrays
     assert wb.compare(model, graph, layers=True).first_divergence is None
     for index, weight in enumerate(matrices(graph)[::step]):
         blur = 1 + 0.05 * (noise(*weight.shape) if index % 2 else 1)

@@ -7,6 +7,7 @@ import torch
 
 import workbench as wb
 from support.graphs import BRANCHES, noise, open_text
+from workbench.sampling.choosing import generated_batches
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "outputs-1.npz"
 SAMPLED = "(float[N,3] x) => (float[N,3] y, int64[N,1] best) { [bend] a = Tanh(x) y = Neg(a) best = ArgMax<axis=1>(y) }"
@@ -78,7 +79,7 @@ def test_inputs_come_from_files_too():
 
 def test_generated_masks_and_shared_axes_are_valid():
     graph = open_text("(int64[B,S] ids, int64[B,S] attention_mask) => (int64[B,S] y) { y = Mul(ids, attention_mask) }")
-    batches = list(wb.runners.OnnxRuntime(graph)._make_up_inputs())
+    batches = generated_batches(wb.runners.OnnxRuntime(graph))
     assert batches
     for batch in batches:
         mask = batch.arrays["attention_mask"]

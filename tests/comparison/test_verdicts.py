@@ -63,7 +63,7 @@ def test_a_tolerance_may_be_tighter_than_the_default():
     assert (result.verdict, result.with_tolerance(1e-6).verdict) == ("match", "mismatch")
 
 
-def test_a_new_tolerance_is_held_against_every_batch():
+def test_a_new_tolerance_applies_to_every_batch():
     reference, candidate = (open_text(f"(float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Identity", "Sin"))
     result = wb.compare(reference, candidate, inputs=[{"x": [0.1, 0.2]}, {"x": [1.0, 2.0]}]).with_tolerance(0.05)
     assert (result.verdict, result.output("y").trial) == ("mismatch", "batch 2 of your inputs")
@@ -93,7 +93,9 @@ def test_a_random_output_is_inconclusive_unless_it_has_gone_silent():
     text = "(float[500] x) => (float[500] y) <float gain = {{{}}}> {{ r = RandomNormalLike(x) y = Mul(r, gain) }}"
     loud, silent = open_text(text.format(1)), open_text(text.format(0))
     assert "can't be compared" in wb.compare(loud, loud).reason
-    assert wb.compare(loud, silent).verdict == "mismatch"
+    result = wb.compare(loud, silent)
+    assert result.verdict == "mismatch"
+    assert "everywhere in the candidate only" in result.reason
 
 
 def test_names_stay_text_in_csv():

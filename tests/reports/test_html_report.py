@@ -6,7 +6,7 @@ from support.graphs import open_text
 MARKUP = "<script>alert(1)</script>"
 
 
-def test_the_report_tells_the_whole_trip_and_stands_alone():
+def test_the_report_covers_the_whole_workflow_and_stands_alone():
     graph = open_text(f'(float[4] x) => (float[4] "{MARKUP}") {{ [bend] a = Tanh(x) "{MARKUP}" = Neg(a) }}')
     session = wb.Session(graph)
     session.apply(wb.edits.RenameNode("bend", f"{MARKUP}$x^$"))

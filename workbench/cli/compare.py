@@ -1,4 +1,4 @@
-"""``workbench compare``: do two things compute the same, and if not, from which layer on?"""
+"""``workbench compare``: check that two models compute the same, and find the layer where they don't."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def compare(
     reference: Annotated[
         str, typer.Argument(help="A model, an ONNX file, an engine, or a .npz file of saved outputs.")
     ],
-    candidate: Annotated[str, typer.Argument(help="The one in question.")],
+    candidate: Annotated[str, typer.Argument(help="The model to check, of any of the same kinds.")],
     inputs: flags.Inputs = None,
     layers: Annotated[bool, typer.Option("--layers", help="Find the node where an error begins.")] = False,
     tolerance: Annotated[list[str] | None, typer.Option(metavar=_BOUND, help="The relative bound.")] = None,
@@ -42,6 +42,7 @@ def compare(
 
     def work() -> int:
         import workbench as wb
+        from workbench.comparison.tables import output_table
 
         bounds = {"tolerance": "\n".join(tolerance or ()), "atol": "\n".join(atol or ())}
         first, second = _subjects([reference, candidate], flags.given(context, LoadOptions))
@@ -52,10 +53,9 @@ def compare(
                 raise InputError(*error.findings) from error
         result = wb.compare(first, second, inputs=inputs or None, layers=layers or bool(reproducer), **bounds)
         outcome.verdict(result)
-        outcome.say(
-            text_table("", *result._table()) if result.outputs else "No output was compared.", **result._facts()
-        )
-        _write(result, outcome, report, csv, reproducer)
+        table = text_table("", *output_table(result.outputs)) if result.outputs else "No output was compared."
+        outcome.say(table, **_json_fields(result))
+        _write_files(result, outcome, report, csv, reproducer)
         if latency:
             timed = wb.latency(first, second, inputs=inputs or None)
             outcome.say(repr(timed), latency=[timing._asdict() for timing in timed.timings])
@@ -65,20 +65,35 @@ def compare(
 
 
 def _subjects(sources: list[str], load_options: dict[str, Any]) -> list[Any]:
-    """Give the options of loading to the sides that are PyTorch models, if any is."""
+    """Load both sides. The load options apply to PyTorch models, and to ONNX files only if neither side is one."""
     from workbench.engines.engine import SUFFIXES
     from workbench.loading.load import load
 
-    results = (".npz", *SUFFIXES)
-    files = [source for source in sources if source.lower().endswith((*results, ".onnx"))]
-    plain = files if len(files) < len(sources) else []
-    return [
-        source if source.lower().endswith(results) else load(source, **{} if source in plain else load_options)
-        for source in sources
-    ]
+    run_as_they_are = (".npz", *SUFFIXES)
+    has_pytorch_model = not all(source.lower().endswith((*run_as_they_are, ".onnx")) for source in sources)
+    subjects: list[Any] = []
+    for source in sources:
+        if source.lower().endswith(run_as_they_are):
+            subjects.append(source)
+        elif source.lower().endswith(".onnx") and has_pytorch_model:
+            subjects.append(load(source))
+        else:
+            subjects.append(load(source, **load_options))
+    return subjects
 
 
-def _write(
+def _json_fields(result: Comparison) -> dict[str, Any]:
+    """Return what ``--json`` says about a comparison: everything but the arrays."""
+    from workbench.comparison.tables import layer_row, output_row
+
+    fields = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate", "trials")}
+    fields["outputs"] = [output_row(output) for output in result.outputs]
+    fields["first_divergence"] = layer_row(result.first_divergence) if result.first_divergence else None
+    fields["layers"] = [layer_row(layer) for layer in result.layers]
+    return fields
+
+
+def _write_files(
     result: Comparison, outcome: Outcome, report: Path | None, csv: Path | None, reproducer: Path | None
 ) -> None:
     if report:

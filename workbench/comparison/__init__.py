@@ -1,1 +1,1 @@
-"""Metrics and verdicts. Nothing here knows which runtime it is judging."""
+"""Comparing the outputs of two runners. Nothing here depends on a particular runtime."""

@@ -1,25 +1,27 @@
-"""`compare`: do two things compute the same?"""
+"""`compare`: checking whether two models compute the same outputs."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
-from workbench.comparison.comparison import Comparison
-from workbench.comparison.layers.scan import LayerScan
+from workbench.comparison.comparison import Comparison, evidence_of
+from workbench.comparison.layers.divergence import find_divergence
+from workbench.comparison.layers.scan import LayerScan, scan_layers
 from workbench.comparison.tolerances import Bound, Tolerances
 from workbench.comparison.verdicts import Trial
 from workbench.errors import InputError, RunError
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Arrays
-from workbench.runners.runner import ProviderError, Runner
+from workbench.logs import ignoring
+from workbench.runners.runner import ProviderError, Runner, facts_of
 from workbench.runners.selection import runner_for
-from workbench.sampling.batches import GivenInputs, guesses
+from workbench.sampling.batches import GivenInputs, given_batches
+from workbench.sampling.choosing import batch_choices
 
 
 def compare(
@@ -31,11 +33,11 @@ def compare(
     tolerance: Bound = None,
     atol: Bound = None,
 ) -> Comparison:
-    """Run two things on the same inputs, and judge their outputs, which pair by name.
+    """Run two models on the same inputs, and compare the outputs that have the same name.
 
     Args:
         reference: The one that is taken to be right: a model, a graph, a runner, or the path of a file.
-        candidate: The one in question.
+        candidate: The one to check.
         inputs: A dict of arrays by input name, a .npz file of them, or a list or a folder of those. By default
             those that the export was verified on, or the model's example and fresh values like it, or seeded ones.
         layers: Compare the tensors inside too, and find the node where an error begins.
@@ -43,66 +45,43 @@ def compare(
             A number, or a dict by output. By default it follows the lowest precision on either side.
         atol: An absolute error that is allowed on top of that. A number, or a dict by output.
     """
-    tolerances, first, second = Tolerances.read(tolerance, atol), runner_for(reference), runner_for(candidate)
+    tolerances = Tolerances.read(tolerance, atol)
+    first, second = runner_for(reference), runner_for(candidate)
     if layers:
         result = _layer_by_layer(first, second, inputs, tolerances)
     else:
         result = baseline_for(first, second, inputs).judge(second, tolerances)
-    return dataclasses.replace(result, findings=(*result.findings, *_lost_axes(first, second)))
-
-
-def _lost_axes(reference: Runner, candidate: Runner) -> Iterator[Finding]:
-    shapes = {tensor.name: tensor.shape or () for tensor in reference.inputs}
-    for tensor in candidate.inputs:
-        for axis, size in zip(shapes.get(tensor.name, ()), tensor.shape or (), strict=False):
-            if isinstance(size, int) and isinstance(axis, str):
-                yield Finding(
-                    "compare",
-                    f"The axis {axis} of {tensor.name} is fixed at {size} in the candidate.",
-                    code="axis-fixed",
-                )
-
-
-def _layer_by_layer(first: Runner, second: Runner, inputs: GivenInputs | None, tolerances: Tolerances) -> Comparison:
-    scan = None
-    if inputs is not None:
-        # Running layer by layer gives the outputs too, so one batch needs no other run.
-        batches = next(guesses(first, second, inputs))
-        if len(batches) == 1:
-            with contextlib.suppress(RunError):  # the plain run tells of it
-                scan = LayerScan(first, second, batches[0], tolerances)
-        known = scan.outputs if scan else ({}, {})
-        result = _run_reference(first, [batches], known[0], strict=True).judge(second, tolerances, known=known[1])
-    else:
-        result = (baseline := baseline_for(first, second)).judge(second, tolerances)
-        batches = [trial.batch for trial in baseline.trials]
-    return _with_layers(result, scan, first, second, batches, tolerances)
+    return dataclasses.replace(result, findings=(*result.findings, *_fixed_axis_findings(first, second)))
 
 
 def baseline_for(reference: Runner, candidate: Runner, inputs: GivenInputs | None = None) -> Baseline:
     """Run the reference on the given inputs, or on ones that suit both sides."""
-    strict = inputs is not None or candidate._has_own_inputs
-    return _run_reference(reference, guesses(reference, candidate, inputs), {}, strict=strict)
+    strict = inputs is not None or bool(facts_of(candidate).recorded_batches)
+    return _run_reference(reference, batch_choices(reference, candidate, inputs), {}, strict=strict)
+
+
+def required_baseline(reference: Runner, candidate: Runner, inputs: GivenInputs | None) -> Baseline:
+    """Like `baseline_for`, but raise RunError if the reference runs on no batch."""
+    baseline = baseline_for(reference, candidate, inputs)
+    if baseline.trials:
+        return baseline
+    if baseline.findings:
+        raise RunError(*baseline.findings)
+    raise RunError(f"There are no inputs to run on; pass {mention('inputs')}.", code="no-inputs")
 
 
 def _run_reference(
     reference: Runner, choices: Iterable[list[Batch]], known: Mapping[Batch, Arrays], *, strict: bool
 ) -> Baseline:
+    """Run the first list of batches of which the reference takes any. Unless ``strict``, failures become findings."""
     trials: list[Trial] = []
     findings: list[Finding] = []
     with reference:
         try:
             for attempt, batches in enumerate(choices):
-                refusals: list[Finding] = []
-                for batch in batches:
-                    jobs.report(f"Running the reference on {batch.label}")
-                    try:
-                        trials.append(Trial(batch, known.get(batch) or reference.run(batch.arrays)))
-                    except RunError as error:
-                        if strict or isinstance(error, ProviderError):
-                            raise
-                        refusals += [finding for finding in error.findings if finding not in refusals]
-                findings += refusals if trials or not attempt else []
+                failures = _add_trials(trials, reference, batches, known, strict=strict)
+                if trials or attempt == 0:  # a later guess that fails altogether is not worth reporting
+                    findings += failures
                 if trials:
                     break
         except InputError as error:
@@ -112,28 +91,81 @@ def _run_reference(
         return Baseline(reference, trials, findings)
 
 
+def _add_trials(
+    trials: list[Trial], reference: Runner, batches: list[Batch], known: Mapping[Batch, Arrays], *, strict: bool
+) -> list[Finding]:
+    """Append a trial to ``trials`` for each batch that the reference runs, and return why it fails on the others."""
+    failures: list[Finding] = []
+    for batch in batches:
+        jobs.report(f"Running the reference on {batch.label}")
+        try:
+            trials.append(Trial(batch, known.get(batch) or reference.run(batch.arrays)))
+        except RunError as error:
+            if strict or isinstance(error, ProviderError):
+                raise
+            failures += [finding for finding in error.findings if finding not in failures]
+    return failures
+
+
+def _fixed_axis_findings(reference: Runner, candidate: Runner) -> Iterator[Finding]:
+    """Report each axis that is dynamic in the reference and fixed in the candidate."""
+    shapes = {tensor.name: tensor.shape or () for tensor in reference.inputs}
+    for tensor in candidate.inputs:
+        for axis, size in zip(shapes.get(tensor.name, ()), tensor.shape or (), strict=False):
+            if isinstance(size, int) and isinstance(axis, str):
+                message = f"The axis {axis} of {tensor.name} is fixed at {size} in the candidate."
+                yield Finding("compare", message, code="axis-fixed")
+
+
+def _layer_by_layer(
+    reference: Runner, candidate: Runner, inputs: GivenInputs | None, tolerances: Tolerances
+) -> Comparison:
+    """Compare the outputs, and then the layers on one batch."""
+    if inputs is None:
+        baseline = baseline_for(reference, candidate)
+        batches = [trial.batch for trial in baseline.trials]
+        return _with_layers(baseline.judge(candidate, tolerances), None, reference, candidate, batches, tolerances)
+    batches = given_batches(inputs, reference, candidate)
+    scan = None
+    if len(batches) == 1:
+        # Running layer by layer gives the outputs too, so a single batch needs no other run.
+        with ignoring(RunError, outcome="Both sides are run whole, which reports the failure."):
+            scan = scan_layers(reference, candidate, batches[0], tolerances)
+    baseline = _run_reference(reference, [batches], scan.reference_outputs if scan else {}, strict=True)
+    result = baseline.judge(candidate, tolerances, known=scan.candidate_outputs if scan else {})
+    return _with_layers(result, scan, reference, candidate, batches, tolerances)
+
+
 def _with_layers(
     result: Comparison,
     scan: LayerScan | None,
-    first: Runner,
-    second: Runner,
+    reference: Runner,
+    candidate: Runner,
     batches: list[Batch],
     tolerances: Tolerances,
 ) -> Comparison:
-    if (evidence := result._evidence) is None or not result.trials:
+    """Add the layers and the first divergence to a result. The layers are scanned now if ``scan`` is None."""
+    batch = _batch_to_scan(result, batches)
+    if batch is None:
         return result
-    failed_on = result.trials[len(evidence.runs) :][:1]
-    label = [*(output.trial for output in result.outputs if output.verdict == "mismatch"), *failed_on, *result.trials][
-        0
-    ]
     try:
-        scan = scan or LayerScan(first, second, next(batch for batch in batches if batch.label == label), tolerances)
+        scan = scan or scan_layers(reference, candidate, batch, tolerances)
     except ProviderError:
         raise
     except RunError as error:
-        finding = dataclasses.replace(
-            error.findings[0], message=f"No layers were compared. {error.findings[0].message}"
-        )
+        cause = error.findings[0]
+        finding = dataclasses.replace(cause, message=f"No layers were compared. {cause.message}", code="no-layers")
         return dataclasses.replace(result, findings=(*result.findings, finding))
-    layers, divergence = scan.conclude(outputs_differ=result.verdict == "mismatch")
+    layers, divergence = find_divergence(scan, outputs_differ=result.verdict == "mismatch")
     return dataclasses.replace(result, layers=layers, first_divergence=divergence, _scan=scan)
+
+
+def _batch_to_scan(result: Comparison, batches: list[Batch]) -> Batch | None:
+    """Choose a batch with a mismatch, or else the one that the candidate failed on, or else the first."""
+    evidence = evidence_of(result)
+    if evidence is None or not result.trials:
+        return None
+    mismatched = [output.trial for output in result.outputs if output.verdict == "mismatch"]
+    not_run = result.trials[len(evidence.runs) :]
+    label = (mismatched or not_run or result.trials)[0]
+    return next(batch for batch in batches if batch.label == label)

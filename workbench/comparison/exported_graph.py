@@ -34,5 +34,5 @@ def export_verdict(graph: Graph) -> Comparison | None:
 
 
 def export_baseline(graph: Graph) -> Baseline | None:
-    """Return the PyTorch outputs that an export was checked against, which spares running the model again."""
+    """Return the PyTorch outputs that an export was compared with, so that the model need not run again."""
     return graph._baseline if isinstance(graph, ExportedGraph) else None

@@ -1,17 +1,17 @@
-"""`save_outputs`: a run on one machine, to be examined on another."""
+"""`save_outputs`: writing a run to a file, to compare it on another machine."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Any
 
-from workbench.comparison.compare import baseline_for
-from workbench.errors import InputError, RunError
+from workbench.comparison.compare import required_baseline
+from workbench.comparison.verdicts import Trial
+from workbench.errors import InputError
 from workbench.files import StrPath, replacing
-from workbench.findings import mention
 from workbench.inputs.tensors import Arrays
 from workbench.runners.outputs_file import FORMAT, Entry, Index, RunWriter, StoredRun
-from workbench.runners.runner import Runner, layers_of
+from workbench.runners.runner import Runner, facts_of, layers_of
 from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs
 
@@ -25,38 +25,42 @@ def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = No
         inputs: As for `compare`.
         layers: Write every inner tensor too, for every batch. That can take gigabytes.
     """
-    path, runner = Path(path).expanduser(), runner_for(subject)
+    path = Path(path).expanduser()
+    runner = runner_for(subject)
     if path.suffix.lower() != ".npz":
         raise InputError(
-            f"Saved outputs are known by the ending .npz, which {path.name} lacks.", code="bad-output-path"
+            f"The name of a file of saved outputs must end in .npz, and {path.name} doesn't.", code="bad-output-path"
         )
-    baseline = baseline_for(runner, runner, inputs)
-    if not baseline.trials:
-        raise RunError(
-            *baseline.findings or [f"There are no inputs to run on; pass {mention('inputs')}."], code="no-inputs"
-        )
+    baseline = required_baseline(runner, runner, inputs)
+    facts = facts_of(runner)
     index = Index(
         format=FORMAT.name,
         version=FORMAT.version,
         label=baseline.label,
-        dtypes=sorted(runner._dtypes()),
-        random_outputs=sorted(baseline._random),
-        former_names=dict(runner._former_names()),
+        dtypes=sorted(facts.dtypes()),
+        random_outputs=sorted(baseline.random_outputs),
+        former_names=dict(facts.former_names),
     )
-    with replacing(path) as scratch, (writer := RunWriter(scratch)).archive, runner:
-        for trial in baseline.trials:
-            batch, outputs = trial.batch, {k: v for k, v in trial.expected.items() if k not in trial.batch.ignored}
-            inner = _write_layers(writer, runner, batch.arrays) if layers else {}
-            stored = writer.add_all(batch.arrays), writer.add_all(outputs)
-            index.runs.append(StoredRun(label=batch.label, inputs=stored[0], outputs=stored[1], layers=inner))
-        writer.finish(index)
+    with replacing(path) as scratch:
+        writer = RunWriter(scratch)
+        with writer.archive, runner:
+            for trial in baseline.trials:
+                index.runs.append(_write_run(writer, runner, trial, with_layers=layers))
+            writer.finish(index)
     return path
 
 
+def _write_run(writer: RunWriter, runner: Runner, trial: Trial, *, with_layers: bool) -> StoredRun:
+    batch = trial.batch
+    layers = _write_layers(writer, runner, batch.arrays) if with_layers else {}
+    inputs = writer.add_all(batch.arrays)
+    outputs = writer.add_all({name: array for name, array in trial.expected.items() if name not in batch.ignored})
+    return StoredRun(label=batch.label, inputs=inputs, outputs=outputs, layers=layers)
+
+
 def _write_layers(writer: RunWriter, runner: Runner, inputs: Arrays) -> dict[str, Entry]:
-    if (layers := layers_of(runner, inputs)) is None:
-        raise InputError(
-            f"{runner.label} shows nothing but its outputs, so it has no layers to save.", code="no-layers"
-        )
+    layers = layers_of(runner, inputs)
+    if layers is None:
+        raise InputError(f"{runner.label} shows only its outputs, so it has no layers to save.", code="no-layers")
     with layers:
         return {name: writer.add(array, layers.roles.get(name, ())) for name, array in layers.stream()}

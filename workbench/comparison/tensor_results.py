@@ -1,4 +1,4 @@
-"""The figures of one tensor: an output, or a layer."""
+"""The result of comparing one tensor: an output, or a layer."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Status = Literal["match", "introduced", "inherited"]
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ErrorMetrics:
-    """How far two tensors are apart. A figure that has no meaning for them is None.
+    """How far two tensors are apart. A metric that has no meaning for them is None.
 
     Attributes:
         max_error: The largest absolute difference.
@@ -43,9 +43,6 @@ class ErrorMetrics:
     infs: tuple[int, int] = (0, 0)
     tolerance: float | None = None
 
-    def _figures(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in dataclasses.fields(ErrorMetrics)}
-
 
 @dataclass(frozen=True, eq=False)
 class OutputComparison(ErrorMetrics):
@@ -55,7 +52,7 @@ class OutputComparison(ErrorMetrics):
         name: The output's name.
         verdict: ``match``, ``mismatch`` or ``inconclusive``.
         reason: Why, in a few words.
-        trial: The batch that these figures are from.
+        trial: The batch that these metrics are from.
         reference: The reference's values.
         candidate: The candidate's values, or None if it has no such output.
     """
@@ -68,12 +65,13 @@ class OutputComparison(ErrorMetrics):
     candidate: Array | None = field(repr=False)
 
     def top_k_agreement(self, k: int = 1) -> float | None:
-        """Give the share of the reference's k best scores along the last axis that are among the candidate's k best."""
+        """Return the share of the reference's k best scores on the last axis that are among the candidate's k best."""
         if not isinstance(k, numbers.Integral) or k < 1:
             raise InputError(f"k must be a whole number from 1 up, not {k!r}.", code="bad-option")
         if self.max_error is None or self.candidate is None or not self.reference.ndim:
             return None
-        k = min(k, classes := self.reference.shape[-1])
+        classes = self.reference.shape[-1]
+        k = min(k, classes)
         rows = [side.reshape(-1, classes) for side in (self.reference, self.candidate)]
         step = 1_000_000 // classes + 1
         shared = 0
@@ -81,21 +79,6 @@ class OutputComparison(ErrorMetrics):
             first, second = (_best(side[start : start + step].astype(np.float64), k) for side in rows)
             shared += int(np.count_nonzero(first & second))
         return shared / (k * len(rows[0]))
-
-    @property
-    def _is_scores(self) -> bool:
-        """Tell logits and probabilities, by their name or by the shape [batch, classes]."""
-        shape, name = self.reference.shape, self.name.lower()
-        if not is_float(self.reference) or not 1 <= len(shape) <= 3 or shape[-1] < 2:
-            return False
-        if any(word in name for word in ("logit", "prob", "score")):
-            return True
-        return len(shape) == 2 and not any(word in name for word in ("audio", "wav", "embed", "hidden", "pool", "feat"))
-
-    def _row(self) -> dict[str, Any]:
-        top = {f"top_{k}_agreement": self.top_k_agreement(k) if self._is_scores else None for k in (1, 5)}
-        described = {"name": self.name, "verdict": self.verdict, "reason": self.reason, "trial": self.trial}
-        return described | {"shape": self.reference.shape} | self._figures() | top
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +91,7 @@ class LayerComparison(ErrorMetrics):
         status: ``match``; ``introduced`` if it is wrong even on the other side's inputs; or else ``inherited``.
         reason: Why, in a few words.
         shape: Its shape.
-        node: The node that is answerable for it.
+        node: The node that is responsible for it.
         op_type: That node's operator.
         module: The path of the PyTorch module behind that node, if known.
         source: The line of code behind it, if known.
@@ -127,17 +110,30 @@ class LayerComparison(ErrorMetrics):
     nodes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        place = [f"{self.node} ({self.op_type})" * bool(self.node), f"in {self.module}" * bool(self.module)]
-        place.append(f"at {self.source}" * bool(self.source))
-        return f"{' '.join(filter(None, place)) or 'a layer'}: {self.name} {self.reason}"
+        place = []
+        if self.node:
+            place.append(f"{self.node} ({self.op_type})")
+        if self.module:
+            place.append(f"in {self.module}")
+        if self.source:
+            place.append(f"at {self.source}")
+        return f"{' '.join(place) or 'a layer'}: {self.name} {self.reason}"
 
-    def _row(self) -> dict[str, Any]:
-        names = ("name", "counterpart", "status", "reason", "shape", "node", "op_type", "module")
-        return (
-            {name: getattr(self, name) for name in names}
-            | {"source": self.source and str(self.source)}
-            | self._figures()
-        )
+
+def metrics_of(result: ErrorMetrics) -> dict[str, Any]:
+    """Return the `ErrorMetrics` fields of an output or a layer, by name."""
+    return {item.name: getattr(result, item.name) for item in dataclasses.fields(ErrorMetrics)}
+
+
+def holds_scores(output: OutputComparison) -> bool:
+    """Return whether an output looks like logits or probabilities, by its name or by the shape [batch, classes]."""
+    shape = output.reference.shape
+    if not is_float(output.reference) or not 1 <= len(shape) <= 3 or shape[-1] < 2:
+        return False
+    name = output.name.lower()
+    if any(word in name for word in ("logit", "prob", "score")):
+        return True
+    return len(shape) == 2 and not any(word in name for word in ("audio", "wav", "embed", "hidden", "pool", "feat"))
 
 
 def _best(rows: Array, k: int) -> Array:

@@ -17,25 +17,25 @@ Bound = _Parsed | str
 
 
 def elementwise_tolerance(relative_l2: float, dtype: str) -> float:
-    """Give the bound on single elements that goes with one on the L2 error: noise peaks at five times its mean."""
+    """Convert a bound on the L2 error to one on single elements. Noise peaks at about five times its mean."""
     return max(default_tolerance(dtype), 5 * relative_l2)
 
 
 @dataclass(frozen=True)
 class Tolerances:
-    """What a person asked for: a number for every tensor, numbers by output, or nothing."""
+    """The tolerances that the user set. Each is one number for all tensors, numbers by output name, or None."""
 
     tolerance: _Parsed = None
     atol: _Parsed = None
 
     @classmethod
     def read(cls, tolerance: Bound, atol: Bound) -> Tolerances:
-        """Take text too, as in ``1e-3`` or ``logits=1e-3, boxes=0.1``."""
+        """Make tolerances from numbers, or from text such as ``1e-3`` or ``logits=1e-3, boxes=0.1``."""
         return cls(_parsed("tolerance", tolerance), _parsed("atol", atol))
 
     def __post_init__(self) -> None:
         for argument, bound in (("tolerance", self.tolerance), ("atol", self.atol)):
-            for number in bound.values() if isinstance(bound, Mapping) else [] if bound is None else [bound]:
+            for number in _numbers_in(bound):
                 if not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf:
                     raise InputError(
                         f"{argument} takes a number from 0 up, or such numbers by output, not {number!r}.",
@@ -43,21 +43,35 @@ class Tolerances:
                     )
 
     def check_names(self, outputs: Collection[str]) -> None:
-        """Refuse a name that is no output's."""
+        """Raise InputError if a tolerance is set for an output that doesn't exist."""
         for bound in (self.tolerance, self.atol):
-            for name in bound if isinstance(bound, Mapping) else ():
+            if not isinstance(bound, Mapping):
+                continue
+            for name in bound:
                 if name not in outputs:
                     raise InputError(f"No output is named {name!r}. {suggest(str(name), outputs)}", code="unknown-name")
 
     def of(self, name: str, default: float, *arrays: Array | None, slack: float = 0.0) -> tuple[float, float]:
-        """Give one tensor's relative and absolute bound. ``slack`` is known rounding, which only the default allows."""
-        tolerance, atol = (
-            bound.get(name) if isinstance(bound, Mapping) else bound for bound in (self.tolerance, self.atol)
-        )
+        """Return one tensor's relative and absolute tolerance.
+
+        ``slack`` is an absolute error that is known to be rounding. It is allowed only if the user set no tolerance.
+        """
+        tolerance = _number_for(name, self.tolerance)
+        atol = _number_for(name, self.atol)
         if tolerance is not None:
             return float(tolerance), float(atol or 0)
         own = default_tolerance(*(array.dtype.name for array in arrays if array is not None))
         return max(default, own), float(atol or 0) + slack
+
+
+def _numbers_in(bound: _Parsed) -> list[float]:
+    if bound is None:
+        return []
+    return list(bound.values()) if isinstance(bound, Mapping) else [bound]
+
+
+def _number_for(name: str, bound: _Parsed) -> float | None:
+    return bound.get(name) if isinstance(bound, Mapping) else bound
 
 
 def _parsed(argument: str, bound: Bound) -> _Parsed:
@@ -70,9 +84,11 @@ def _parsed(argument: str, bound: Bound) -> _Parsed:
         raise InputError(
             f"{argument} takes a number such as 1e-3, or OUTPUT=NUMBER, not {bound!r}.", code="bad-option"
         ) from None
-    if len(by_name) < len(parts) or ("" in by_name and len(parts) > 1):
+    repeats_a_name = len(by_name) < len(parts)
+    mixes_both_forms = "" in by_name and len(parts) > 1
+    if repeats_a_name or mixes_both_forms:
         raise InputError(
-            f"{argument} takes one number for all outputs, or one for each OUTPUT=; decimals take a point.",
+            f"{argument} takes one number for all outputs, or one for each OUTPUT=. Write decimals with a point.",
             code="bad-option",
         )
     return by_name.get("", by_name or None)

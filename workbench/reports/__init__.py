@@ -1,1 +1,1 @@
-"""Figures."""
+"""Plots and HTML reports."""

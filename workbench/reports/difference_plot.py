@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from workbench.comparison.comparison import Comparison
-from workbench.comparison.tensor_results import OutputComparison
+from workbench.comparison.tensor_results import OutputComparison, holds_scores
 from workbench.errors import InputError, listing
 from workbench.inputs.tensors import Array, format_shape, is_float
 from workbench.reports import difference_views
@@ -28,7 +28,10 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class View:
-    """What a figure shows, and what else it could. A channel of None stands for all three colours, or for no choice."""
+    """The kind, batch item and channel that a figure shows, and the ``kinds``, ``batches`` and ``channels`` there are.
+
+    ``channel`` is None if three channels are drawn as colours, or if there is nothing to choose.
+    """
 
     kind: str = "lines"
     kinds: tuple[str, ...] = ()
@@ -39,7 +42,7 @@ class View:
 
 
 class DifferenceFigure(NotebookFigure):
-    """A figure that tells pickers what it shows."""
+    """A figure whose ``view`` says what it shows, so that a widget can offer the other choices."""
 
     view = View()
 
@@ -65,53 +68,79 @@ def plot_differences(
         raise InputError(f"There is nothing to plot. {result.reason}", code="nothing-to-do")
     if kind is not None and kind not in _KINDS:
         raise InputError(f"There is no kind {kind!r}; the kinds are {listing(_KINDS)}.", code="unknown-name")
-    item = max(result.outputs, key=_badness) if output is None else result.values(output)
-    figure, title = DifferenceFigure(10, 4.8), f"{item.verdict}: {item.name} {item.reason}"
-    figure.suptitle(f"{literal(title, 120)}\non {literal(item.trial, 90)}", fontsize=11)
-    if not (kinds := _kinds_for(item)) or item.candidate is None:
+    item = max(result.outputs, key=severity) if output is None else result.values(output)
+    figure = DifferenceFigure(10, 4.8)
+    headline = literal(f"{item.verdict}: {item.name} {item.reason}", 120)
+    title = f"{headline}\non {literal(item.trial, 90)}"
+    kinds = _kinds_for(item)
+    if not kinds or item.candidate is None:
+        figure.suptitle(title, fontsize=11)
         text = f"These values can't be drawn against each other.\n{result.candidate}\nagainst {result.reference}"
         figure.text(0.5, 0.5, literal(text, 300), ha="center")
         return figure
-    if (kind := kind or kinds[0]) not in kinds:
+    kind = kind or kinds[0]
+    if kind not in kinds:
         shape = format_shape(item.reference.shape)
         raise InputError(
             f"{item.name} of shape {shape} can be drawn as {listing(kinds)}, not as {kind}.", code="bad-option"
         )
     reference, candidate = (_by_batch_and_channel(side, kind) for side in (item.reference, item.candidate))
     view = figure.view = _view(reference, candidate, View(kind, kinds), batch, channel)
+    figure.suptitle(", ".join([title, *_describe_part(view)]), fontsize=11)
     part = (view.batch, slice(None) if view.channel is None else view.channel)
-    where = [f"batch {view.batch}"] * (view.batches > 1)
-    where += [f"{'position' if kind == 'top-k' else 'channel'} {view.channel}"] * (
-        view.channels > 1 and view.channel is not None
-    )
-    figure.suptitle(", ".join([figure.get_suptitle(), *where]), fontsize=11)
     labels = literal(result.reference, 60), literal(result.candidate, 60)
     with np.errstate(all="ignore"):
-        _KINDS[kind](
-            figure, difference_views.Sides(reference[part].astype(float), candidate[part].astype(float), *labels)
-        )
+        sides = difference_views.Sides(reference[part].astype(float), candidate[part].astype(float), *labels)
+        _KINDS[kind](figure, sides)
     return figure
 
 
-def _badness(item: OutputComparison) -> tuple[bool, float]:
+def severity(item: OutputComparison) -> tuple[bool, float]:
+    """Return a sort key that ranks mismatches above other outputs, and then larger errors above smaller ones."""
     return item.verdict == "mismatch", item.relative_l2 or 0
+
+
+def _describe_part(view: View) -> list[str]:
+    """Name the batch item and the channel that are shown, where there are several."""
+    words = []
+    if view.batches > 1:
+        words.append(f"batch {view.batch}")
+    if view.channels > 1 and view.channel is not None:
+        noun = "position" if view.kind == "top-k" else "channel"
+        words.append(f"{noun} {view.channel}")
+    return words
 
 
 def _kinds_for(item: OutputComparison) -> tuple[str, ...]:
     """List the kinds that can show a tensor, the best first."""
-    reference, candidate, shape = item.reference, item.candidate, item.reference.shape
+    reference, candidate = item.reference, item.candidate
+    shape = reference.shape
     if candidate is None or candidate.shape != shape or not reference.size:
         return ()
     if not all(is_float(side) or side.dtype.kind in "iub" for side in (reference, candidate)):
         return ()
-    is_flat = len(shape) < 2 or min(shape[-2:] if not _has_colours_last(shape) else shape[1:3]) < 2
-    can_rank = is_float(reference) and bool(shape) and shape[-1] > 1
-    kinds = ["lines", *["image"] * (not is_flat), *["top-k"] * can_rank, "histogram", "scatter"]
-    if item._is_scores and shape[-1] <= 300_000 and (len(shape) != 2 or shape[-1] <= 22_000 or "logit" in item.name):
-        best = "top-k"
-    else:
-        best = "image" if not is_flat and (len(shape) > 3 or min(shape[-2:]) >= 8) else "lines"
-    return tuple(dict.fromkeys([best, *kinds]))
+    kinds = ["lines"]
+    if _can_be_image(shape):
+        kinds.append("image")
+    if is_float(reference) and shape and shape[-1] > 1:
+        kinds.append("top-k")
+    return tuple(dict.fromkeys([_best_kind(item), *kinds, "histogram", "scatter"]))
+
+
+def _best_kind(item: OutputComparison) -> str:
+    shape = item.reference.shape
+    if holds_scores(item) and shape[-1] <= 300_000:
+        may_be_sound = len(shape) == 2 and shape[-1] > 22_000 and "logit" not in item.name
+        if not may_be_sound:
+            return "top-k"
+    if _can_be_image(shape) and (len(shape) > 3 or min(shape[-2:]) >= 8):
+        return "image"
+    return "lines"
+
+
+def _can_be_image(shape: tuple[int, ...]) -> bool:
+    height_and_width = shape[1:3] if _has_colours_last(shape) else shape[-2:]
+    return len(shape) >= 2 and min(height_and_width) >= 2
 
 
 def _has_colours_last(shape: tuple[int, ...]) -> bool:
@@ -119,7 +148,7 @@ def _has_colours_last(shape: tuple[int, ...]) -> bool:
 
 
 def _by_batch_and_channel(array: Array, kind: str) -> Array:
-    """Give a tensor the axes batch and channel, followed by those that the picture draws."""
+    """Reshape a tensor to the axes batch and channel, followed by those that the picture draws."""
     is_signal = kind == "lines" and array.ndim > 0 and array.shape[-1] >= _SHORTEST_SIGNAL
     if kind not in ("image", "top-k") and not is_signal:
         return array.reshape(1, 1, -1)
@@ -131,6 +160,7 @@ def _by_batch_and_channel(array: Array, kind: str) -> Array:
 
 
 def _view(reference: Array, candidate: Array, view: View, batch: int | None, channel: int | None) -> View:
+    """Check the chosen batch item and channel, and default to those with the largest error."""
     batches, channels = reference.shape[:2]
     for name, index, size in (("batch", batch, batches), ("channel", channel, channels)):
         if index is not None and not (isinstance(index, numbers.Integral) and 0 <= index < size):
@@ -145,6 +175,6 @@ def _view(reference: Array, candidate: Array, view: View, batch: int | None, cha
 
 
 def _errors(reference: Array, candidate: Array) -> Array:
-    """Give each channel's largest error."""
+    """Return each channel's largest error."""
     sizes = np.abs(difference_views.difference(reference.astype(float), candidate.astype(float)))
     return np.asarray(np.nan_to_num(sizes, nan=np.inf).reshape(len(sizes), -1).max(axis=1))

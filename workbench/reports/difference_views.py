@@ -13,14 +13,17 @@ from matplotlib.figure import Figure
 from workbench.inputs.tensors import Array
 from workbench.reports.style import CANDIDATE_COLOUR, ERROR_COLOUR, REFERENCE_COLOUR
 
-_MOST_POINTS, _FEW_POINTS, _MOST_PIXELS, _TOP = 2000, 50, 256, 5
-_BROKEN = "NaN or infinite on one side"
+_MOST_POINTS = 2000
+_FEW_POINTS = 50  # up to this many are drawn with markers
+_MOST_PIXELS = 256
+_TOP_CLASSES = 5
+_NON_FINITE = "NaN or infinite on one side"
 _LARGEST_DRAWN = 1e300
 
 
 @dataclass(frozen=True)
 class Sides:
-    """Two arrays of one shape, and what made them."""
+    """Two arrays of one shape, and the labels of the runners that computed them."""
 
     reference: Array
     candidate: Array
@@ -40,7 +43,8 @@ def image(figure: Figure, sides: Sides) -> None:
     reference, candidate = sides.reference, sides.candidate
     error = difference(reference, candidate)
     low, high = _range(reference) if np.isfinite(reference).any() else _range(candidate)
-    if is_colour := error.ndim == 3:
+    is_colour = error.ndim == 3
+    if is_colour:
         error = np.take_along_axis(error, np.nan_to_num(np.abs(error), nan=np.inf).argmax(axis=0)[None], 0)[0]
     height, width = error.shape
     look = {
@@ -69,9 +73,10 @@ def image(figure: Figure, sides: Sides) -> None:
 def top_k(figure: Figure, sides: Sides) -> None:
     """Draw the scores of the classes that either side ranks highest."""
     both = sides.reference, sides.candidate
-    best = [np.argsort(-np.nan_to_num(side, nan=-np.inf), kind="stable")[:_TOP] for side in both]
+    best = [np.argsort(-np.nan_to_num(side, nan=-np.inf), kind="stable")[:_TOP_CLASSES] for side in both]
     classes = list(dict.fromkeys(np.concatenate(best).tolist()))
-    axes, places = figure.subplots(), np.arange(len(classes))
+    axes = figure.subplots()
+    places = np.arange(len(classes))
     looks = (-0.2, REFERENCE_COLOUR, sides.reference_label), (0.2, CANDIDATE_COLOUR, sides.candidate_label)
     for side, (shift, colour, label) in zip(both, looks, strict=True):
         heights = np.nan_to_num(side[classes], posinf=0, neginf=0)
@@ -105,7 +110,7 @@ def lines(figure: Figure, sides: Sides) -> None:
     errors.axhline(0, color="grey", lw=0.6)
     errors.vlines(worst[finite], 0, error[worst[finite]], color=ERROR_COLOUR, lw=6 if few else 1)
     if not finite.all():
-        errors.plot(worst[~finite], np.zeros((~finite).sum()), "kx", label=_BROKEN)
+        errors.plot(worst[~finite], np.zeros((~finite).sum()), "kx", label=_NON_FINITE)
         errors.legend(fontsize=9)
     errors.set(xlabel="element", ylabel="difference")
     errors.locator_params("x", integer=True)
@@ -115,7 +120,8 @@ def lines(figure: Figure, sides: Sides) -> None:
 
 def histogram(figure: Figure, sides: Sides) -> None:
     """Count the errors by size."""
-    sizes, axes = np.abs(difference(sides.reference, sides.candidate)), figure.subplots()
+    sizes = np.abs(difference(sides.reference, sides.candidate))
+    axes = figure.subplots()
     drawn = sizes[np.isfinite(sizes) & (sizes > 0)].clip(1 / _LARGEST_DRAWN, _LARGEST_DRAWN)
     if drawn.size:
         counts, edges = np.histogram(drawn, np.geomspace(drawn.min() / 1.2, drawn.max() * 1.2, 60))
@@ -124,7 +130,9 @@ def histogram(figure: Figure, sides: Sides) -> None:
         axes.set_ylim(bottom=0.7)
     axes.set(xlabel=f"absolute difference of {sides.candidate_label} from {sides.reference_label}", ylabel="elements")
     axes.set_title(
-        f"{np.count_nonzero(sizes == 0):,} of {sizes.size:,} are equal{_broken(sizes)}", fontsize=9, loc="right"
+        f"{np.count_nonzero(sizes == 0):,} of {sizes.size:,} are equal{_non_finite_note(sizes)}",
+        fontsize=9,
+        loc="right",
     )
 
 
@@ -141,13 +149,15 @@ def scatter(figure: Figure, sides: Sides) -> None:
     errors.scatter(sides.reference[shown], error[shown], size, color=ERROR_COLOUR, alpha=0.6, lw=0)
     errors.axhline(0, color="grey", lw=0.6)
     errors.set(xlabel="reference", ylabel="difference")
-    among = ", the worst among them" * (len(shown) < error.size)
-    errors.set_title(f"{len(shown):,} of {error.size:,} elements{among}{_broken(error)}", fontsize=9, loc="right")
+    among = ", the worst among them" if len(shown) < error.size else ""
+    errors.set_title(
+        f"{len(shown):,} of {error.size:,} elements{among}{_non_finite_note(error)}", fontsize=9, loc="right"
+    )
 
 
-def _broken(errors: Array) -> str:
+def _non_finite_note(errors: Array) -> str:
     number = errors.size - np.count_nonzero(np.isfinite(errors))
-    return f"; {number:,} are {_BROKEN}" if number else ""
+    return f"; {number:,} are {_NON_FINITE}" if number else ""
 
 
 def _legend(axes: Axes) -> None:
@@ -165,14 +175,14 @@ def _range(values: Array) -> tuple[float, float]:
 
 
 def _peaks(values: Array) -> Array:
-    """Thin a long array out to the place of the largest value, or a NaN, in each stretch."""
+    """Split a long array into stretches, and return the index of the largest value, or of a NaN, in each."""
     stretch = -(-len(values) // _MOST_POINTS)
     rows = np.pad(values, (0, -len(values) % stretch), constant_values=-np.inf).reshape(-1, stretch)
     return np.asarray(np.arange(len(rows)) * stretch + rows.argmax(axis=1))
 
 
 def _worst_of_each_block(error: Array) -> Array:
-    """Shrink a picture to what a screen shows, so that no single wrong pixel is lost."""
+    """Shrink a picture to what a screen shows, keeping each block's largest error so that no wrong pixel is lost."""
     for _ in range(2):
         step = -(-len(error) // _MOST_PIXELS)
         blocks = np.pad(error, ((0, -len(error) % step), (0, 0))).reshape(-1, step, error.shape[1])

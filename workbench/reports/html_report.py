@@ -1,12 +1,11 @@
-"""One HTML file that tells of a comparison, with nothing to fetch and no script."""
+"""Writing a comparison as one self-contained HTML file, without scripts."""
 
 from __future__ import annotations
 
 import base64
-import contextlib
 import datetime
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata, resources
 from pathlib import Path
@@ -15,10 +14,12 @@ import jinja2
 from matplotlib.figure import Figure
 
 from workbench.comparison.comparison import Comparison
+from workbench.comparison.tables import describe_layers, output_table
 from workbench.display import count
 from workbench.errors import InputError
 from workbench.files import StrPath, replacing
-from workbench.reports.difference_plot import _badness, plot_differences
+from workbench.logs import ignoring
+from workbench.reports.difference_plot import plot_differences, severity
 from workbench.reports.layer_plot import plot_layers
 from workbench.reports.style import as_png
 
@@ -33,12 +34,13 @@ _PACKAGES = (
     "tensorrt-rtx",
     "numpy",
 )
-_MOST_PLOTTED, _MOST_LAYERS = 6, 300
+_MOST_PLOTTED = 6
+_MOST_LAYERS = 300
 
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, and what stands below it. Pictures are PNG in base64."""
+    """One section of a report: a heading and its content. Pictures are PNG in base64."""
 
     title: str
     lines: Sequence[object] = ()
@@ -49,7 +51,7 @@ class Section:
 
 
 def save_report(result: Comparison, path: StrPath) -> Path:
-    """Write a comparison's verdicts, figures and plots, and the versions behind them, as one HTML file."""
+    """Write a comparison's verdicts, metrics and plots, and the versions behind them, as one HTML file."""
     if not isinstance(result, Comparison):
         raise InputError(
             "save_report takes what wb.compare returns; a Session has a save_report of its own.",
@@ -59,43 +61,55 @@ def save_report(result: Comparison, path: StrPath) -> Path:
 
 
 def write_report(result: Comparison, path: StrPath, title: str, workflow: Sequence[Section] = ()) -> Path:
-    """Write the report, with the sections that tell how the candidate came about."""
+    """Write the report, with further sections that describe how the candidate was made."""
     template = resources.files("workbench.reports").joinpath("report.html").read_text(encoding="utf-8")
-    sections = [*_results(result), *workflow, _environment()]
+    sections = []
+    if result.outputs:
+        sections.append(_outputs_section(result))
+    if result.layers:
+        sections.append(Section("Error against depth", pictures=[_encoded(plot_layers(result))]))
+        sections.append(_layers_section(result))
+    sections += [*workflow, _environment()]
+    about_layers = describe_layers(result.layers, result.first_divergence)
     page = jinja2.Environment(autoescape=True).from_string(template)
-    text = page.render(title=title, result=result, about_layers=result._about_layers, sections=sections)
-    with replacing(path := Path(path).expanduser()) as scratch:
+    text = page.render(title=title, result=result, about_layers=about_layers, sections=sections)
+    path = Path(path).expanduser()
+    with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
     return path
 
 
-def _results(result: Comparison) -> Iterator[Section]:
-    if result.outputs:
-        worst = sorted(result.outputs, key=_badness, reverse=True)[:_MOST_PLOTTED]
-        figures = [plot_differences(result, output=item.name) for item in worst]
-        if worst[0].max_error:
-            figures.append(plot_differences(result, output=worst[0].name, kind="histogram"))
-        note = [f"The {len(worst)} that differ most are plotted."] * (len(worst) < len(result.outputs))
-        yield Section("Outputs", note, *result._table(), pictures=list(map(_encoded, figures)))
-    if result.layers:
-        differing = [item for item in result.layers if item.status != "match"]
-        listed = set(sorted(differing, key=lambda item: item.status != "introduced")[:_MOST_LAYERS])
-        rows = [
-            (item.node, item.op_type, item.module, item.source, item.status, f"{item.name} {item.reason}")
-            for item in differing
-            if item in listed
-        ]
-        line = f"Of {count(len(result.layers), 'layer')}, {len(differing):,} differ."
-        line += f" {len(listed)} are listed." * (len(listed) < len(differing))
-        yield Section("Error against depth", pictures=[_encoded(plot_layers(result))])
-        yield Section("Layers", [line], ("node", "operator", "module", "line", "error", "difference"), rows)
+def _outputs_section(result: Comparison) -> Section:
+    worst = sorted(result.outputs, key=severity, reverse=True)[:_MOST_PLOTTED]
+    figures = [plot_differences(result, output=item.name) for item in worst]
+    if worst[0].max_error:
+        figures.append(plot_differences(result, output=worst[0].name, kind="histogram"))
+    lines = []
+    if len(worst) < len(result.outputs):
+        lines.append(f"The {len(worst)} that differ most are plotted.")
+    return Section("Outputs", lines, *output_table(result.outputs), pictures=list(map(_encoded, figures)))
+
+
+def _layers_section(result: Comparison) -> Section:
+    """List the layers that differ. If they are too many, those that introduce an error are kept first."""
+    differing = [item for item in result.layers if item.status != "match"]
+    listed = set(sorted(differing, key=lambda item: item.status != "introduced")[:_MOST_LAYERS])
+    rows = [
+        (item.node, item.op_type, item.module, item.source, item.status, f"{item.name} {item.reason}")
+        for item in differing
+        if item in listed
+    ]
+    line = f"Of {count(len(result.layers), 'layer')}, {len(differing):,} differ."
+    if len(listed) < len(differing):
+        line += f" {len(listed)} are listed."
+    return Section("Layers", [line], ("node", "operator", "module", "line", "error", "difference"), rows)
 
 
 def _environment() -> Section:
     rows = [("written", datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC"))]
     rows += [("system", platform.platform()), ("Python", platform.python_version())]
     for package in _PACKAGES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
+        with ignoring(metadata.PackageNotFoundError, outcome=f"The report lists no version of {package}."):
             rows.append((package, metadata.version(package)))
     return Section("Environment", columns=("what", "version"), rows=rows)
 

@@ -1,4 +1,4 @@
-"""The picture of a weight's values."""
+"""`plot_weight`: the histogram of a weight's values."""
 
 from __future__ import annotations
 
@@ -9,17 +9,20 @@ from workbench.errors import InputError
 from workbench.graphs.tensors import Tensor
 from workbench.reports.style import REFERENCE_COLOUR, NotebookFigure, literal
 
-_BINS, _CHUNK = 60, 1 << 20
+_BINS = 60
+_CHUNK = 1 << 20
 
 
 def plot_weight(weight: Tensor) -> Figure:
     """Draw the histogram of a weight from `Graph.tensor`. Counts are on a log scale, so that outliers show."""
-    if not isinstance(weight, Tensor) or "min" not in weight.statistics or (values := weight.values) is None:
+    values = weight.values if isinstance(weight, Tensor) and "min" in weight.statistics else None
+    if values is None:
         raise InputError(
             "plot_weight takes a weight that holds numbers, such as graph.tensor('conv.weight').",
             code="wrong-argument-type",
         )
-    low, high, flat = weight.statistics["min"], weight.statistics["max"], values.reshape(-1)
+    low, high = weight.statistics["min"], weight.statistics["max"]
+    flat = values.reshape(-1)
     margin = max(abs(low), 1) / 100 if high - low <= abs(low) * 1e-9 else 0
     edges = np.linspace(low - margin, high + margin, _BINS + 1)
     counts = sum(

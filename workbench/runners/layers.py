@@ -9,15 +9,15 @@ from typing import Self
 from workbench.graphs.graph import Graph
 from workbench.inputs.tensors import Array, Arrays
 
-Role = tuple[str, bool]  # a module's path, and whether the tensor is its result and not its argument
+Role = tuple[str, bool]  # a module's path, and whether the tensor is its output (True) or its input (False)
 
 
 class Layers(abc.ABC):
     """One run's tensors by name, its outputs included.
 
     Attributes:
-        graph: The graph that they belong to, if one is at hand.
-        roles: What each was to PyTorch's modules, if they are from there.
+        graph: The graph that they belong to, if there is one.
+        roles: For a PyTorch run, the modules that took or returned each tensor.
         outputs: The run's outputs, once it has ended.
     """
 
@@ -28,31 +28,35 @@ class Layers(abc.ABC):
     @property
     @abc.abstractmethod
     def names(self) -> Sequence[str]:
-        """The tensors' names, in the order of their making."""
+        """The tensors' names, in the order in which they are computed."""
 
     @abc.abstractmethod
     def stream(self) -> Iterator[tuple[str, Array]]:
         """Yield each tensor in order, or raise RunError at a node that fails."""
 
     def in_order(self, names: Sequence[str]) -> Iterator[Array | None]:
-        """Yield some tensors in another order, and None for one that isn't there. The run is taken to its end."""
+        """Yield the named tensors in that order, with None for a missing one, and then finish the run."""
         last_use = {name: index for index, name in enumerate(names)}
         held: dict[str, Array] = {}
         stream = self.stream()
         for index, name in enumerate(names):
             while name not in held and (found := next(stream, None)):
-                if found[0] in last_use:
-                    held[found[0]] = found[1]
-            yield held.pop(name, None) if last_use[name] == index else held.get(name)
+                found_name, array = found
+                if found_name in last_use:
+                    held[found_name] = array
+            if last_use[name] == index:
+                yield held.pop(name, None)
+            else:
+                yield held.get(name)
         for _ in stream:
             pass
 
     def rerun(self, name: str, given: Arrays) -> Array:
-        """Compute one tensor of the graph from other values of those before it."""
+        """Compute one tensor of the graph again, with the given values in place of some earlier tensors."""
         raise NotImplementedError
 
     def weights(self, sizes: Collection[int]) -> Iterable[Array]:
-        """Give the model's weights that have one of some numbers of elements, if they are known."""
+        """Return the model's weights whose number of elements is in ``sizes``, if the weights are known."""
         return ()
 
     def __enter__(self) -> Self:

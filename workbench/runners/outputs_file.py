@@ -1,4 +1,4 @@
-"""The file that holds runs: a .npz archive of arrays, and a JSON index that names them. Nothing in it is pickled."""
+"""The file of saved outputs: a .npz archive of arrays with a JSON index that names them. Nothing in it is pickled."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _MOST_INDEX_BYTES = 200_000_000
 
 
 class Entry(pydantic.BaseModel, defer_build=True):
-    """Where an array is. ``dtype`` names a type that NumPy lacks; such an array is stored as float32."""
+    """One array in the archive. ``dtype`` names a type that NumPy lacks; such an array is stored as float32."""
 
     file: str
     dtype: Literal["bfloat16"] | None = None
@@ -32,7 +32,7 @@ class Entry(pydantic.BaseModel, defer_build=True):
 
 
 class StoredRun(pydantic.BaseModel, defer_build=True):
-    """One batch."""
+    """The inputs, outputs and inner tensors of one batch."""
 
     label: str
     inputs: dict[str, Entry]
@@ -41,7 +41,7 @@ class StoredRun(pydantic.BaseModel, defer_build=True):
 
 
 class Index(pydantic.BaseModel, defer_build=True):
-    """What ran, and on what."""
+    """The archive's table of contents: which runner ran, and on which batches."""
 
     format: str
     version: int
@@ -53,20 +53,21 @@ class Index(pydantic.BaseModel, defer_build=True):
 
 
 class RunWriter:
-    """Writes arrays one by one."""
+    """Writes a file of saved outputs, one array at a time."""
 
     def __init__(self, path: Path) -> None:
         self.archive = zipfile.ZipFile(path, "w")
 
     def add(self, array: Array, roles: Sequence[Role] = ()) -> Entry:
         """Store an array."""
-        is_bfloat = array.dtype == ml_dtypes.bfloat16
-        entry = Entry(
-            file=f"{len(self.archive.filelist)}.npy", dtype="bfloat16" if is_bfloat else None, roles=list(roles)
-        )
-        plain = array.astype(str if array.dtype == object else np.float32 if is_bfloat else array.dtype, copy=False)
+        entry = Entry(file=f"{len(self.archive.filelist)}.npy", roles=list(roles))
+        if array.dtype == ml_dtypes.bfloat16:
+            entry.dtype = "bfloat16"
+            array = array.astype(np.float32)
+        elif array.dtype == object:
+            array = array.astype(str)
         with self.archive.open(entry.file, "w", force_zip64=True) as file:
-            np.lib.format.write_array(file, plain, allow_pickle=False)
+            np.lib.format.write_array(file, array, allow_pickle=False)
         return entry
 
     def add_all(self, arrays: Arrays) -> dict[str, Entry]:
@@ -79,7 +80,7 @@ class RunWriter:
 
 
 class RunReader:
-    """Reads arrays on demand."""
+    """Reads a file of saved outputs, each array only when it is needed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -104,16 +105,18 @@ class RunReader:
         """Read an array."""
         with self._reading(), self._archive.open(entry.file) as file:
             array: Array = np.lib.format.read_array(file, allow_pickle=False)
-        return array.astype(
-            ml_dtypes.bfloat16 if entry.dtype else object if array.dtype.kind == "U" else array.dtype, copy=False
-        )
+        if entry.dtype:
+            return array.astype(ml_dtypes.bfloat16, copy=False)
+        if array.dtype.kind == "U":
+            return array.astype(object)
+        return array
 
     def read_all(self, entries: dict[str, Entry]) -> dict[str, Array]:
         """Read some arrays by name."""
         return {name: self.read(entry) for name, entry in entries.items()}
 
     def close(self) -> None:
-        """Let go of the file."""
+        """Close the file."""
         self._archive.close()
 
     @contextlib.contextmanager
@@ -129,10 +132,11 @@ class RunReader:
 
 
 class StoredLayers(Layers):
-    """A run's tensors in such a file."""
+    """The tensors of one run in a file of saved outputs."""
 
     def __init__(self, reader: RunReader, run: StoredRun) -> None:
-        self._reader, self._entries = reader, run.layers | run.outputs
+        self._reader = reader
+        self._entries = run.layers | run.outputs
         self.roles = {name: entry.roles for name, entry in run.layers.items() if entry.roles}
         self.outputs = reader.read_all(run.outputs)
 

@@ -1,13 +1,15 @@
-"""The interface of all runners."""
+"""The base class of all runners, and the functions through which the rest of the library uses them."""
 
 from __future__ import annotations
 
 import abc
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass, field
 from typing import Self
 
 from workbench.errors import RunError
+from workbench.graphs.graph import Graph
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.runners.layers import Layers
@@ -18,7 +20,32 @@ class UnsupportedError(RunError):
 
 
 class ProviderError(RunError):
-    """The hardware or runtime that was asked for is not there. That is no verdict on any model, so it is raised."""
+    """The hardware or runtime that was asked for is missing. This is always raised, and never becomes a verdict."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunnerFacts:
+    """What the library knows about the model that a runner runs. Facts that take time to find are functions.
+
+    Attributes:
+        input_names: The names of the inputs, optional ones included.
+        dtypes: Returns the number formats that the model computes in.
+        random_outputs: Returns the outputs that depend on random numbers. None if only running twice can tell.
+        former_names: The original name of each input and output that was renamed.
+        has_real_speed: Whether the time of a run says anything about the model.
+        graph: The ONNX graph, if the runner runs one.
+        example: Returns the model's example inputs. None if it has no example.
+        recorded_batches: If the runner only replays saved outputs, the inputs that it has outputs for.
+    """
+
+    input_names: Set[str]
+    dtypes: Callable[[], Set[str]]
+    random_outputs: Callable[[], Set[str]] | None = None
+    former_names: Mapping[str, str] = field(default_factory=dict)
+    has_real_speed: bool = True
+    graph: Graph | None = None
+    example: Callable[[], Arrays] | None = None
+    recorded_batches: tuple[Batch, ...] = ()
 
 
 class Runner(abc.ABC):
@@ -26,9 +53,6 @@ class Runner(abc.ABC):
 
     A runner of your own needs `label`, `inputs` and `run`.
     """
-
-    _has_own_inputs = False  # it can give results for no others
-    _has_real_speed = True
 
     @property
     @abc.abstractmethod
@@ -44,47 +68,24 @@ class Runner(abc.ABC):
     def run(self, inputs: Arrays) -> dict[str, Array]:
         """Compute the outputs, or raise RunError. Arrays that name no input are ignored."""
 
+    # Built-in runners override these four hooks. Other code calls the functions below the class.
+
+    def _facts(self) -> RunnerFacts:
+        return RunnerFacts(
+            input_names={tensor.name for tensor in self.inputs},
+            dtypes=lambda: {tensor.dtype for tensor in self.inputs},
+        )
+
+    def _layers(self, inputs: Arrays) -> Layers | None:
+        return None
+
     def _timed_run(self, inputs: Arrays) -> float:
-        """Run, and give the seconds that it took."""
         start = time.perf_counter()
         self.run(inputs)
         return time.perf_counter() - start
 
     def _takes(self, batch: Batch) -> bool:
-        """Tell whether a batch has shapes that this runner is meant for."""
         return batch.fits(self.inputs)
-
-    def _dtypes(self) -> set[str]:
-        """Name the types that the model computes in."""
-        return {tensor.dtype for tensor in self.inputs}
-
-    def _layers(self, inputs: Arrays) -> Layers | None:
-        """Give the tensors between the inputs and the outputs, if the runtime shows them."""
-        return None
-
-    def _checked_on(self) -> list[Batch]:
-        """Give the inputs that the model was verified on when it was exported."""
-        return []
-
-    def _make_up_inputs(self) -> list[Batch]:
-        """Give a few different batches of valid inputs."""
-        return []
-
-    def _other_guesses(self) -> Iterator[list[Batch]]:
-        """Give more such lists, for when the model refuses the first."""
-        return iter(())
-
-    def _former_names(self) -> Mapping[str, str]:
-        """Give the earlier name of each input and output that was renamed."""
-        return {}
-
-    def _accepted_names(self) -> set[str]:
-        """Name the inputs, optional ones included."""
-        return {tensor.name for tensor in self.inputs}
-
-    def _random_outputs(self) -> set[str] | None:
-        """Name the outputs that depend on random numbers, or give None if only running twice can tell."""
-        return None
 
     def __enter__(self) -> Self:
         return self
@@ -96,13 +97,34 @@ class Runner(abc.ABC):
         return f"<Runner: {self.label}>"
 
 
+def facts_of(runner: Runner) -> RunnerFacts:
+    """Return what is known about the model that a runner runs."""
+    return runner._facts()
+
+
 def layers_of(runner: Runner, inputs: Arrays) -> Layers | None:
     """Return the inner tensors of one run, or None if the runtime doesn't show them."""
     return runner._layers(inputs)
 
 
+def timed_run(runner: Runner, inputs: Arrays) -> float:
+    """Run once, and return the seconds that it took."""
+    return runner._timed_run(inputs)
+
+
+def takes_batch(runner: Runner, batch: Batch) -> bool:
+    """Return whether a batch has shapes that the runner is meant for."""
+    return runner._takes(batch)
+
+
 def aliases(own: Mapping[str, str], others: Mapping[str, str]) -> dict[str, str]:
-    """Given the former names of two runners, tell what the other calls this one's inputs and outputs."""
-    theirs = {old: new for new, old in others.items()}
-    unrenamed = {old: new for old, new in theirs.items() if old not in own.values()}
-    return unrenamed | {new: theirs.get(old, old) for new, old in own.items()}
+    """Map one runner's input and output names to another's, given the former names of both."""
+    their_new_names = {old: new for new, old in others.items()}
+    renamed_only_there = {old: new for old, new in their_new_names.items() if old not in own.values()}
+    renamed_here = {new: their_new_names.get(old, old) for new, old in own.items()}
+    return renamed_only_there | renamed_here
+
+
+def aliases_between(runner: Runner, other: Runner) -> dict[str, str]:
+    """Map a runner's input and output names to the other runner's, where an edit has renamed them."""
+    return aliases(facts_of(runner).former_names, facts_of(other).former_names)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,11 @@ from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
 from workbench.runners.layers import Layers
 from workbench.runners.outputs_file import RunReader, StoredLayers, StoredRun
-from workbench.runners.runner import Runner, UnsupportedError
+from workbench.runners.runner import Runner, RunnerFacts, UnsupportedError
 
 
 class Saved(Runner):
-    """Gives the outputs in a file from `save_outputs`. A comparison uses the inputs that were saved with them."""
-
-    _has_own_inputs, _has_real_speed = True, False
+    """Replays the outputs in a file from `save_outputs`. A comparison uses the inputs that were saved with them."""
 
     def __init__(self, path: StrPath) -> None:
         self._reader = RunReader(Path(path).expanduser())
@@ -44,20 +41,19 @@ class Saved(Runner):
             f"{self._reader.path.name} holds no outputs for these inputs.", code="unsupported-by-runner"
         )
 
+    def _facts(self) -> RunnerFacts:
+        return RunnerFacts(
+            input_names={tensor.name for tensor in self.inputs},
+            dtypes=lambda: set(self._index.dtypes),
+            random_outputs=lambda: set(self._index.random_outputs),
+            former_names=self._index.former_names,
+            has_real_speed=False,
+            recorded_batches=tuple(self._batches),
+        )
+
     def _layers(self, inputs: Arrays) -> Layers | None:
-        return StoredLayers(self._reader, run) if (run := self._run_on(inputs)).layers else None
-
-    def _dtypes(self) -> set[str]:
-        return set(self._index.dtypes)
-
-    def _checked_on(self) -> list[Batch]:
-        return list(self._batches)
-
-    def _former_names(self) -> Mapping[str, str]:
-        return self._index.former_names
-
-    def _random_outputs(self) -> set[str]:
-        return set(self._index.random_outputs)
+        run = self._run_on(inputs)
+        return StoredLayers(self._reader, run) if run.layers else None
 
 
 def _is_same(saved: Array, given: Array | None) -> bool:

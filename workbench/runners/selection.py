@@ -1,4 +1,4 @@
-"""The runner for a thing. Each runtime is imported only when it is needed."""
+"""Choosing the runner for a model, a graph, an engine or a file. Each runtime is imported on first use."""
 
 from __future__ import annotations
 
@@ -16,14 +16,15 @@ from workbench.runners.runner import Runner
 
 
 def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
-    """Give the usual runner for a model, a graph, an engine, an exported file, or the path of one of those."""
+    """Return the default runner for a model, a graph, an engine, an exported file, or the path of one of those."""
     if isinstance(subject, str | os.PathLike):
         if Path(subject).suffix.lower() == ".npz":
             from workbench.runners.saved import Saved
 
             return Saved(subject)
         subject = Engine.open(subject) if Path(subject).suffix.lower() in SUFFIXES else load(subject)
-    if isinstance(subject := getattr(subject, "_runner", subject), Runner):
+    subject = getattr(subject, "_runner", subject)  # an ExportedFile brings its own runner
+    if isinstance(subject, Runner):
         return subject
     if isinstance(subject, Graph):
         from workbench.runners.ort.onnx_runtime import OnnxRuntime
@@ -31,7 +32,9 @@ def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
 
         if for_speed:
             return OnnxRuntime(subject, optimize=True)
-        return (Simulated if ir_of(subject).float_types & HALF_FORMATS.keys() else OnnxRuntime)(subject)
+        if ir_of(subject).float_types & HALF_FORMATS.keys():
+            return Simulated(subject)
+        return OnnxRuntime(subject)
     if isinstance(subject, Engine):
         from workbench.runners.tensorrt import TensorRT
 

@@ -1,4 +1,4 @@
-"""Seeded inputs that are valid for a graph of which nothing else is known."""
+"""Generating valid, seeded inputs for a graph that comes without an example."""
 
 from __future__ import annotations
 
@@ -27,15 +27,16 @@ _OTHER_SIZES = (224, 4, 1, 512, 16000)
 
 
 def usual_batches(graph: Graph) -> list[Batch]:
-    """Make up three batches. In the last, each dynamic axis has another size, so a frozen one shows."""
-    usual, varied = typical_shapes_of(graph), usual_shapes(graph.inputs, {}, varied=True)
+    """Generate three batches. In the last, each dynamic axis has another size, to reveal one that is really fixed."""
+    usual = typical_shapes_of(graph)
+    varied = usual_shapes(graph.inputs, {}, varied=True)
     batches = [Batch(f"generated inputs {seed}", generate_inputs(graph, usual, seed)) for seed in (1, 2)]
     label = "generated inputs 3" if varied == usual else "generated inputs of other sizes"
     return [*batches, Batch(label, generate_inputs(graph, varied, 3))]
 
 
 def other_batches(graph: Graph) -> Iterator[list[Batch]]:
-    """Make up batches of one row, at other sizes that models often insist on."""
+    """Generate batches of one row, at other sizes that models often require."""
     tried = [typical_shapes_of(graph)]
     for size in (None, *_OTHER_SIZES):
         shapes = usual_shapes(graph.inputs, {}, batch=1, size=size)
@@ -46,41 +47,48 @@ def other_batches(graph: Graph) -> Iterator[list[Batch]]:
 
 
 def generate_inputs(graph: Graph, shapes: Shapes, seed: int) -> dict[str, Array]:
-    """Make up one batch: indices stay inside the tables that they index, and masks look like masks."""
-    rng, values = (
-        np.random.default_rng(seed),
-        (value for value in ir_of(graph).model.graph.inputs if value.name in shapes),
-    )
-    return {value.name or "": _draw(ir_of(graph).model, value, shapes, rng) for value in values}
+    """Generate one batch: indices stay inside the tables that they index, and masks look like masks."""
+    rng = np.random.default_rng(seed)
+    model = ir_of(graph).model
+    return {value.name or "": _draw(model, value, shapes, rng) for value in model.graph.inputs if value.name in shapes}
 
 
 def _draw(model: ir.Model, value: ir.Value, shapes: Shapes, rng: np.random.Generator) -> Array:
-    name, dtype = value.name or "", value.dtype
+    """Draw one input at random, guessing its meaning from its name, its type and the nodes that read it."""
+    name = value.name or ""
+    dtype = value.dtype
     shape = shapes[name]
     if dtype is None or not isinstance(value.type, ir.TensorType) or value.shape is None:
-        raise InputError(
-            f"The graph doesn't say what tensor {name} is, so give inputs of your own.", code="unknown-shape"
-        )
+        message = f"The graph doesn't declare {name} as a tensor of known type and shape, so give inputs of your own."
+        raise InputError(message, code="unknown-shape")
     if math.prod(shape) > MOST_ELEMENTS:
         raise InputError(
             f"The input {name} is past the limit of {MOST_ELEMENTS:,} elements for generated ones.", code="past-limit"
         )
     if dtype == ir.DataType.STRING:
         return np.asarray(rng.choice(["a", "b", "word", ""], shape), object)
+    return np.asarray(_draw_numbers(model, value, dtype, shapes, rng)).astype(dtype.numpy())
+
+
+def _draw_numbers(
+    model: ir.Model, value: ir.Value, dtype: ir.DataType, shapes: Shapes, rng: np.random.Generator
+) -> Array:
+    name = value.name or ""
+    shape = shapes[name]
     if is_mask_name(name):
-        drawn = padding_mask(shape, rng) if len(shape) == 2 else rng.random(shape) < 0.75
-    elif dtype == ir.DataType.BOOL:
-        drawn = rng.random(shape) < 0.5
-    elif rows := index_limit(model, value, shapes):
-        drawn = rng.integers(0, rows if dtype.is_floating_point() else min(rows, int(dtype.max)), shape)
-    elif dtype.is_floating_point():
-        drawn = rng.uniform(0.5, 1.5, shape) if _POSITIVE.search(name) else rng.standard_normal(shape)
-    elif dtype.bitwidth == 8:
-        drawn = rng.integers(int(dtype.min), int(dtype.max), shape, endpoint=True)  # pixels, most likely
-    elif _LENGTHS.search(name) and (lengths := [other[1] for other in shapes.values() if len(other) > 1]):
-        drawn = np.full(shape, lengths[0])
-    elif _SAMPLE_RATE.fullmatch(name):
-        drawn = np.full(shape, 16000)
-    else:
-        drawn = rng.integers(0, 2, shape) if np.prod(shape) > 1 else np.ones(shape)
-    return np.asarray(drawn).astype(dtype.numpy())
+        return padding_mask(shape, rng) if len(shape) == 2 else rng.random(shape) < 0.75
+    if dtype == ir.DataType.BOOL:
+        return rng.random(shape) < 0.5
+    limit = index_limit(model, value, shapes)
+    if limit:
+        return rng.integers(0, limit if dtype.is_floating_point() else min(limit, int(dtype.max)), shape)
+    if dtype.is_floating_point():
+        return rng.uniform(0.5, 1.5, shape) if _POSITIVE.search(name) else rng.standard_normal(shape)
+    if dtype.bitwidth == 8:
+        return rng.integers(int(dtype.min), int(dtype.max), shape, endpoint=True)  # pixels, most likely
+    lengths = [other[1] for other in shapes.values() if len(other) > 1]
+    if _LENGTHS.search(name) and lengths:
+        return np.full(shape, lengths[0])
+    if _SAMPLE_RATE.fullmatch(name):
+        return np.full(shape, 16000)
+    return rng.integers(0, 2, shape) if np.prod(shape) > 1 else np.ones(shape)

@@ -1,4 +1,4 @@
-"""Inputs that are like an example, yet not the example: a graph that only remembers its example fails on them."""
+"""Variations of a model's example inputs. They reveal a graph that is right only for the example itself."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
 
 
 def is_mask_name(name: str) -> bool:
-    """Tell an input that is a mask by its name."""
+    """Return whether an input's name suggests that it is a mask."""
     return "mask" in name.lower()
 
 
@@ -45,18 +45,18 @@ def stretched(example: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dict[st
 
 def stretched_to(example: Arrays, inputs: Iterable[TensorInfo]) -> dict[str, Array]:
     """Repeat or cut the example's values to the sizes that some inputs have fixed."""
-    shapes = {
-        item.name: tuple(
-            fixed if isinstance(fixed, int) else size for fixed, size in zip(item.shape, array.shape, strict=True)
-        )
-        for item in inputs
-        if (array := example.get(item.name)) is not None and item.shape is not None and len(item.shape) == array.ndim
-    }
+    shapes = {}
+    for item in inputs:
+        array = example.get(item.name)
+        if array is None or item.shape is None or len(item.shape) != array.ndim:
+            continue
+        sizes = zip(item.shape, array.shape, strict=True)
+        shapes[item.name] = tuple(fixed if isinstance(fixed, int) else size for fixed, size in sizes)
     return stretched(example, shapes)
 
 
 def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:
-    """Multiply the floating-point inputs, masks aside, by a factor."""
+    """Multiply the floating-point inputs, except masks, by a factor."""
     return {
         name: np.asarray(array * factor).astype(array.dtype) if is_float(array) and not is_mask_name(name) else array
         for name, array in inputs.items()
@@ -64,16 +64,18 @@ def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:
 
 
 def _like(name: str, example: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Draw values of the same kind as one example array: a mask, flags, integers or real numbers."""
     if example.size == 0 or not (is_float(example) or example.dtype.kind in "iub"):
         return stretched({name: example}, {name: shape})[name]
     values = example.astype(np.float64) if is_float(example) else example
     low, high = values.min(), values.max()
     is_binary = bool(((values == 0) | (values == 1)).all())
-    if is_binary and (is_mask_name(name) or example.dtype == bool) and len(shape) == 2:
+    is_mask = is_binary and (is_mask_name(name) or example.dtype == bool)
+    if is_mask and len(shape) == 2:
         # Padding is ones and then zeros, or the reverse where the mask marks what to ignore.
         mask = padding_mask(shape, rng)
         return mask if values.flat[0] or values.mean() > 0.5 else ~mask
-    if is_binary and (is_mask_name(name) or low != high or example.dtype == bool):
+    if is_mask or (is_binary and low != high):
         return rng.random(shape) < np.clip(values.mean(), 0.1, 0.9) if shape else np.asarray(not values)
     if not is_float(example):
         return rng.integers(low, high, shape, example.dtype, endpoint=True)

@@ -1,4 +1,4 @@
-"""Of the nodes between two layers, the one that most likely holds an error."""
+"""Choosing, among the nodes between two layers, the one that most likely causes an error."""
 
 from __future__ import annotations
 
@@ -17,37 +17,50 @@ _MOVERS = {"Cast", "Constant", "Expand", "Flatten", "Identity", "Reshape", "Shap
 _HEAVY = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 
 
-def answerable(nodes: Sequence[ir.Node]) -> ir.Node:
-    """Give the node that does the work: the last heavy one, or else the last that doesn't just move data."""
-    return ([n for n in nodes if n.op_type in _HEAVY] or [n for n in nodes if n.op_type not in _MOVERS] or nodes)[-1]
+def main_node(nodes: Sequence[ir.Node]) -> ir.Node:
+    """Return the node that does the work: the last heavy one, or else the last that doesn't just move data."""
+    heavy = [node for node in nodes if node.op_type in _HEAVY]
+    computing = [node for node in nodes if node.op_type not in _MOVERS]
+    return (heavy or computing or nodes)[-1]
 
 
 def culprit(nodes: Sequence[ir.Node], other: Layers) -> ir.Node:
-    """Prefer a node that reads a weight which the other side lacks, and then one that the other side lacks."""
+    """Return the node to blame: one that reads a weight which the other side lacks, or else one that it lacks."""
     if len(nodes) == 1:
         return nodes[0]
+    return main_node(_readers_of_new_weights(nodes, other) or _new_nodes(nodes, other) or nodes)
+
+
+def _readers_of_new_weights(nodes: Sequence[ir.Node], other: Layers) -> list[ir.Node]:
     stored = [(node, stored_tensor(value)) for node in nodes for value in node.inputs if value is not None]
     weights = [(node, tensor) for node, tensor in stored if tensor is not None and tensor.size > 1]
+    if not weights:
+        return []
     sizes = {tensor.size for _, tensor in weights}
-    theirs = [_moments(weight) for weight in other.weights(sizes) if is_float(weight)] if sizes else []
-    strange = [
-        node
-        for node, tensor in weights
-        if theirs and tensor.dtype.is_floating_point() and not _is_among(tensor.numpy(), theirs)
+    theirs = [_statistics(weight) for weight in other.weights(sizes) if is_float(weight)]
+    if not theirs:
+        return []
+    return [
+        node for node, tensor in weights if tensor.dtype.is_floating_point() and not _is_among(tensor.numpy(), theirs)
     ]
-    if not strange and other.graph is not None:
-        strange = [node for node in nodes if node.name not in ir_of(other.graph).nodes and node.op_type != "Constant"]
-        if any(node.op_type not in _MOVERS and node.outputs[0].dtype in HALF_TYPES for node in nodes):
-            strange = [node for node in strange if node.op_type != "Cast"]  # they only lead to the nodes that round
-    return answerable(strange or nodes)
+
+
+def _new_nodes(nodes: Sequence[ir.Node], other: Layers) -> list[ir.Node]:
+    if other.graph is None:
+        return []
+    theirs = ir_of(other.graph).nodes
+    new = [node for node in nodes if node.name not in theirs and node.op_type != "Constant"]
+    if any(node.op_type not in _MOVERS and node.outputs[0].dtype in HALF_TYPES for node in nodes):
+        return [node for node in new if node.op_type != "Cast"]  # casts only lead to the nodes that round
+    return new
 
 
 def _is_among(weight: Array, theirs: Sequence[Array]) -> bool:
     rounding = 1e-5 if weight.itemsize > 2 else 1e-3
-    return bool(np.isclose(theirs, _moments(weight), rtol=rounding, atol=0).all(axis=1).any())
+    return bool(np.isclose(theirs, _statistics(weight), rtol=rounding, atol=0).all(axis=1).any())
 
 
-def _moments(weight: Array) -> Array:
-    """Give figures that transposing leaves as they are."""
+def _statistics(weight: Array) -> Array:
+    """Return a few numbers that identify a weight, and stay the same if it is transposed."""
     sizes = np.abs(weight.astype(np.float32, copy=False))
     return np.array([weight.size, sizes.sum(dtype=np.float64), sizes.max(), np.count_nonzero(weight > 0) + weight.size])

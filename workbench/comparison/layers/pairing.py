@@ -1,11 +1,10 @@
-"""Which inner tensor of one run is which of another."""
+"""Matching the inner tensors of one run with those of another."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +15,7 @@ from workbench.graphs.graph import ir_of
 from workbench.graphs.matching import Pairs, pair_by_name, pair_by_structure
 from workbench.graphs.provenance import module_of
 from workbench.inputs.tensors import Array, is_float
+from workbench.logs import ignoring
 from workbench.runners.layers import Layers, Role
 
 _SAMPLES = 256
@@ -23,21 +23,28 @@ _FARTHEST = 0.7  # unrelated tensors are about 1.4 apart
 _FEWEST_TO_GUESS = 8  # fewer numbers than this are near each other by chance
 _SAME = 1e-5
 
+_Shapes = Mapping[str, tuple[int, ...]]
+
 
 def pair_layers(own: Layers, other: Layers) -> dict[str, str]:
-    """Give the other run's name for this one's tensors: by name or structure if they are akin, or else by value."""
-    names, theirs = own.names, set(other.names)
+    """Map this run's tensor names to the other's: by name or structure if the models are alike, or else by value."""
+    names = own.names
+    theirs = set(other.names)
     shared = {name: name for name in names if name in theirs}
     if own.graph is not None and other.graph is not None:
         first, second = ir_of(other.graph).model, ir_of(own.graph).model
-        if 2 * len(_definitions(first) & _definitions(second)) >= min(len(first.graph), len(second.graph)):
-            taken = set(shared.values())
-            return {k: v for k, v in _results(pair_by_name(first, second), theirs) if v not in taken} | shared
+        if _share_half_their_nodes(first, second):
+            by_node = _output_names(pair_by_name(first, second), theirs)
+            return {mine: its for mine, its in by_node if its not in shared} | shared
         if Counter(node.op_type for node in first.graph) == Counter(node.op_type for node in second.graph):
-            return dict(_results(pair_by_structure(first, second), theirs))
+            return dict(_output_names(pair_by_structure(first, second), theirs))
     elif bool(own.roles) == bool(other.roles) and 2 * len(shared) > min(len(names), len(theirs)):
         return shared
     return _by_value(own, other)
+
+
+def _share_half_their_nodes(first: ir.Model, second: ir.Model) -> bool:
+    return 2 * len(_definitions(first) & _definitions(second)) >= min(len(first.graph), len(second.graph))
 
 
 def _definitions(model: ir.Model) -> set[object]:
@@ -45,13 +52,15 @@ def _definitions(model: ir.Model) -> set[object]:
 
 
 def _before_cast(value: ir.Value | None) -> str | None:
-    """A change of precision puts casts between nodes that are otherwise the same."""
-    if value is not None and (maker := value.producer()) and maker.op_type == "Cast":
-        value = maker.inputs[0]
-    return None if value is None else value.name
+    """Return a value's name from before a Cast. A change of precision puts casts between otherwise equal nodes."""
+    if value is None:
+        return None
+    producer = value.producer()
+    source = producer.inputs[0] if producer and producer.op_type == "Cast" else value
+    return None if source is None else source.name
 
 
-def _results(pairs: Pairs, theirs: set[str]) -> Iterator[tuple[str, str]]:
+def _output_names(pairs: Pairs, theirs: set[str]) -> Iterator[tuple[str, str]]:
     for own, other in pairs.items():
         for mine, its in zip(own.outputs, other.outputs, strict=False):
             if mine.name and its.name and its.name in theirs:
@@ -60,9 +69,11 @@ def _results(pairs: Pairs, theirs: set[str]) -> Iterator[tuple[str, str]]:
 
 @dataclass(frozen=True, eq=False)
 class _Sample:
+    """A few elements of a tensor. Tensors of one size are sampled at the same positions."""
+
     name: str
     shape: tuple[int, ...]
-    sample: Array
+    values: Array
 
 
 def _by_value(own: Layers, other: Layers) -> dict[str, str]:
@@ -71,26 +82,48 @@ def _by_value(own: Layers, other: Layers) -> dict[str, str]:
     for size in mine.keys() & theirs.keys():
         pairs |= _nearest(mine[size], theirs[size], _FARTHEST if size >= _FEWEST_TO_GUESS else _SAME)
     if own.graph is not None and other.roles:
-        # Past a gross error no values are alike, but the exporter has noted each node's module.
-        places, taken = _places(ir_of(own.graph).model), set(pairs.values())
-        shapes = {sketch.name: sketch.shape for sketches in mine.values() for sketch in sketches}
-        calls = Counter(role for roles in other.roles.values() for role in roles)
-        for sketch in (sketch for sketches in theirs.values() for sketch in sketches if sketch.name not in taken):
-            for role in (role for role in other.roles.get(sketch.name, ()) if calls[role] == 1):
-                fitting = [name for name in places.get(role, ()) if shapes.get(name) == sketch.shape]
-                if len(fitting) == 1 and fitting[0] not in pairs:
-                    pairs[fitting[0]] = sketch.name
-                    break
+        _add_pairs_by_module(pairs, ir_of(own.graph).model, _shapes(mine), _shapes(theirs), other.roles)
     return pairs
 
 
+def _add_pairs_by_module(
+    pairs: dict[str, str],
+    model: ir.Model,
+    own_shapes: _Shapes,
+    their_shapes: _Shapes,
+    their_roles: Mapping[str, Sequence[Role]],
+) -> None:
+    """Add the tensors that enter or leave the same PyTorch module on both sides to ``pairs``.
+
+    After a large error no values are alike, but the exporter has noted each node's module.
+    """
+    by_role = _tensors_by_role(model)
+    taken = set(pairs.values())
+    calls = Counter(role for roles in their_roles.values() for role in roles)
+    for their_name, shape in their_shapes.items():
+        if their_name in taken:
+            continue
+        for role in their_roles.get(their_name, ()):
+            if calls[role] != 1:
+                continue
+            fitting = [name for name in by_role.get(role, ()) if own_shapes.get(name) == shape]
+            if len(fitting) == 1 and fitting[0] not in pairs:
+                pairs[fitting[0]] = their_name
+                break
+
+
+def _shapes(by_size: Mapping[int, list[_Sample]]) -> _Shapes:
+    return {sample.name: sample.shape for samples in by_size.values() for sample in samples}
+
+
 def _samples(layers: Layers) -> dict[int, list[_Sample]]:
+    """Sample each floating-point tensor of a run, and group the samples by the tensor's size."""
     by_size = defaultdict(list)
-    with contextlib.suppress(RunError):  # the scan meets it again, and tells of it
+    with ignoring(RunError, outcome="Only the tensors before the failure are paired by value."):
         for name, array in layers.stream():
             if is_float(array) and array.size:
-                sample = np.nan_to_num(array.flat[_positions(array.size)].astype(np.float64)).clip(-1e30, 1e30)
-                by_size[array.size].append(_Sample(name, array.shape, sample))
+                values = np.nan_to_num(array.flat[_positions(array.size)].astype(np.float64)).clip(-1e30, 1e30)
+                by_size[array.size].append(_Sample(name, array.shape, values))
     return by_size
 
 
@@ -101,7 +134,7 @@ def _positions(size: int) -> Array:
 
 def _nearest(mine: list[_Sample], theirs: list[_Sample], farthest: float) -> dict[str, str]:
     """Pair tensors that are each other's nearest. Of equal ones, the same shape and then the earliest wins."""
-    first, second = (np.stack([sketch.sample for sketch in side]) for side in (mine, theirs))
+    first, second = (np.stack([sample.values for sample in side]) for side in (mine, theirs))
     rows, columns = np.square(first).sum(axis=1)[:, None], np.square(second).sum(axis=1)
     with np.errstate(all="ignore"):
         distances = np.sqrt(np.maximum(rows + columns - 2 * first @ second.T, 0) / np.maximum(rows, columns))
@@ -117,17 +150,21 @@ def _nearest(mine: list[_Sample], theirs: list[_Sample], farthest: float) -> dic
     return pairs
 
 
-def _places(model: ir.Model) -> dict[Role, list[str]]:
+def _tensors_by_role(model: ir.Model) -> dict[Role, list[str]]:
     """Name the tensors that enter and leave each module."""
     inside = {node: set(_with_parents(module_of(node))) for node in model.graph}
     places: dict[Role, list[str]] = defaultdict(list)
     for node, modules in inside.items():
         for value in node.outputs:
             readers = [inside[reader] for reader in value.consumers() if reader in inside and reader.op_type != "Shape"]
-            readers += [set()] * value.is_graph_output()
-            left, entered = {m for r in readers for m in modules - r}, {m for r in readers for m in r - modules}
-            for role in [*((path, True) for path in left), *((path, False) for path in entered)]:
-                places[role].append(value.name or "")
+            if value.is_graph_output():
+                readers.append(set())  # the caller reads it, outside of all modules
+            left = {path for reader in readers for path in modules - reader}
+            entered = {path for reader in readers for path in reader - modules}
+            for path in left:
+                places[path, True].append(value.name or "")
+            for path in entered:
+                places[path, False].append(value.name or "")
     return places
 
 

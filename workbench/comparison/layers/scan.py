@@ -1,261 +1,236 @@
-"""Comparing two runs layer by layer, and finding where an error begins.
+"""Comparing two runs layer by layer.
 
 A layer that differs is computed again from the other side's values of the layers before it. If it then agrees, it
-has merely inherited its error. Only the tensors that later layers still read are held.
+has merely inherited its error. Only the tensors that later layers still read are kept in memory.
 """
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from workbench.comparison.layers.culprits import answerable, culprit
+from workbench.comparison.layers.culprits import culprit, main_node
+from workbench.comparison.layers.paired_runs import PairedRuns, Side, fetch
 from workbench.comparison.layers.pairing import pair_layers
-from workbench.comparison.metrics import measure
-from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Status
+from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Status, metrics_of
 from workbench.comparison.tolerances import Tolerances
 from workbench.errors import InputError, RunError
 from workbench.graphs.graph import ir_of
 from workbench.graphs.provenance import module_of, source_of
 from workbench.graphs.randomness import random_values
-from workbench.graphs.regions import nodes_behind, outer_reads
+from workbench.graphs.regions import outer_reads
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
+from workbench.logs import ignoring
 from workbench.number_formats import default_tolerance
 from workbench.runners.layers import Layers
-from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases
+from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases_between, facts_of
 from workbench.sampling.batches import inputs_for
 
-_MOST_ORIGINS_TESTED = 6
 
-
+@dataclass(eq=False, kw_only=True)
 class LayerScan:
-    """Walks the side that has a graph, the candidate if both do. That side is "own", and the rest "theirs"."""
+    """What `scan_layers` found.
 
-    def __init__(self, reference: Runner, candidate: Runner, batch: Batch, tolerances: Tolerances) -> None:
-        self._runners, self._tolerances, self.batch = (reference, candidate), tolerances, batch
-        self._default = default_tolerance(*reference._dtypes(), *candidate._dtypes())
-        former = aliases(candidate._former_names(), reference._former_names())
-        self._inputs = batch.arrays, inputs_for(candidate, batch, former)
-        self._layers: dict[str, LayerComparison] = {}
-        self._reads: dict[str, list[str]] = {}
-        self._floats: set[str] = set()
-        self._fetched: OutputComparison | None = None
-        self._failure: LayerComparison | None = None
-        with self.sides() as (own, other):
-            self.pairs = self._pair(own, other, former)
-            self._walk(own, other)
-            self._ends = self._last_floats(own)
-            outputs = (other.outputs, own.outputs)[:: 1 if self._own_is_candidate else -1]
-        first, second = ({batch: found} if found else {} for found in outputs)
-        self.outputs: tuple[Mapping[Batch, Arrays], Mapping[Batch, Arrays]] = first, second
+    Attributes:
+        runs: Both sides, to run them again.
+        layers: Each layer that was compared, in order.
+        reads: For each layer, the earlier layers that it is computed from.
+        final_layers: The outputs, and the floating-point layers behind outputs of other types.
+        failure: The layer that the candidate can't compute, if there is one. The scan ended there.
+        reference_outputs: The reference's outputs for the batch, if the scan gave them.
+        candidate_outputs: The same for the candidate.
+    """
 
-    @contextlib.contextmanager
-    def sides(self) -> Iterator[tuple[Layers, Layers]]:
-        """Open both runs, own first."""
-        with contextlib.ExitStack() as stack:
-            sides = []
-            for runner, inputs in zip(self._runners, self._inputs, strict=True):
-                if (layers := stack.enter_context(runner)._layers(inputs)) is None:
-                    raise UnsupportedError(f"{runner.label} shows nothing but its outputs.", code="no-layers")
-                sides.append(stack.enter_context(layers))
-            self._own_is_candidate = sides[1].graph is not None or sides[0].graph is None
-            yield (sides[1], sides[0]) if self._own_is_candidate else (sides[0], sides[1])
-
-    @property
-    def runners(self) -> Sequence[Runner]:
-        """Both runners, own first."""
-        return self._runners[:: -1 if self._own_is_candidate else 1]
-
-    @property
-    def own_inputs(self) -> Arrays:
-        """The inputs, as the own side takes them."""
-        return self._inputs[self._own_is_candidate]
+    runs: PairedRuns
+    layers: dict[str, LayerComparison]
+    reads: Mapping[str, Sequence[str]]
+    final_layers: Sequence[str]
+    failure: LayerComparison | None
+    reference_outputs: Mapping[Batch, Arrays]
+    candidate_outputs: Mapping[Batch, Arrays]
+    _last_fetched: OutputComparison | None = field(default=None, init=False)
 
     def values(self, layer: LayerComparison) -> OutputComparison:
-        """Run both sides again, as far as one layer."""
+        """Run both sides again as far as one layer, and return its values."""
         if layer.counterpart is None:
             raise InputError(f"{layer.name} has no values: it {layer.reason}.", code="nothing-to-do")
-        if self._fetched is None or self._fetched.name != layer.name:
-            with self.sides() as (own, other):
+        if self._last_fetched is None or self._last_fetched.name != layer.name:
+            with self.runs.open() as (own, other):
                 theirs = fetch(other, [layer.counterpart])[layer.counterpart]
-                self._fetched = self._measure(layer.name, fetch(own, [layer.name])[layer.name], theirs)
-        return self._fetched
+                mine = fetch(own, [layer.name])[layer.name]
+                self._last_fetched = self.runs.measure(layer.name, mine, theirs)
+        return self._last_fetched
 
-    def conclude(self, *, outputs_differ: bool) -> tuple[tuple[LayerComparison, ...], LayerComparison | None]:
-        """Give the layers and the first divergence."""
-        origins = [layer for layer in self._layers.values() if layer.status == "introduced"]
-        reaching = self._reaching(self._ends)
-        found = [layer for layer in origins if layer.name in reaching]
-        if self._failure:
-            found = [layer for layer in origins if layer.max_error is None][:1] or [self._failure]
-        elif outputs_differ and not found:
-            found = origins or self._amplifier(reaching)
-        layers = self._layers | {layer.name: layer for layer in found} | ({"": self._failure} if self._failure else {})
-        return tuple(dict.fromkeys(layers.values())), self._first_that_matters(found) if found else None
 
-    def _pair(self, own: Layers, other: Layers, former: Mapping[str, str]) -> dict[str, str]:
-        pairs, theirs = pair_layers(own, other), set(other.names)
-        renamed = former if self._own_is_candidate else {old: new for new, old in former.items()}
-        outputs = [tensor.name for tensor in own.graph.outputs] if own.graph is not None else own.outputs or ()
-        their_outputs = (
-            {tensor.name for tensor in other.graph.outputs} if other.graph is not None else other.outputs or {}
+def scan_layers(reference: Runner, candidate: Runner, batch: Batch, tolerances: Tolerances) -> LayerScan:
+    """Run both sides on one batch, and compare each inner tensor that they share."""
+    default = default_tolerance(*facts_of(reference).dtypes(), *facts_of(candidate).dtypes())
+    names = aliases_between(candidate, reference)
+    reference_side = Side(reference, batch.arrays)
+    candidate_side = Side(candidate, inputs_for(candidate, batch, names))
+    with reference_side.open() as reference_run, candidate_side.open() as candidate_run:
+        own_is_candidate = candidate_run.graph is not None or reference_run.graph is None
+        if own_is_candidate:
+            own, other = candidate_run, reference_run
+        else:
+            own, other = reference_run, candidate_run
+            names = {old: new for new, old in names.items()}
+        runs = PairedRuns(
+            reference=reference_side,
+            candidate=candidate_side,
+            own_is_candidate=own_is_candidate,
+            pairs=_layer_pairs(own, other, names),
+            batch_label=batch.label,
+            tolerances=tolerances,
+            default_tolerance=default,
         )
-        ends = {name: its for name in outputs if (its := renamed.get(name, name)) in theirs and its in their_outputs}
-        pairs = {name: its for name, its in pairs.items() if its not in ends.values()} | ends
-        random = {value.name for value in random_values(ir_of(own.graph).model)} if own.graph is not None else set()
-        return {name: pairs[name] for name in own.names if name in pairs and name not in random}
+        walk = _Walk(runs, own, other)
+        failure = walk.compare_all()
+        return LayerScan(
+            runs=runs,
+            layers=walk.layers,
+            reads=walk.reads,
+            final_layers=walk.final_layers(),
+            failure=failure,
+            reference_outputs={batch: reference_run.outputs} if reference_run.outputs else {},
+            candidate_outputs={batch: candidate_run.outputs} if candidate_run.outputs else {},
+        )
 
-    def _walk(self, own: Layers, other: Layers) -> None:
-        names = list(self.pairs)
-        regions = {name: self.region(own, name) for name in names}
-        for index, name in enumerate(names):
-            reads = (value.name or "" for node in regions[name] for value in outer_reads(node))
-            before = [read for read in dict.fromkeys(reads) if read in self.pairs]
-            self._reads[name] = before if own.graph is not None else names[max(index - 1, 0) : index]
-        last_use = {read: name for name in names for read in self._reads[name]}
-        held: dict[str, Array] = {}
-        mine, theirs = own.in_order(names), other.in_order(list(self.pairs.values()))
+
+def _layer_pairs(own: Layers, other: Layers, renamed: Mapping[str, str]) -> dict[str, str]:
+    """Pair the tensors to compare. Outputs always pair by name, and random values are left out."""
+    pairs = pair_layers(own, other)
+    their_outputs = set(_output_names(other)).intersection(other.names)
+    outputs = {name: renamed.get(name, name) for name in _output_names(own)}
+    outputs = {name: its for name, its in outputs.items() if its in their_outputs}
+    pairs = {name: its for name, its in pairs.items() if its not in outputs.values()} | outputs
+    random = {value.name for value in random_values(ir_of(own.graph).model)} if own.graph is not None else set()
+    return {name: pairs[name] for name in own.names if name in pairs and name not in random}
+
+
+def _output_names(run: Layers) -> list[str]:
+    if run.graph is not None:
+        return [tensor.name for tensor in run.graph.outputs]
+    return list(run.outputs or ())
+
+
+class _Walk:
+    """One pass through two open runs, in the order of the own one."""
+
+    def __init__(self, runs: PairedRuns, own: Layers, other: Layers) -> None:
+        self.layers: dict[str, LayerComparison] = {}
+        self.reads: dict[str, list[str]] = {}
+        self._runs = runs
+        self._own = own
+        self._other = other
+        self._floats: set[str] = set()
+        self._kept: dict[str, Array] = {}  # the other side's values of the layers that later ones read
+
+    def compare_all(self) -> LayerComparison | None:
+        """Fill `layers` and `reads`. If a node of the candidate fails, stop there and return its layer."""
+        pairs = self._runs.pairs
+        names = list(pairs)
+        regions = {name: self._runs.region(self._own, name) for name in names}
+        self.reads = self._find_reads(regions)
+        last_reader = {read: name for name in names for read in self.reads[name]}
+        own_arrays = self._own.in_order(names)
+        their_arrays = self._other.in_order(list(pairs.values()))
         for name in [*names, ""]:  # one more step takes both runs to their end
             try:
-                array = next(mine, None)
+                mine = next(own_arrays, None)
             except RunError as error:
-                self._failure = self._failed(own, error)
-                return
-            its = next(theirs, None)
-            if array is None or its is None:
+                return self._failed_layer(error)
+            theirs = next(their_arrays, None)
+            if mine is None or theirs is None:
                 continue
-            if its.size == array.size and (other.roles or name != self.pairs[name]):
-                its = its.reshape(array.shape)  # a reshape may have moved across the pair
-            self._layers[name] = self._judge(own, other, regions[name], self._measure(name, array, its), its, held)
-            self._floats.update([name] * is_float(array))
-            if name in last_use and its.shape == array.shape:
-                held[name] = its
-            for read in self._reads[name]:
-                if last_use[read] == name:
-                    held.pop(read, None)
+            if theirs.size == mine.size and (self._other.roles or name != pairs[name]):
+                theirs = theirs.reshape(mine.shape)  # a reshape may have moved across the pair
+            self.layers[name] = self._compare(name, regions[name], mine, theirs)
+            if is_float(mine):
+                self._floats.add(name)
+            if name in last_reader and theirs.shape == mine.shape:
+                self._kept[name] = theirs
+            for read in self.reads[name]:
+                if last_reader[read] == name:
+                    self._kept.pop(read, None)
+        return None
 
-    def region(self, own: Layers, name: str) -> list[ir.Node]:
-        """List the nodes that compute a tensor from the layers before it."""
-        return [] if own.graph is None else nodes_behind(ir_of(own.graph).values[name], self.pairs)
+    def final_layers(self) -> list[str]:
+        """Name the outputs, and the floats behind those that are integers, since a class index hides most errors."""
+        final = [name for name in _output_names(self._own) if name in self.layers]
+        for name in final:  # the list grows until each branch has reached a float
+            if name not in self._floats:
+                final += [read for read in self.reads[name] if read in self.layers and read not in final]
+        return final
 
-    def _measure(self, name: str, mine: Array, theirs: Array) -> OutputComparison:
-        if mine.size == theirs.size and name != self.pairs[name]:
-            theirs = theirs.reshape(mine.shape)
-        reference, candidate = (theirs, mine) if self._own_is_candidate else (mine, theirs)
-        return measure(
-            name, self.batch.label, reference, candidate, *self._tolerances.of(name, self._default, mine, theirs)
-        )
+    def _find_reads(self, regions: Mapping[str, Sequence[ir.Node]]) -> dict[str, list[str]]:
+        names = list(regions)
+        if self._own.graph is None:  # only the order is known, so each layer is taken to read the previous one
+            return {name: names[max(index - 1, 0) : index] for index, name in enumerate(names)}
+        reads = {}
+        for name, nodes in regions.items():
+            tensors = dict.fromkeys(value.name or "" for node in nodes for value in outer_reads(node))
+            reads[name] = [tensor for tensor in tensors if tensor in self._runs.pairs]
+        return reads
 
-    def _judge(
-        self, own: Layers, other: Layers, nodes: list[ir.Node], result: OutputComparison, theirs: Array, held: Arrays
-    ) -> LayerComparison:
-        name, reason = result.name, result.reason
+    def _compare(self, name: str, nodes: Sequence[ir.Node], mine: Array, theirs: Array) -> LayerComparison:
+        result = self._runs.measure(name, mine, theirs)
         status: Status = "match"
         if result.verdict == "mismatch":
-            status = "introduced" if self._is_origin(own, result, theirs, held) else "inherited"
-        node = None if not nodes else culprit(nodes, other) if status == "introduced" else answerable(nodes)
-        place = _place(node, nodes)
-        if place.get("module") is None and (roles := own.roles.get(name) or other.roles.get(self.pairs[name])):
+            status = "introduced" if self._introduces_error(result, theirs) else "inherited"
+        place: dict[str, Any] = {}
+        if nodes:
+            node = culprit(nodes, self._other) if status == "introduced" else main_node(nodes)
+            place = _place(node, nodes)
+        counterpart = self._runs.pairs[name]
+        roles = self._own.roles.get(name) or self._other.roles.get(counterpart)
+        if roles and place.get("module") is None:
             place["module"] = roles[0][0]
         shape = result.reference.shape
-        return LayerComparison(name, self.pairs[name], status, reason, shape, **place, **result._figures())
+        return LayerComparison(name, counterpart, status, result.reason, shape, **place, **metrics_of(result))
 
-    def _is_origin(self, own: Layers, result: OutputComparison, theirs: Array, held: Arrays) -> bool:
-        reads = self._reads[result.name]
-        before = [self._layers[read] for read in reads if read in self._layers]
+    def _introduces_error(self, result: OutputComparison, theirs: Array) -> bool:
+        """Return whether a layer that differs would also differ without the errors of earlier layers."""
+        reads = self.reads[result.name]
+        before = [self.layers[read] for read in reads if read in self.layers]
         if all(layer.status == "match" and not layer.max_error for layer in before):
             return True
-        if result.infs[1] > result.infs[0] and any(layer.infs[1] > layer.infs[0] for layer in before):
+        if _overflows(result) and any(map(_overflows, before)):
             return False  # it would overflow by itself too, but it isn't the first
-        if own.graph is not None and all(read in held for read in reads):
-            with contextlib.suppress(RunError):
-                again = own.rerun(result.name, {read: held[read] for read in reads})
-                return self._measure(result.name, again, theirs).verdict == "mismatch"
-        if own.graph is None:  # the order of the calls is all that is known
-            before = list(self._layers.values())
+        if self._own.graph is None:  # the order of the calls is all that is known
+            before = list(self.layers.values())
+        elif all(read in self._kept for read in reads):
+            with ignoring(RunError, outcome="The layer is blamed only if all layers that it reads agree."):
+                again = self._own.rerun(result.name, {read: self._kept[read] for read in reads})
+                return self._runs.measure(result.name, again, theirs).verdict == "mismatch"
         return all(layer.status == "match" for layer in before)
 
-    def _failed(self, own: Layers, error: RunError) -> LayerComparison:
+    def _failed_layer(self, error: RunError) -> LayerComparison:
+        """Describe the failure of a candidate's node as a layer. Any other error is raised again."""
         finding = error.findings[0]
-        node = ir_of(own.graph).nodes.get(finding.node or "") if own.graph is not None else None
-        if node is None or not self._own_is_candidate or isinstance(error, UnsupportedError | ProviderError):
+        graph = self._own.graph
+        node = None if graph is None else ir_of(graph).nodes.get(finding.node or "")
+        if node is None or not self._runs.own_is_candidate or isinstance(error, UnsupportedError | ProviderError):
             raise error
         reason = f"can't be computed: {finding.message.rstrip('.')}"
         return LayerComparison(node.outputs[0].name or "", None, "introduced", reason, None, **_place(node, [node]))
 
-    def _last_floats(self, own: Layers) -> list[str]:
-        """Name the outputs, and the floats behind those that are integers, since a class hides most errors."""
-        outputs = [tensor.name for tensor in own.graph.outputs] if own.graph is not None else own.outputs or ()
-        ends = [name for name in outputs if name in self._layers]
-        for name in ends:
-            ends += (
-                [] if name in self._floats else [r for r in self._reads[name] if r in self._layers and r not in ends]
-            )
-        return ends
 
-    def _reaching(self, ends: Collection[str]) -> set[str]:
-        """Name the layers from which an unbroken line of differing layers leads to an end."""
-        wanted, reaching = set(ends), set()
-        for name, layer in reversed(self._layers.items()):
-            if name in wanted and layer.status != "match":
-                reaching.add(name)
-                wanted.update(self._reads[name])
-        if not any(layer.node for layer in self._layers.values()) and reaching:
-            return set(self._layers)  # without a graph there are no lines to follow
-        return reaching
-
-    def _amplifier(self, reaching: Collection[str]) -> list[LayerComparison]:
-        """Give the layer that magnifies rounding errors most, for when none is wrong by itself."""
-        gains = {}
-        for name in (name for name in self._layers if name in reaching):
-            before = [self._layers[read].relative_l2 or 0 for read in self._reads[name] if read in self._layers]
-            error = self._layers[name].relative_l2
-            gains[name] = (math.inf if error is None else error) / max(*before, self._default / 10, 1e-30)
-        if not gains:
-            return []
-        layer = self._layers[max(gains, key=gains.__getitem__)]
-        reason = f"{layer.reason}; no node is wrong by itself, but this one magnifies small errors most"
-        return [dataclasses.replace(layer, status="introduced", reason=reason)]
-
-    def _first_that_matters(self, origins: Sequence[LayerComparison]) -> LayerComparison:
-        """Pass over an origin, such as a mask's -inf for -1e9, whose repair leaves the outputs as they are."""
-        ends = [name for name in self._ends if self._layers[name].status != "match"][:1]
-        if len(origins) == 1 or not ends or origins[0].node is None:
-            return origins[0]
-        tested = origins[:-1][:_MOST_ORIGINS_TESTED]
-        with self.sides() as (own, other), contextlib.suppress(RunError, ValueError):
-            unrepaired, theirs = own.rerun(ends[0], {}), fetch(other, [self.pairs[layer.name] for layer in tested])
-            for layer in tested:
-                repaired = own.rerun(ends[0], {layer.name: theirs[self.pairs[layer.name]].reshape(layer.shape or ())})
-                if layer.name == ends[0] or not np.allclose(
-                    repaired, unrepaired, self._default / 100, 0, equal_nan=True
-                ):
-                    return layer
-            return origins[len(tested)]
-        return origins[0]
+def _overflows(result: OutputComparison | LayerComparison) -> bool:
+    in_reference, in_candidate = result.infs
+    return in_candidate > in_reference
 
 
-def fetch(layers: Layers, names: Sequence[str]) -> dict[str, Array]:
-    """Run as far as some tensors, and give them."""
-    found = zip(names, layers.in_order(names), strict=False)  # ends before the run does
-    return {name: array for name, array in found if array is not None}
-
-
-def _place(node: ir.Node | None, nodes: Sequence[ir.Node]) -> dict[str, Any]:
-    if node is None:
-        return {}
-    names = tuple(item.name or "" for item in nodes)
+def _place(node: ir.Node, nodes: Sequence[ir.Node]) -> dict[str, Any]:
+    """Return the fields of a `LayerComparison` that say where the layer is."""
     return {
         "node": node.name,
         "op_type": node.op_type,
         "module": module_of(node),
         "source": source_of(node),
-        "nodes": names,
+        "nodes": tuple(item.name or "" for item in nodes),
     }

@@ -1,9 +1,10 @@
-"""Starting ONNX Runtime, and reading what it says."""
+"""Starting and running ONNX Runtime sessions, and turning their errors into findings."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,12 @@ from workbench.graphs.provenance import finding_at
 from workbench.inputs.tensors import Array
 from workbench.runners.runner import ProviderError, UnsupportedError
 
-CPU, _SUFFIX = "CPUExecutionProvider", "ExecutionProvider"
-_SILENT = 4
-_LACKING = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version|under development")
+CPU = "CPUExecutionProvider"
+_SUFFIX = "ExecutionProvider"
+_ONLY_FATAL_LOGS = 4
+_UNSUPPORTED = re.compile(
+    r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version|under development"
+)
 _NODE = re.compile(r"Name:'(.*?)'|[Nn]ode \((.*?)\)|node with name '(.*?)'")
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code .*?Status Message: "
@@ -30,14 +34,15 @@ _NOISE = re.compile(
 
 
 def short_name(provider: str) -> str:
-    """Name a provider as people do."""
+    """Return a provider's short name, such as ``CUDA``."""
     return provider.removesuffix(_SUFFIX)
 
 
 def installed_provider(name: str) -> str:
-    """Give a provider's full name, or raise RunError if this ONNX Runtime lacks it."""
+    """Return a provider's full name, or raise RunError if this ONNX Runtime lacks it."""
     installed = {short_name(provider).lower(): str(provider) for provider in ort.get_available_providers()}
-    if (found := installed.get(str(name).strip().lower().removesuffix(_SUFFIX.lower()))) is None:
+    found = installed.get(str(name).strip().lower().removesuffix(_SUFFIX.lower()))
+    if found is None:
         raise ProviderError(
             f"This ONNX Runtime has no provider {name!r}; it has {listing(map(short_name, installed.values()))}.",
             code="device-unavailable",
@@ -54,16 +59,17 @@ def start(
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.log_severity_level = _SILENT
+    options.log_severity_level = _ONLY_FATAL_LOGS
     options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(provider != CPU)))
     if profile:
-        options.enable_profiling, options.profile_file_prefix = True, str(profile)
+        options.enable_profiling = True
+        options.profile_file_prefix = str(profile)
     # TF32's rounding would be blamed on the graph.
     settings = {"use_tf32": "0"} if short_name(provider) == "CUDA" and not optimize else {}
     try:
         session = ort.InferenceSession(model, options, providers=[(provider, settings)], enable_fallback=0)
     except Exception as error:  # ONNX Runtime's exceptions share no base class
-        kind = UnsupportedError if _LACKING.search(str(error)) else RunError
+        kind = UnsupportedError if _UNSUPPORTED.search(str(error)) else RunError
         code: Code = "missing-kernel" if "Could not find an implementation" in str(error) else "runtime-refused"
         raise kind(explain(error, graph, "ONNX Runtime refuses the graph", code=code)) from error
     if provider not in session.get_providers():
@@ -74,8 +80,20 @@ def start(
     return session
 
 
+def nodes_left_to_cpu(session: Any, provider: str) -> int:
+    """Count the nodes that another provider leaves to the CPU. Raises ProviderError if it takes none itself."""
+    if provider == CPU:
+        return 0
+    nodes = Counter(part.ep_name for part in session.get_provider_graph_assignment_info() for _ in part.get_nodes())
+    if not nodes[provider]:
+        raise ProviderError(
+            f"The provider {short_name(provider)} takes none of this graph's nodes.", code="device-unavailable"
+        )
+    return nodes[CPU]
+
+
 def run(session: Any, feed: dict[str, Any], graph: Graph) -> dict[str, Any]:
-    """Run a session, and name its results."""
+    """Run a session, and return its outputs by name."""
     try:
         results = session.run(None, feed)
     except Exception as error:
@@ -84,7 +102,7 @@ def run(session: Any, feed: dict[str, Any], graph: Graph) -> dict[str, Any]:
 
 
 def flattened(name: str, result: Any) -> Iterator[tuple[str, Array]]:
-    """Turn a result into arrays: a sequence's items are ``NAME.0`` and so on, and a map has its keys and values."""
+    """Turn an output into arrays: a sequence's items are ``NAME.0`` and so on, and a map has its keys and values."""
     if isinstance(result, list) and result:
         for index, item in enumerate(result):
             yield from flattened(f"{name}.{index}", item)
@@ -97,8 +115,10 @@ def flattened(name: str, result: Any) -> Iterator[tuple[str, Array]]:
 
 
 def explain(error: Exception, graph: Graph, lead: str, *, code: Code) -> Finding:
-    """Shorten an error to a finding at its node."""
-    text, nodes = str(error), ir_of(graph).nodes
+    """Turn an error of ONNX Runtime into a short finding, at the node that it names."""
+    text = str(error)
+    nodes = ir_of(graph).nodes
     node = next((nodes[name] for match in _NODE.findall(text) for name in match if name in nodes), None)
-    finding = finding_at(node, "run", f"{lead}: {' '.join(_NOISE.sub('', text).split())[:400]}", code=code)
+    summary = " ".join(_NOISE.sub("", text).split())[:400]
+    finding = finding_at(node, "run", f"{lead}: {summary}", code=code)
     return dataclasses.replace(finding, details=text)

@@ -1,4 +1,4 @@
-"""Eager PyTorch."""
+"""The runner for PyTorch models."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import torch
 
 from workbench.errors import InputError, RunError, finding_from, first_line
-from workbench.inputs.batches import Batch
 from workbench.inputs.parsing import dtype_named
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.models.arrays import dtype_name, to_array, to_tensor
@@ -19,9 +18,8 @@ from workbench.models.signature import Tensors
 from workbench.models.state_guard import guarded_state
 from workbench.number_formats import HALF_FORMATS, precision_label
 from workbench.runners.layers import Layers
-from workbench.runners.runner import ProviderError, Runner
-from workbench.runners.torch.module_layers import ModuleLayers
-from workbench.sampling.variations import fresh
+from workbench.runners.runner import ProviderError, Runner, RunnerFacts
+from workbench.runners.torch.module_layers import record_layers
 
 
 class PyTorch(Runner):
@@ -40,12 +38,9 @@ class PyTorch(Runner):
 
     @property
     def label(self) -> str:
-        precision = (
-            f"autocast to {precision_label({self._autocast})}" if self._autocast else precision_label(self._dtypes())
-        )
-        script = "TorchScript in " * isinstance(self._model.module, torch.jit.ScriptModule)
-        device = caller_of(self._model).device.type.upper()
-        return f"{script}PyTorch {torch.__version__.partition('+')[0]}, {device}, {precision}"
+        if isinstance(self._model.module, torch.jit.ScriptModule):
+            return f"TorchScript in {self._runtime_label()}"
+        return self._runtime_label()
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -55,10 +50,18 @@ class PyTorch(Runner):
         device = caller_of(self._model).device
         tensors = {tensor.name: to_tensor(inputs[tensor.name]).to(device) for tensor in self.inputs}
         try:
-            with _true_fp32(device):
+            with _without_tf32(device):
                 return {name: to_array(tensor) for name, tensor in self._call(tensors).items()}
         except Exception as error:
             raise RunError(finding_from(error, "run", "PyTorch fails", code="pytorch-failed")) from error
+
+    def _runtime_label(self) -> str:
+        if self._autocast:
+            precision = f"autocast to {precision_label({self._autocast})}"
+        else:
+            precision = precision_label(self._dtypes())
+        device = caller_of(self._model).device.type.upper()
+        return f"PyTorch {torch.__version__.partition('+')[0]}, {device}, {precision}"
 
     def _call(self, tensors: Tensors) -> Tensors:
         dtype = getattr(torch, self._autocast) if self._autocast else None
@@ -68,19 +71,15 @@ class PyTorch(Runner):
         ):
             return caller_of(self._model).call(tensors)
 
+    def _facts(self) -> RunnerFacts:
+        return dataclasses.replace(super()._facts(), dtypes=self._dtypes, example=lambda: self._model.example)
+
     def _layers(self, inputs: Arrays) -> Layers | None:
-        return ModuleLayers(self._model.module, lambda: self.run(inputs))
+        return record_layers(self._model.module, lambda: self.run(inputs))
 
     def _dtypes(self) -> set[str]:
         tensors = [*self._model.module.parameters(), *caller_of(self._model).arguments.tensors.values()]
         return {dtype_name(tensor.dtype) for tensor in tensors} | {self._autocast or ""}
-
-    def _make_up_inputs(self) -> list[Batch]:
-        example = self._model.example
-        return [
-            Batch("the example", example),
-            *(Batch(f"fresh inputs {seed}", fresh(example, seed)) for seed in (1, 2)),
-        ]
 
 
 def _on_device(model: Model, device: str | None) -> Model:
@@ -92,19 +91,17 @@ def _on_device(model: Model, device: str | None) -> Model:
         raise ProviderError(
             f"PyTorch can't use the device {device!r}: {first_line(error)}", code="device-unavailable"
         ) from error
-    return (
-        model
-        if target == caller_of(model).device
-        else dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
-    )
+    if target == caller_of(model).device:
+        return model
+    return dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
 
 
 @contextlib.contextmanager
-def _true_fp32(device: torch.device) -> Iterator[None]:
+def _without_tf32(device: torch.device) -> Iterator[None]:
     """Keep a GPU from rounding fp32 products to TF32, whose error would be blamed on the candidate."""
-    backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv] if device.type == "cuda" else []  # type: ignore[attr-defined]
     with contextlib.ExitStack() as undo:
-        for backend in backends:
-            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-            backend.fp32_precision = "ieee"
+        if device.type == "cuda":
+            for backend in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):  # type: ignore[attr-defined]
+                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+                backend.fp32_precision = "ieee"
         yield

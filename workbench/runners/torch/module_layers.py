@@ -1,4 +1,4 @@
-"""What PyTorch's modules take and return in one run. A run can't be paused, so the tensors wait on disk."""
+"""Recording what PyTorch's modules take and return. A run can't be paused, so the tensors are kept on disk."""
 
 from __future__ import annotations
 
@@ -21,21 +21,17 @@ from workbench.runners.outputs_file import Entry, RunReader, RunWriter, StoredLa
 
 
 class ModuleLayers(StoredLayers):
-    """Tensors are named ``PATH`` for a module's result and ``PATH:input`` for its argument; later ones get ``#2``."""
+    """The recorded tensors of one PyTorch run. Leaving a ``with`` block deletes them.
 
-    def __init__(self, module: torch.nn.Module, run: Callable[[], Arrays]) -> None:
-        self._module, self._scratch = module, tempfile.TemporaryDirectory(prefix="workbench-")
-        recorder = _Recorder(path := Path(self._scratch.name, "layers.npz"))
-        with recorder.writer.archive, contextlib.ExitStack() as hooks:
-            for name, part in module.named_modules():
-                if name and not isinstance(part, torch.jit.ScriptModule):
-                    hooks.enter_context(
-                        part.register_forward_pre_hook(functools.partial(recorder.enter, name), with_kwargs=True)
-                    )
-                    hooks.enter_context(part.register_forward_hook(functools.partial(recorder.leave, name)))
-            outputs = recorder.writer.add_all(run())
-        layers = {f"{name}#1" if name in outputs else name: entry for name, entry in recorder.entries.items()}
-        super().__init__(RunReader(path), StoredRun(label="", inputs={}, outputs=outputs, layers=layers))
+    A module's output is named ``PATH``, and its input ``PATH:input``. Later ones get ``#2``, ``#3`` and so on.
+    """
+
+    def __init__(
+        self, reader: RunReader, run: StoredRun, module: torch.nn.Module, scratch: tempfile.TemporaryDirectory[str]
+    ) -> None:
+        super().__init__(reader, run)
+        self._module = module
+        self._scratch = scratch
 
     def weights(self, sizes: Collection[int]) -> Iterable[Array]:
         tensors = (*self._module.parameters(), *self._module.buffers())
@@ -46,7 +42,27 @@ class ModuleLayers(StoredLayers):
         self._scratch.cleanup()
 
 
+def record_layers(module: torch.nn.Module, run: Callable[[], Arrays]) -> ModuleLayers:
+    """Call ``run``, and record the tensors that the module's submodules take and return meanwhile."""
+    scratch = tempfile.TemporaryDirectory(prefix="workbench-")
+    path = Path(scratch.name, "layers.npz")
+    recorder = _Recorder(path)
+    with recorder.writer.archive, contextlib.ExitStack() as hooks:
+        for name, part in module.named_modules():
+            if name and not isinstance(part, torch.jit.ScriptModule):
+                before = functools.partial(recorder.enter, name)
+                after = functools.partial(recorder.leave, name)
+                hooks.enter_context(part.register_forward_pre_hook(before, with_kwargs=True))
+                hooks.enter_context(part.register_forward_hook(after))
+        outputs = recorder.writer.add_all(run())
+    layers = {f"{name}#1" if name in outputs else name: entry for name, entry in recorder.entries.items()}
+    stored = StoredRun(label="", inputs={}, outputs=outputs, layers=layers)
+    return ModuleLayers(RunReader(path), stored, module, scratch)
+
+
 class _Recorder:
+    """Forward hooks that write each floating-point tensor to a file, once for as long as it is unchanged."""
+
     def __init__(self, path: Path) -> None:
         self.writer = RunWriter(path)
         self.entries: dict[str, Entry] = {}
@@ -55,23 +71,43 @@ class _Recorder:
 
     def enter(self, path: str, _: object, arguments: Any, keywords: Any) -> None:
         jobs.stop_if_cancelled()
-        self._record(path, [*arguments, *keywords.values()], is_result=False)
+        self._record(path, [*arguments, *keywords.values()], is_output=False)
 
     def leave(self, path: str, _: object, __: object, result: Any) -> None:
-        results = (
-            result.values() if isinstance(result, dict) else result if isinstance(result, tuple | list) else [result]
-        )
-        self._record(path, results, is_result=True)
+        results: Iterable[Any]
+        if isinstance(result, dict):
+            results = result.values()
+        elif isinstance(result, tuple | list):
+            results = result
+        else:
+            results = [result]
+        self._record(path, results, is_output=True)
 
-    def _record(self, path: str, values: Iterable[Any], *, is_result: bool) -> None:
+    def _record(self, path: str, values: Iterable[Any], *, is_output: bool) -> None:
         for tensor in values:
-            if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point() and tensor.layout == torch.strided):
+            if not _is_dense_float_tensor(tensor):
                 continue
-            version = write_count(tensor)
-            if (seen := self._seen.get(id(tensor))) and seen[0]() is tensor and seen[1] == version:
-                seen[2].roles.append((path, is_result))
-                continue
-            self._counts[name := path if is_result else f"{path}:input"] += 1
-            entry = self.writer.add(to_array(tensor), [(path, is_result)])
-            self.entries[name if self._counts[name] == 1 else f"{name}#{self._counts[name]}"] = entry
-            self._seen[id(tensor)] = weakref.ref(tensor), version, entry
+            entry = self._earlier_entry(tensor)
+            if entry is None:
+                entry = self._store(path if is_output else f"{path}:input", tensor)
+            entry.roles.append((path, is_output))
+
+    def _earlier_entry(self, tensor: torch.Tensor) -> Entry | None:
+        """Return a tensor's entry if it is stored already, and has not been written to since."""
+        if id(tensor) not in self._seen:
+            return None
+        reference, writes, entry = self._seen[id(tensor)]
+        return entry if reference() is tensor and writes == write_count(tensor) else None
+
+    def _store(self, name: str, tensor: torch.Tensor) -> Entry:
+        self._counts[name] += 1
+        if self._counts[name] > 1:
+            name = f"{name}#{self._counts[name]}"
+        entry = self.writer.add(to_array(tensor))
+        self.entries[name] = entry
+        self._seen[id(tensor)] = weakref.ref(tensor), write_count(tensor), entry
+        return entry
+
+
+def _is_dense_float_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.layout == torch.strided

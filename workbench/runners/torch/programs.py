@@ -1,4 +1,4 @@
-"""TorchScript modules and exported programs, which take and return plain tensors in order."""
+"""The runner for TorchScript modules and exported programs, which take and return plain tensors in order."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from workbench.runners.torch.eager import PyTorch
 
 
 class ProgramRunner(PyTorch):
-    """Runs what was exported from a model, under that model's names."""
+    """Runs a program that was exported from a model, with that model's input and output names."""
 
     def __init__(self, program: torch.nn.Module, model: Model, kind: str) -> None:
         super().__init__(model)
@@ -19,7 +19,7 @@ class ProgramRunner(PyTorch):
 
     @property
     def label(self) -> str:
-        return f"{self._kind} in {super().label.removeprefix('TorchScript in ')}"
+        return f"{self._kind} in {self._runtime_label()}"
 
     def _layers(self, inputs: Arrays) -> None:
         return None

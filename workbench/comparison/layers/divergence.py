@@ -1,0 +1,97 @@
+"""Finding, among the scanned layers, the first whose error reaches the outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from workbench.comparison.layers.paired_runs import fetch
+from workbench.comparison.layers.scan import LayerScan
+from workbench.comparison.tensor_results import LayerComparison
+from workbench.errors import RunError
+from workbench.logs import ignoring
+
+_MOST_ORIGINS_TESTED = 6
+
+
+def find_divergence(
+    scan: LayerScan, *, outputs_differ: bool
+) -> tuple[tuple[LayerComparison, ...], LayerComparison | None]:
+    """Return all layers, and the first divergence if there is one."""
+    suspects = _suspects(scan, outputs_differ=outputs_differ)
+    by_name = scan.layers | {layer.name: layer for layer in suspects}
+    layers = list(by_name.values())
+    if scan.failure and scan.failure not in layers:
+        layers.append(scan.failure)
+    return tuple(layers), _first_that_matters(scan, suspects) if suspects else None
+
+
+def _suspects(scan: LayerScan, *, outputs_differ: bool) -> list[LayerComparison]:
+    """List the layers that may be the first divergence, in order."""
+    origins = [layer for layer in scan.layers.values() if layer.status == "introduced"]
+    if scan.failure:
+        # A layer of the wrong shape or type has no max_error, and is what makes a later node fail.
+        malformed = [layer for layer in origins if layer.max_error is None]
+        return malformed[:1] or [scan.failure]
+    reaching = _reaching_outputs(scan)
+    suspects = [layer for layer in origins if layer.name in reaching]
+    if suspects or not outputs_differ:
+        return suspects
+    return origins or _amplifier(scan, reaching)
+
+
+def _reaching_outputs(scan: LayerScan) -> set[str]:
+    """Name the layers from which an unbroken chain of differing layers leads to a final layer."""
+    wanted = set(scan.final_layers)
+    reaching = set()
+    for name, layer in reversed(scan.layers.items()):
+        if name in wanted and layer.status != "match":
+            reaching.add(name)
+            wanted.update(scan.reads[name])
+    if reaching and not any(layer.node for layer in scan.layers.values()):
+        return set(scan.layers)  # without a graph there are no chains to follow
+    return reaching
+
+
+def _amplifier(scan: LayerScan, reaching: Collection[str]) -> list[LayerComparison]:
+    """Return the layer that magnifies rounding errors most, for when none is wrong by itself."""
+    layers = [layer for layer in scan.layers.values() if layer.name in reaching]
+    if not layers:
+        return []
+    layer = max(layers, key=lambda layer: _gain(scan, layer))
+    reason = f"{layer.reason}; no node is wrong by itself, but this one magnifies small errors most"
+    return [dataclasses.replace(layer, status="introduced", reason=reason)]
+
+
+def _gain(scan: LayerScan, layer: LayerComparison) -> float:
+    """Return a layer's error over the largest error of the layers that it reads."""
+    before = [scan.layers[read].relative_l2 or 0 for read in scan.reads[layer.name] if read in scan.layers]
+    error = math.inf if layer.relative_l2 is None else layer.relative_l2
+    return error / max(*before, scan.runs.default_tolerance / 10, 1e-30)
+
+
+def _first_that_matters(scan: LayerScan, suspects: Sequence[LayerComparison]) -> LayerComparison:
+    """Return the first suspect whose repair changes the outputs. A mask with -inf for -1e9, for one, doesn't."""
+    output = next((name for name in scan.final_layers if scan.layers[name].status != "match"), None)
+    if len(suspects) == 1 or output is None or suspects[0].node is None:
+        return suspects[0]
+    runs = scan.runs
+    tested = suspects[:-1][:_MOST_ORIGINS_TESTED]
+    with (
+        runs.open() as (own, other),
+        ignoring(RunError, ValueError, outcome="The first layer that introduces an error is reported, untested."),
+    ):
+        unrepaired = own.rerun(output, {})
+        theirs = fetch(other, [runs.pairs[layer.name] for layer in tested])
+        for layer in tested:
+            right_values = theirs[runs.pairs[layer.name]].reshape(layer.shape or ())
+            repaired = own.rerun(output, {layer.name: right_values})
+            if layer.name == output:
+                return layer
+            if not np.allclose(repaired, unrepaired, runs.default_tolerance / 100, 0, equal_nan=True):
+                return layer
+        return suspects[len(tested)]
+    return suspects[0]

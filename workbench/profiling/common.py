@@ -1,0 +1,45 @@
+"""What `latency` and `profile` share: checking their arguments, choosing the batch, and formatting."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+
+from workbench.comparison.compare import required_baseline
+from workbench.errors import InputError
+from workbench.inputs.batches import Batch
+from workbench.inputs.tensors import format_shape
+from workbench.runners.runner import Runner, facts_of
+from workbench.sampling.batches import GivenInputs
+
+Table = tuple[str, Sequence[str], Sequence[Sequence[object]]]  # the title, the column names and the rows
+
+
+def check_count(name: str, number: object, least: int) -> None:
+    """Raise InputError unless an argument is a whole number of at least ``least``."""
+    if not isinstance(number, numbers.Integral) or int(number) < least:
+        raise InputError(f"{name} must be a whole number from {least} up, not {number!r}.", code="bad-option")
+
+
+def check_real_speed(runner: Runner) -> None:
+    """Raise InputError for a runner that only simulates a model or replays saved outputs."""
+    if not facts_of(runner).has_real_speed:
+        raise InputError(
+            f"The time that {runner.label} takes here says nothing about the model.", code="unsupported-by-runner"
+        )
+
+
+def batch_to_time(first: Runner, last: Runner, inputs: GivenInputs | None) -> Batch:
+    """Return the first batch that `compare` would use for these runners."""
+    return required_baseline(first, last, inputs).trials[0].batch
+
+
+def describe_inputs(batch: Batch, runner: Runner) -> str:
+    """List the names and shapes of a batch's inputs."""
+    described = [f"{item.name} {format_shape(batch.arrays[item.name].shape)}" for item in runner.inputs]
+    return ", ".join(described) or "no inputs"
+
+
+def format_ms(number: float) -> str:
+    """Write milliseconds with three digits, or as a whole number from 100 up."""
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

@@ -1,0 +1,91 @@
+"""`profile`: how long each node of a graph takes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from workbench.display import card, text_table
+from workbench.errors import InputError
+from workbench.graphs.graph import ir_of
+from workbench.graphs.provenance import module_of
+from workbench.profiling.common import Table, batch_to_time, check_count, check_real_speed, describe_inputs, format_ms
+from workbench.profiling.ort_profiler import node_times
+from workbench.runners.ort.onnx_runtime import OnnxRuntime, execution_of
+from workbench.runners.selection import runner_for
+from workbench.sampling.batches import GivenInputs
+
+
+class NodeTime(NamedTuple):
+    """A node's mean milliseconds in a run."""
+
+    node: str
+    op_type: str
+    module: str | None
+    ms: float
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The time of a graph's ``nodes`` in one ``runner``, the slowest first."""
+
+    nodes: tuple[NodeTime, ...]
+    runner: str
+    inputs: str
+
+    def by_module(self, depth: int | None = None) -> dict[str, float]:
+        """Sum the milliseconds by module, the slowest first. ``depth=1`` adds ``layer1.0.conv1`` to ``layer1``."""
+        if depth is not None:
+            check_count("depth", depth, 1)
+        sums: dict[str, float] = {}
+        for item in self.nodes:
+            module = _module_label(item.module, depth)
+            sums[module] = sums.get(module, 0) + item.ms
+        return dict(sorted(sums.items(), key=lambda entry: -entry[1]))
+
+    def _table(self) -> Table:
+        if any(item.module for item in self.nodes):
+            heading = "module"
+            times = self.by_module()
+        else:
+            heading = "node"
+            times = {f"{item.node} ({item.op_type})": item.ms for item in self.nodes}
+        total = sum(item.ms for item in self.nodes)
+        rows = [(name, format_ms(ms), f"{ms / (total or 1):.1%}") for name, ms in times.items()]
+        return f"{format_ms(total)} ms in {self.runner}, on {self.inputs}", (heading, "ms", "share"), rows
+
+    def __repr__(self) -> str:
+        return text_table(*self._table())
+
+    def _repr_html_(self) -> str:
+        title, columns, rows = self._table()
+        return card(title, (), columns, rows)
+
+
+def profile(graph: Any, *, inputs: GivenInputs | None = None, runs: int = 5) -> Profile:
+    """Time each node with ONNX Runtime's profiler. Its optimizer is off, so that each node keeps its module.
+
+    Args:
+        graph: A graph, its path, or a `runners.OnnxRuntime`.
+        inputs: As for `compare`; the first batch is used.
+        runs: How many runs to average over, after one to warm up.
+    """
+    check_count("runs", runs, 1)
+    runner = runner_for(graph)
+    if not isinstance(runner, OnnxRuntime):
+        raise InputError("profile takes an ONNX graph, such as wb.export(model).", code="wrong-argument-type")
+    check_real_speed(runner)
+    batch = batch_to_time(runner, runner, inputs)
+    execution = execution_of(runner)
+    nodes = ir_of(execution.graph).nodes
+    rows = []
+    for (name, op_type), microseconds in node_times(execution, batch.arrays, runs).most_common():
+        module = module_of(nodes[name]) if name in nodes else None
+        rows.append(NodeTime(name, op_type, module, microseconds / 1000 / runs))
+    return Profile(tuple(rows), runner.label, describe_inputs(batch, runner))
+
+
+def _module_label(module: str | None, depth: int | None) -> str:
+    if module is None:
+        return "(unknown)"
+    return ".".join(module.split(".")[:depth]) or "(the model)"

@@ -1,0 +1,73 @@
+"""How a graph is run in ONNX Runtime. Whole runs, layer-by-layer runs and profiling share this."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.graphs.graph import Graph, ir_of
+from workbench.inputs.tensors import Array, Arrays
+from workbench.runners.ort import sessions
+
+# The key in `ir.Value.meta` that marks the half-precision value between a simulation's two Casts.
+ROUNDING_MARK = "rounds"
+
+
+@dataclass(frozen=True, eq=False)
+class Execution:
+    """A graph, the settings to run it with, and the conversion of its inputs and outputs.
+
+    Attributes:
+        graph: The graph as the user knows it. Errors and layers are named after its nodes.
+        executed: The graph that ONNX Runtime is given. It differs only where half precision is simulated.
+        provider: The full name of the execution provider.
+        optimize: Whether ONNX Runtime may rewrite the graph.
+        simulated_types: The type of each half-precision tensor of ``graph`` that is fp32 in ``executed``.
+    """
+
+    graph: Graph
+    executed: Graph
+    provider: str
+    optimize: bool
+    simulated_types: Mapping[str | None, np.dtype[Any]] = field(default_factory=dict)
+
+    @cached_property
+    def input_names(self) -> frozenset[str]:
+        """The names of the graph's inputs, including those that have a default value."""
+        return frozenset(value.name or "" for value in ir_of(self.graph).model.graph.inputs)
+
+    def start_session(self, cleanup: contextlib.ExitStack, profile: Path | None = None) -> Any:
+        """Start a session for the whole graph. Drop it before closing ``cleanup``, which deletes the files it maps."""
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True))
+        path = self.executed.save(Path(folder, "model.onnx"), external_data=True)
+        return sessions.start(path, self.graph, self.provider, optimize=self.optimize, profile=profile)
+
+    def run(self, session: Any, inputs: Arrays) -> dict[str, Array]:
+        """Run a session from `start_session`, and return the graph's outputs."""
+        return self.to_outputs(sessions.run(session, self.to_feed(inputs), self.graph))
+
+    def to_feed(self, inputs: Arrays) -> dict[str, Array]:
+        """Convert inputs to what the executed graph takes. Arrays that name no input are left out."""
+        return {name: self.to_executed_type(name, array) for name, array in inputs.items() if name in self.input_names}
+
+    def to_executed_type(self, name: str, array: Array) -> Array:
+        """Round a simulated tensor to its half-precision type, and return it as fp32. Other tensors are unchanged."""
+        if name not in self.simulated_types:
+            return array
+        with np.errstate(over="ignore"):
+            return array.astype(self.simulated_types[name]).astype(np.float32)
+
+    def to_outputs(self, results: Mapping[str, Any]) -> dict[str, Array]:
+        """Convert what ONNX Runtime returns to plain arrays, of the types that the graph declares."""
+        outputs = dict(item for name, result in results.items() for item in sessions.flattened(name, result))
+        for name in outputs:
+            if name in self.simulated_types:
+                outputs[name] = outputs[name].astype(self.simulated_types[name], copy=False)
+        return outputs
