@@ -66,6 +66,7 @@ Code = Literal[
     "exporter-failed",
     "wrong-export",
     "export-not-runnable",
+    "export-fails-to-run",
     "suspect-frozen-value",
     "suspect-ties",
     "frozen-size",

@@ -210,7 +210,7 @@ def test_state_between_calls_is_reported_and_randomness_is_not():
     [
         ("runtime-refused", "export-not-runnable", "The export can't be run."),
         ("missing-kernel", "export-not-runnable", "The export can't be run."),
-        ("runtime-failed", "wrong-export", "The export doesn't compute what the model does."),
+        ("runtime-failed", "export-fails-to-run", "The export doesn't compute what the model does."),
     ],
 )
 def test_a_failed_run_is_explained_by_its_code_whatever_its_wording(failure, code, lead):

@@ -6,6 +6,8 @@ import torch
 
 import workbench as wb
 from workbench.edits import RenameNode, ScaleWeight
+from workbench.models.model import caller_of
+from workbench.models.state_guard import guarded_state
 
 
 def test_an_edit_gets_its_own_verdict_when_another_thread_edits_before_the_check(chain):
@@ -106,3 +108,13 @@ def test_two_threads_that_save_to_one_folder_leave_one_whole_state(chain, monkey
         session.save("work")
         others[0].result()
     assert len(wb.Session.open("work").history) == 2
+
+
+def test_a_models_device_is_not_read_while_another_thread_has_swapped_its_weights():
+    model = wb.load(torch.nn.Linear(3, 2), example="1x3")
+    with ThreadPoolExecutor(1) as other_thread:
+        with guarded_state(model.module):
+            model.module.weight = torch.nn.Parameter(torch.empty(2, 3, device="meta"))  # as a capture does
+            reading = other_thread.submit(lambda: caller_of(model).device)
+            wait([reading], timeout=0.2)
+        assert reading.result().type == "cpu"

@@ -73,7 +73,7 @@ class Comparison:
         return require_layers(self).values(self.layer(name))
 
     def with_tolerance(self, tolerance: Bound = None, *, atol: Bound = None) -> Comparison:
-        """Judge the same outputs with other tolerances, as `compare` takes them. Nothing runs; layers stay as they are."""
+        """Judge the same outputs with other tolerances, as `compare` takes them. Nothing runs, and layers stay."""
         tolerances = Tolerances.read(tolerance, atol)
         if self._evidence is None:
             return self

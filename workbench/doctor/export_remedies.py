@@ -9,9 +9,9 @@ from typing import Any, Literal
 from workbench.errors import listing
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.names import renames
-from workbench.exporting.workarounds import TITLES
 from workbench.exporting.workarounds.frozen_values import record
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
+from workbench.exporting.workarounds.selection import TITLES
 from workbench.findings import Finding
 from workbench.logs import ignoring
 from workbench.models.model import Model, caller_of

@@ -22,7 +22,7 @@ from workbench.source_lines import SourceLine
 
 _MOST_STEPS = 5
 _FROZEN = ("frozen-size", "frozen-value")
-_FAILED_IN_RUNTIME = ("export-not-runnable", "runtime-refused", "missing-kernel", "runtime-failed")
+_FAILED_IN_RUNTIME = ("export-not-runnable", "export-fails-to-run")
 _NUMBER_OR_SYMBOL = re.compile(r"-?\w*\d[\w.+-]*")  # such as 12, 1.5e-03, or torch's s77 for a dynamic size
 
 

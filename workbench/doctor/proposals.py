@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from workbench.doctor.blockers import Blocker, baked_size_of, known_fix_of
 from workbench.edits import ApplyFix, Edit, InlineFunctions, SetDimension
+from workbench.edits.builder.node_builder import NeedsFixedSizesError
 from workbench.edits.fixes import FIXES
-from workbench.edits.fixes.fix import NeedsFixedSizesError
 from workbench.errors import EditError, listing
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.shapes.typical import dynamic_axes, usual_shapes

@@ -19,7 +19,6 @@ from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 
-BAD_PROFILE = "The profile's"
 _ADVICE_BY_OPERATOR = {
     "NonZero": "It mostly comes from x[mask], whose size depends on the data; torch.where(mask, x, 0) keeps the size."
 }
@@ -117,7 +116,7 @@ def _builder_finding(transcript: Transcript, graph: Graph) -> Finding:
 
 
 def _profile_finding(broken: BrokenBound, graph: Graph) -> Finding:
-    message = f"{BAD_PROFILE} {_BOUNDS[broken.bound]} shapes ({broken.bound}) don't fit the graph: {tidy(broken.text)}"
+    message = f"The profile's {_BOUNDS[broken.bound]} shapes ({broken.bound}) don't fit the graph: {tidy(broken.text)}"
     fix = "Give shapes that the graph takes. If it should take these, a size was baked in when it was exported."
     return finding_at(_node_named_in(broken.text, graph), "build", message, fix, code="profile-mismatch")
 

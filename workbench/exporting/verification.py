@@ -18,6 +18,7 @@ from workbench.errors import ExportError, RunError, listing
 from workbench.exporting.capture_limits import CaptureLimits
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.trials import TrialPlan
+from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays, is_float
 from workbench.logs import log_ignored
@@ -150,7 +151,8 @@ def _explain_mismatch(result: Comparison) -> Finding:
     # No output differs, so the export failed to run. A comparison lists such failures first.
     failure = result.findings[0]
     if failure.code not in _REFUSED_BY_RUNTIME:
-        return dataclasses.replace(failure, stage="export", message=f"{lead} {failure.message}", code="wrong-export")
+        code: Code = "export-fails-to-run" if failure.code == "runtime-failed" else "wrong-export"
+        return dataclasses.replace(failure, stage="export", message=f"{lead} {failure.message}", code=code)
     fix = failure.fix
     if BF16.name in failure.details:  # ONNX Runtime's own error text
         fix = "Export it in fp32, after model.module.float()."

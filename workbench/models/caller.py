@@ -16,7 +16,7 @@ from workbench.inputs.tensors import TensorInfo
 from workbench.logs import ignoring
 from workbench.models.arrays import dtype_name
 from workbench.models.signature import Arguments, Tensors, name_outputs, parameters_of
-from workbench.models.state_guard import guarded_state
+from workbench.models.state_guard import guarded_state, model_lock
 
 Wrapper = Callable[[], contextlib.AbstractContextManager[Any]]
 
@@ -62,8 +62,9 @@ class Caller:
     def device(self) -> torch.device:
         """The device of the module's weights, or else that of the example."""
         given = self.example.tensors.values() if self.example else ()
-        tensors = itertools.chain(self.module.parameters(), self.module.buffers(), given)
-        return next((tensor.device for tensor in tensors), torch.device("cpu"))
+        with model_lock:  # while another thread traces the module, its weights are stand-ins on the meta device
+            tensors = itertools.chain(self.module.parameters(), self.module.buffers(), given)
+            return next((tensor.device for tensor in tensors), torch.device("cpu"))
 
     @property
     def has_script(self) -> bool:

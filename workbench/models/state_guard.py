@@ -24,13 +24,13 @@ _MAX_DEPTH = 5
 _MAX_ITEMS = 10_000
 
 # Capturing patches torch for the whole process, so only one thread at a time may use a model.
-_model_lock = threading.RLock()
+model_lock = threading.RLock()
 
 
 @contextlib.contextmanager
 def guarded_state(module: torch.nn.Module) -> Iterator[None]:
     """Put a module in eval mode without gradients, and afterwards undo whatever the block did to it."""
-    with _model_lock, _evaluating(module), _attention_fast_path_off(), torch.no_grad():
+    with model_lock, _evaluating(module), _attention_fast_path_off(), torch.no_grad():
         snapshot = Snapshot()
         for part in module.modules():
             if not isinstance(part, torch.nn.modules.lazy.LazyModuleMixin):  # its first run can't be undone

@@ -17,9 +17,7 @@ from workbench.files import StrPath, replacing
 from workbench.graphs.graph import Graph, metadata_of
 from workbench.recipes import fingerprints, recipe_file
 from workbench.recipes.recipe_file import RecipeStep, targets_of
-from workbench.recipes.scripts import apply_line, write_script
-
-__all__ = ["Recipe", "apply_line", "recorded_step", "replayed_graphs"]
+from workbench.recipes.scripts import write_script
 
 
 @dataclass(frozen=True, repr=False)

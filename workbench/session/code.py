@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.errors import InputError, listing
 from workbench.logs import ignoring, log_ignored
-from workbench.recipes.recipe import apply_line
+from workbench.recipes.scripts import apply_line
 from workbench.session.state import SessionState
 
 

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from workbench.edits.builder.node_builder import NeedsFixedSizesError
 from workbench.graphs.draft import Draft
-
-__all__ = ["MAX_MATRIX_ELEMENTS", "Fix", "NeedsFixedSizesError", "is_op"]
 
 MAX_MATRIX_ELEMENTS = 2**26
 
