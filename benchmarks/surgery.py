@@ -14,7 +14,7 @@ from models import bert, legacy_bert, residual_blocks
 
 def _workbench() -> Any:
     """Import now what the library would on first use, since no side's imports are timed."""
-    for module in ("graphs.opening", "loading.load", "edits"):
+    for module in ("loading.onnx_file", "loading.load", "edits"):
         importlib.import_module(f"workbench.{module}")
     (wb := importlib.import_module("workbench")).edits.RemoveNode("any")  # pydantic imports most of itself only now
     return wb
