@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -82,6 +83,25 @@ def simplify_onnxslim(path: str) -> Work:
     return lambda: len(onnxslim.slim(onnx.load(path)).graph.node)
 
 
+def history_ours(path: str, edits: int) -> Work:
+    """Make some checked edits in a session, and undo half of them. Returns the time of an undo and a search."""
+    wb = _workbench()
+
+    def work() -> float:
+        session = wb.Session(path)
+        for node in session.graph.find("op:Relu")[:edits]:
+            session.apply(wb.edits.RenameNode(node.name, f"{node.name}_new"))
+        seconds = []
+        for _ in range(edits // 2):
+            start = time.perf_counter()
+            session.undo()
+            session.graph.find("op:Relu")
+            seconds.append(time.perf_counter() - start)
+        return statistics.median(seconds)
+
+    return work
+
+
 def main() -> None:
     """Print the table."""
 
@@ -107,6 +127,9 @@ def main() -> None:
         row("Nodes left", "onnxslim", theirs.result, ours.result)
         small, large = (measure(simplify_ours, residual_blocks(size, folder)) for size in (2_000, 20_000))
         row("Simplify 20,000 nodes: CPU s", "ours on 2,000", small.cpu, large.cpu)
+        few, many = (measure(history_ours, residual_blocks(2_000, folder), edits, runs=1) for edits in (2, 200))
+        row("200 edits of 2,000 nodes in a session: peak MiB", "ours with 2 edits", few.peak_mib, many.peak_mib)
+        row("An undo, and a search in its graph: wall s", "ours with 2 edits", few.result, many.result)
 
 
 if __name__ == "__main__":

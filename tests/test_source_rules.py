@@ -127,6 +127,7 @@ def test_a_private_member_is_used_only_in_the_file_that_defines_it():
         for file, tree in TREES.items()
         for node in ast.walk(tree)
         if reads_anothers_private_member(node) and node.attr in ours and node.attr not in members[file]
+        if file.name != "torch_private.py"  # those members are torch's
     ]
     assert strays == []
     lines = sum(text.count("\n") for text in TEXTS.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -10,6 +11,9 @@ from typing import Any, ClassVar
 from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.source_lines import own_line, source_line
+
+MEMORY_ADVICE = "There is too little memory. Use smaller inputs, or a machine with more."
+_OUT_OF_MEMORY = re.compile(r"MemoryError|bad[_ ]alloc|out of memory|(can't|cannot|to) allocate memory", re.I)
 
 
 class WorkbenchError(Exception):
@@ -106,6 +110,11 @@ def first_line(error: BaseException) -> str:
     return text[:400]
 
 
+def says_out_of_memory(text: str) -> bool:
+    """Return whether an error of Python, PyTorch or a runtime is about a lack of memory."""
+    return _OUT_OF_MEMORY.search(text) is not None
+
+
 def finding_from(
     error: BaseException, stage: str, lead: str, *, code: Code, fix: str | None = None, log: str = ""
 ) -> Finding:
@@ -113,4 +122,6 @@ def finding_from(
     frames = traceback.extract_tb(error.__traceback__)
     source = own_line([source_line(frame.filename, frame.lineno or 0, frame.name) for frame in frames])
     details = "".join(traceback.format_exception(error)) + log
+    if isinstance(error, MemoryError) or says_out_of_memory(first_line(error)):
+        code, fix = "out-of-memory", MEMORY_ADVICE
     return Finding(stage, f"{lead}: {first_line(error)}", source=source, fix=fix, details=details, code=code)

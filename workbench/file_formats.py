@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import codecs
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
 
 from workbench.errors import LoadError
+from workbench.logs import log_ignored
 
 Stored = TypeVar("Stored", bound=pydantic.BaseModel)
 PairsHook = Callable[[list[tuple[str, Any]]], Any]
+
+_OPENING_BYTES = 1024
+
+
+class _Anything(pydantic.BaseModel, defer_build=True):
+    pass
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,31 @@ class FileFormat:
             problem = error.errors()[0]
             place = ".".join(map(str, problem["loc"]))
             raise LoadError(f"{file} is damaged at {place}: {problem['msg']}.", code="damaged-file") from error
+
+    def objection(self, path: Path) -> str | None:
+        """Say why a file must not be replaced by one of this format. A damaged one of the same format may be."""
+        with path.open("rb") as file:
+            is_object = file.read(_OPENING_BYTES).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
+        return self.objection_to(path.read_bytes() if is_object else b"")
+
+    def objection_to(self, data: bytes) -> str | None:
+        """Do the same for a file's content."""
+        if not self.is_named_in(data):
+            return f"is there already, and is no {self.noun}"
+        return "was written by a newer onnx-workbench" if self.is_newer(data) else None
+
+    def is_named_in(self, data: bytes) -> bool:
+        """Return whether JSON text, which may be damaged, says that it is of this format."""
+        return re.search(rb'"format"\s*:\s*"%b"' % self.name.encode(), data) is not None
+
+    def is_newer(self, data: bytes) -> bool:
+        """Return whether JSON text is of a later version than this code can read."""
+        try:
+            self.read(data, _Anything, self.noun)
+        except LoadError as error:
+            log_ignored("Only the file's version matters here.")
+            return error.findings[0].code == "newer-version"
+        return False
 
     def _parse(self, data: bytes, file: str, pairs_hook: PairsHook | None) -> Any:
         try:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import enum
+import re
 import zipfile
 from pathlib import Path
 
-from workbench.errors import LoadError, similar_names
+from workbench.errors import LoadError, WorkbenchError, similar_names
+from workbench.logs import ignoring
 
 
 class FileKind(enum.Enum):
@@ -19,9 +22,10 @@ class FileKind(enum.Enum):
     PT2 = "an exported PyTorch program"
 
 
+_HEAD_BYTES = 1024
+_LFS_POINTER = b"version https://git-lfs"
 _OLD_TORCH = bytes.fromhex("8a0a6cfc9c46")
 _OTHER_SIGNS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the file itself; `git lfs pull` fetches that",
     b"\x89PNG": "a PNG image, not a model",
     b"\xff\xd8\xff": "a JPEG image, not a model",
     b"%PDF": "a PDF document, not a model",
@@ -39,6 +43,7 @@ _OTHER_SIGNS = {
 def kind_of(path: Path) -> FileKind:
     """Return what kind of model a file holds, or raise LoadError with one sentence on why it is not a model."""
     head = _first_bytes(path)
+    refuse_lfs_pointer(path)
     if not head:
         raise LoadError(f"{path.name} is empty.", code="damaged-file")
     if head.startswith(b"PK"):
@@ -49,7 +54,7 @@ def kind_of(path: Path) -> FileKind:
         return FileKind.SAFETENSORS
     if head[:1] == b"\x08":  # the IR version, which protobuf writes first
         return FileKind.ONNX
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip().lower()
     for sign, description in _OTHER_SIGNS.items():
         if head.startswith(sign) or text.startswith(sign):
             raise LoadError(f"{path.name} is {description}.", code="wrong-file-kind")
@@ -61,14 +66,41 @@ def kind_of(path: Path) -> FileKind:
     raise LoadError(f"{path.name} is {what}, not an ONNX or PyTorch model.", code="wrong-file-kind")
 
 
+def holds(kind: FileKind, path: Path) -> bool:
+    """Return whether a file is a model of some kind."""
+    with ignoring(LoadError, outcome=f"{path} is not taken for {kind.value}."):
+        return kind_of(path) is kind
+    return False
+
+
+def has_only_members(path: Path, pattern: str) -> bool:
+    """Return whether a file is a zip archive, such as a .npz file, whose members' names all fit a pattern."""
+    with ignoring(zipfile.BadZipFile, outcome=f"{path} is no zip archive."), zipfile.ZipFile(path) as archive:
+        return all(re.fullmatch(pattern, name) for name in archive.namelist())
+    return False
+
+
+def head_of(path: Path) -> bytes:
+    """Read enough of a file's beginning to recognise it."""
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def refuse_lfs_pointer(path: Path, error: type[WorkbenchError] = LoadError) -> None:
+    """Raise an error for the few lines of text that a clone without Git LFS has in the place of a large file."""
+    with ignoring(OSError, ValueError, outcome="The code that reads the file says what is wrong with it."):
+        if path.is_file() and head_of(path).removeprefix(codecs.BOM_UTF8).startswith(_LFS_POINTER):
+            message = f"{path.name} is a Git LFS pointer, not the file itself; `git lfs pull` fetches that."
+            raise error(message, code="wrong-file-kind")
+
+
 def _first_bytes(path: Path) -> bytes:
     try:
         if path.is_dir():
             raise LoadError(f"{path} is a folder, not a file.", code="wrong-file-kind")
         if path.exists() and not path.is_file():
             raise LoadError(f"{path} is not an ordinary file.", code="unreadable-file")
-        with path.open("rb") as file:
-            return file.read(256)
+        return head_of(path)[:256]
     except (FileNotFoundError, NotADirectoryError) as error:
         raise LoadError(_missing_file_message(path), code="missing-file") from error
     except (OSError, ValueError) as error:

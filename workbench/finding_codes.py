@@ -17,6 +17,7 @@ Code = Literal[
     "unsafe-path",
     "needs-trust",
     "past-limit",
+    "out-of-memory",
     "bad-output-path",
     "write-failed",
     "would-overwrite",
@@ -55,6 +56,9 @@ Code = Literal[
     "training-info-dropped",
     "nodes-renamed",
     "model-not-reloaded",
+    "work-differs",
+    "steps-lost",
+    "stale-code",
     "flops-incomplete",
     # Exporting
     "capture-failed",

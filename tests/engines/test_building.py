@@ -75,7 +75,7 @@ def test_a_real_engine_is_built_outside_this_process(classifier_graph):
 
 
 def test_cancel_kills_the_child_and_keeps_the_old_engine(classifier_graph, tmp_path):
-    Path("model.engine").write_bytes(b"old")
+    Path("model.engine").write_bytes(b"vtrt old")
     building, cancelled = threading.Event(), threading.Event()
 
     def hold_at_first_phase(activity, _):
@@ -90,7 +90,7 @@ def test_cancel_kills_the_child_and_keeps_the_old_engine(classifier_graph, tmp_p
     with pytest.raises(wb.CancelledError):
         job.result()
     assert not workers()
-    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"model.engine": b"old"}
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"model.engine": b"vtrt old"}
 
 
 def test_a_crash_in_tensorrt_is_an_error():

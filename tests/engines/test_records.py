@@ -9,6 +9,8 @@ import workbench as wb
 from support.graphs import needs_tensorrt, noise, open_text
 from workbench.engines.records import Builder, Record
 from workbench.engines.trtexec import command_for
+from workbench.graphs.graph import GraphMetadata, ir_of
+from workbench.inputs.batches import Batch
 from workbench.options.build import BuildSettings
 from workbench.runners.tensorrt import read_layers
 
@@ -70,3 +72,17 @@ def test_an_engines_layers_lead_to_their_nodes():
         "Metadata": "[ONNX Layer: a[0]]\x1f[ONNX Layer: b]\x1e[ONNX Layer: b]",
     }
     assert read_layers(json.dumps({"Layers": [fused, "bare"]})) == (("fused", "kgen", ("a[0]", "b")), ("bare", "", ()))
+
+
+def test_an_engine_is_up_to_date_only_for_the_profile_that_would_be_proposed_now():
+    def engine_for(size):
+        graph = open_text("(float[1,length] x) => (float[1,length] y) { y = Relu(x) }")
+        metadata = GraphMetadata(batches=(Batch("the example", {"x": noise(1, size)}),))
+        return wb.build(wb.Graph(ir_of(graph), graph.name, metadata=metadata), "a.engine")
+
+    engines = [engine_for(size) for size in (8, 8, 512)]
+    assert [(engine.reused, engine.shapes[0]["x"][1]) for engine in engines] == [
+        (False, (1, 8)),
+        (True, (1, 8)),
+        (False, (1, 512)),
+    ]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 
 import ipywidgets as ui
 
 import workbench as wb
 from workbench.options.build import BuildOptions
+from workbench.session.file_names import engine_files
 
-from ..controls import LABEL_STYLE, row, set_visible, text_box
+from ..controls import LABEL_STYLE, row, set_visible
+from ..destination import Destination
 from ..markup import render
 from ..option_form import OptionForm
 from .folder_panel import FolderPanel
@@ -24,22 +27,21 @@ class BuildPanel(GraphPanel):
 
     def __init__(self) -> None:
         super().__init__()
-        self._path = text_box("Engine file", "model.engine")
+        self._path = Destination("Engine file", "model.engine", self.activity, engine_files, width="420px")
         self._build = self.activity.button("Build engine", self._start, primary=True)
         self._warning, self._result = ui.HTML(), ui.HTML()
         self._shapes = ui.Textarea(description="Shapes", style=LABEL_STYLE, rows=2, layout={"width": "min(860px, 98%)"})
         self._options = OptionForm("Settings", BuildOptions, elsewhere=["shapes"])
         folder = ui.Accordion([FolderPanel()], titles=["A folder of models"])
-        asking = [self._warning, self._shapes, self._options, row(self._path, self._build)]
+        asking = [self._warning, self._shapes, self._options, row(self._path.field, self._build), self._path.notes]
         self._lay_out([*asking, self.activity, self._result, folder])
 
     def _start(self) -> None:
-        session, path = self._session, self._path.value.strip()
         options = self._options.given
         text = self._shapes.value.strip()
         if text:
             options["shapes"] = re.split(r"\n\s*\n", text)
-        self.activity.run("Starting TensorRT", lambda: session.build(path, **options))
+        self._path.save("Starting TensorRT", partial(self._session.build, **options))
 
     def is_done(self, session: wb.Session) -> bool:
         return any(step.engine for step in session.history[-1:])
@@ -47,12 +49,14 @@ class BuildPanel(GraphPanel):
     def _reset(self) -> None:
         super()._reset()
         self._shapes.value = ""
+        self._path.reset()
 
     def _obstacle(self) -> str | None:
         return wb.why_no_tensorrt() or super()._obstacle()
 
     def _draw(self, session: wb.Session) -> None:
         step = session.history[-1]
+        self._path.refresh()
         self._shapes.placeholder = _example(session.graph)
         set_visible(self._shapes, self._shapes.placeholder or self.activity.failed or self._shapes.value)
         self._build.disabled = self.activity.busy

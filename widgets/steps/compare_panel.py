@@ -11,6 +11,7 @@ import ipywidgets as ui
 import workbench as wb
 
 from ..controls import row, set_visible, text_box
+from ..destination import Destination
 from ..markup import render
 from ..views.difference_view import DifferenceView
 from ..views.layer_view import LayerView
@@ -38,7 +39,7 @@ class ComparePanel(GraphPanel):
         self._tolerance = text_box("Tolerance", placeholder="1e-3, or OUTPUT=1e-3", width="260px")
         self._tolerance.continuous_update = False
         self._tolerance.observe(self._judge_again, "value")
-        self._report = text_box("Report", "report.html", width="280px")
+        self._report = Destination("Report", "report.html", self.activity, width="280px")
         actions = row(
             button("Compare layers", partial(self._compare, layers=True), primary=True),
             button("Compare outputs", self._compare),
@@ -47,9 +48,15 @@ class ComparePanel(GraphPanel):
         )
         asking = [self._verdict_slot, row(self._inputs, self._tolerance), actions, self.activity]
         results = [self._speed, self._layers_slot, self._view, self._figures, self._engine]
-        self._lay_out([*asking, *results, row(self._report, button("Save report", self._save_report)), self._saved])
+        saving = [row(self._report.field, button("Save report", self._save_report)), self._report.notes, self._saved]
+        self._lay_out([*asking, *results, *saving])
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._report.reset()
 
     def _draw(self, session: wb.Session) -> None:
+        self._report.refresh()
         if self._graph is not session.graph:
             self._graph = session.graph
             self._asked_for = None
@@ -115,9 +122,10 @@ class ComparePanel(GraphPanel):
         self._speed.value = times._repr_html_()
 
     def _save_report(self) -> None:
-        session, path = self._session, self._report.value.strip()
-        work = partial(session.save_report, path, comparison=self._current(session))
-        self.activity.run("Saving", work, self._show_saved, variant=path)
+        def write(path: str, *, overwrite: bool = False) -> Path:
+            return self._session.save_report(path, comparison=self._current(self._session), overwrite=overwrite)
+
+        self._report.save("Saving", write, self._show_saved)
 
     def _show_saved(self, path: Path) -> None:
         self._saved.value = render("hint", f"Saved {path}.")

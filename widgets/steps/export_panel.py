@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import ipywidgets as ui
@@ -11,7 +12,8 @@ import ipywidgets as ui
 import workbench as wb
 from workbench.options.export import ExportOptions
 
-from ..controls import LABEL_STYLE, close_all, row, set_visible, text_box
+from ..controls import LABEL_STYLE, close_all, row, set_visible
+from ..destination import Destination
 from ..graph_view.explorer import Explorer
 from ..markup import render
 from ..option_form import OptionForm
@@ -33,23 +35,24 @@ class ExportPanel(Panel):
         self._format = ui.Dropdown(description="Format", options=["ONNX", *_FILE_FORMATS], style=LABEL_STYLE)
         self._format.layout.width = "190px"
         self._format.observe(lambda _: self._fit_format(), "value")
-        self._path = text_box("File", width="240px")
+        self._path = Destination("File", "model.pt", self.activity, width="240px")
         self._export = self.activity.button("Export to ONNX", self._start, primary=True)
         self._options = OptionForm("Dynamic axes and other options", ExportOptions)
         self._result, self._file_result = ui.HTML(), ui.HTML()
         self._attempt = ""  # the Python for an export that the session doesn't record
         self._wrong = ui.VBox()
         self._exported: wb.Graph | None = None
-        controls = row(self._format, self._path, self._export)
-        self._lay_out([controls, self._options, self.activity, self._wrong, self._result, self._file_result])
+        controls = row(self._format, self._path.field, self._export)
+        asking = [controls, self._path.notes, self._options]
+        self._lay_out([*asking, self.activity, self._wrong, self._result, self._file_result])
         self._fit_format()
 
     def _fit_format(self) -> None:
         is_onnx = self._format.value == "ONNX"
         self._export.description = f"Export to {self._format.value}"
-        self._path.value = "" if is_onnx else _FILE_FORMATS[self._format.value][1]
+        self._path.reset(None if is_onnx else _FILE_FORMATS[self._format.value][1])
         self._forget_attempt()
-        set_visible(self._path, not is_onnx)
+        set_visible(self._path.field, not is_onnx)
         set_visible(self._result, is_onnx)
         for name, field in self._options.fields.items():
             set_visible(field, is_onnx or name in _file_options(self._format.value))
@@ -66,9 +69,11 @@ class ExportPanel(Panel):
 
     def _start(self) -> None:
         self._forget_attempt()
-        work = self._to_onnx if self._format.value == "ONNX" else self._to_file
         session, options = self._session, self._options.given
-        self.activity.run("Exporting", lambda: work(session, options))
+        if self._format.value == "ONNX":
+            self.activity.run("Exporting", lambda: self._to_onnx(session, options))
+        else:
+            self._path.save("Exporting", partial(self._to_file, session, **options))
 
     def _to_onnx(self, session: wb.Session, options: dict[str, Any]) -> None:
         self._attempt = f"graph = wb.export(model{_keywords(options)})"
@@ -88,8 +93,8 @@ class ExportPanel(Panel):
             view.select(("node", suspect))
         self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), view]
 
-    def _to_file(self, session: wb.Session, options: dict[str, Any]) -> None:
-        function, path = _FILE_FORMATS[self._format.value][0], self._path.value.strip()
+    def _to_file(self, session: wb.Session, path: str, **options: Any) -> None:
+        function = _FILE_FORMATS[self._format.value][0]
         self._attempt = f"wb.{function}(model, {path!r}{_keywords(options)})"
         file = getattr(wb, function)(session.model, path, **options)
         saved = render("hint", f"Saved {file.path}. The next steps need ONNX.")
@@ -103,6 +108,7 @@ class ExportPanel(Panel):
     def _reset(self) -> None:
         super()._reset()
         self._options.fill({})
+        self._path.reset()
         self._forget_attempt()
 
     def is_done(self, session: wb.Session) -> bool:
@@ -112,6 +118,7 @@ class ExportPanel(Panel):
         return self._attempt or (super()._python(session) if self._format.value == "ONNX" else "")
 
     def _draw(self, session: wb.Session) -> None:
+        self._path.refresh()
         first = next(iter(session.history), None)
         if first and first.graph is not self._exported:  # the doctor may have exported it
             self._exported = first.graph

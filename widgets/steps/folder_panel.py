@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.saving.rule import OwnFiles
 
 from ..activity import Activity
 from ..controls import row, text_box, tick_box
+from ..destination import ReplaceQuestion, may_be_overruled
 from ..markup import render, style_sheet
+
+_WRITES = (
+    "For each model it writes NAME_PRECISION.engine and NAME_PRECISION.engine.json, and after a conversion to half "
+    "precision also converted/NAME_PRECISION.onnx."
+)
 
 
 class FolderPanel(ui.VBox):
@@ -24,9 +32,15 @@ class FolderPanel(ui.VBox):
         self._config = text_box("Config", str(config or ""), placeholder="build.toml, or empty", width="260px")
         self._trust = tick_box("I trust the plugins that the config names")
         self._build = self._activity.button("Build all", self._start, primary=True)
+        self._own = OwnFiles()
+        self._question = ReplaceQuestion(self._activity)
         self._rows, self._code = ui.HTML(), ui.HTML()
-        asking = [row(self._folder, self._output, self._config), row(self._build, self._trust)]
-        super().__init__([style_sheet(), *asking, self._activity, self._rows, self._code])
+        asking = [
+            row(self._folder, self._output, self._config),
+            ui.HTML(render("hint", _WRITES)),
+            row(self._build, self._trust),
+        ]
+        super().__init__([style_sheet(), *asking, self._question, self._activity, self._rows, self._code])
         self.add_class("wb-root").add_class("wb-panel").add_class("wb-folder")
 
     def close(self) -> None:
@@ -39,10 +53,22 @@ class FolderPanel(ui.VBox):
         if not folder or not output:
             raise wb.InputError("Name the folder of models, and one for the engines.", code="missing-argument")
         options = {name: value for name, value in (("config", config), ("trust", self._trust.value)) if value}
+        self._run(folder, output, options)
+
+    def _run(self, folder: str, output: str, options: dict[str, Any]) -> None:
         arguments = ", ".join([repr(folder), repr(output), *(f"{name}={value!r}" for name, value in options.items())])
         self._code.value = render("code", f"result = wb.build_folder({arguments})")
+        self._question.dismiss()
         self.result = None
-        self._activity.run("Starting", partial(wb.build_folder, folder, output, on_update=self._update, **options))
+
+        def work() -> None:
+            with self._own.only():
+                result = wb.build_folder(folder, output, on_update=self._update, **options)
+            refused = [item for model in result.models for item in model.findings if item.code == "would-overwrite"]
+            if may_be_overruled(refused):
+                self._question.ask(refused, partial(self._run, folder, output, {**options, "overwrite": True}))
+
+        self._activity.run("Starting", work)
 
     def _update(self, result: wb.FolderBuild) -> None:
         self.result = result

@@ -5,17 +5,18 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.files import as_path
 from workbench.findings import mentions_of
 from workbench.options.definition import options_of
 from workbench.options.load import LoadOptions
 
 from ..controls import LABEL_STYLE, row, tick_box
+from ..markup import render
 from ..option_form import OptionForm
 from .panel import Panel
 
@@ -70,7 +71,7 @@ class LoadPanel(Panel):
 
     def _open(self, source: Any, options: dict[str, Any]) -> wb.Session:
         try:
-            is_saved = isinstance(source, str | os.PathLike) and (Path(source).expanduser() / "session.json").is_file()
+            is_saved = isinstance(source, str | os.PathLike) and os.path.isfile(as_path(source) / "session.json")  # noqa: PTH113
             if is_saved:
                 session = wb.Session.open(source, trust=options.get("trust", False))
             else:
@@ -116,3 +117,6 @@ class LoadPanel(Panel):
 
     def _draw(self, session: wb.Session) -> None:
         self._summary.value = (session.model or session.history[0].graph)._repr_html_()
+        if session.model and session.history:  # the graph's own card shows them otherwise
+            losses = [item for item in session.history[0].graph.findings if item.code in ("work-differs", "steps-lost")]
+            self._summary.value += render("findings", losses)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
 
-from ..controls import DataTable, Plot, row, set_visible, text_box, tick_box
+from ..controls import DataTable, Plot, row, set_visible, tick_box
+from ..destination import Destination
 from ..markup import render
 from .panel import Panel
 
@@ -42,10 +45,10 @@ class TracePanel(Panel):
         self._table = DataTable(guarded(self._show_detail))
         self._plot = Plot()
         self._findings, self._caption, self._detail, self._saved = ui.HTML(), ui.HTML(), ui.HTML(), ui.HTML()
-        self._path = text_box("Save table as", "trace.csv", width="300px")
+        self._path = Destination("Save table as", "trace.csv", self.activity, width="300px")
         self._choices = row(self._view, self._arguments)
-        self._saving = row(self._path, self.activity.button("Save CSV", self._save), self._saved)
-        parts = [self._choices, self._caption, self._plot, self._table, self._detail, self._saving]
+        self._saving = row(self._path.field, self.activity.button("Save CSV", self._save), self._saved)
+        parts = [self._choices, self._caption, self._plot, self._table, self._detail, self._saving, self._path.notes]
         self._lay_out([self.activity, self._findings, *parts])
         self._reset()
 
@@ -55,6 +58,7 @@ class TracePanel(Panel):
 
     def _reset(self) -> None:
         super()._reset()
+        self._path.reset()
         self._started = False
         self._trace = None
         self._table.clear()
@@ -93,6 +97,7 @@ class TracePanel(Panel):
             return
         self._caption.value = render("hint", _VIEWS[view][1])
         self._saved.value = ""
+        self._path.refresh()
         self._detail.value = render("listing", trace.code) if view == "code" else ""
         self._plot.show(wb.plot_flops(trace) if view == "gemms" and trace.gemms else None)
         rows = [] if view == "code" else trace.rows(view)
@@ -118,7 +123,9 @@ class TracePanel(Panel):
 
     def _save(self) -> None:
         assert self._trace is not None
-        path = self._trace.save_csv(self._path.value.strip(), table=self._view.value)
+        self._path.save("Saving", partial(self._trace.save_csv, table=self._view.value), self._show_saved)
+
+    def _show_saved(self, path: Path) -> None:
         self._saved.value = render("hint", f"Saved {path}.")
 
 

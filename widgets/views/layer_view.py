@@ -9,9 +9,11 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench.session.file_names import reproducer_files
 
 from ..activity import Activity
-from ..controls import LABEL_STYLE, Plot, Quiet, offer, row, text_box
+from ..controls import LABEL_STYLE, Plot, Quiet, offer, row
+from ..destination import Destination
 from ..graph_view.explorer import Explorer
 from ..graph_view.netron_view import Tint
 from ..markup import render
@@ -39,10 +41,10 @@ class LayerView(ui.VBox):
         self._quiet.observe(self._layer, activity.guarded(self._choose))
         self._explorer = Explorer(activity, self._follow_netron)
         self._values = DifferenceView(activity)
-        self._folder = text_box("Folder", "reproducer", width="280px")
+        self._folder = Destination("Folder", "reproducer", activity, reproducer_files, width="280px")
         choosing = row(self._layer, activity.button("Plot its values", self._plot_values))
-        saving = row(self._folder, activity.button("Save reproducer", self._save_reproducer))
-        super().__init__([self._depth, choosing, self._about, self._values, self._explorer, saving, self._saved])
+        saving = [row(self._folder.field, activity.button("Save reproducer", self._save)), self._folder.notes]
+        super().__init__([self._depth, choosing, self._about, self._values, self._explorer, *saving, self._saved])
         self.add_class("wb-panel")
 
     def show(self, result: wb.Comparison, graph: wb.Graph) -> None:
@@ -51,6 +53,8 @@ class LayerView(ui.VBox):
             return
         self._result = result
         self._saved.value = ""
+        self._folder.reset()  # another comparison's reproducer is not to replace this one's
+        self._folder.refresh()
         tints: dict[tuple[str, Tint], list[str]] = {key: [] for key in (_INTRODUCES, *_INHERITS.values(), _AGREES)}
         for layer in result.layers:
             if layer.node:
@@ -91,10 +95,9 @@ class LayerView(ui.VBox):
         work = partial(result.values, name)
         self._activity.run("Running both sides", work, lambda _: self._values.show(result, name), variant=name)
 
-    def _save_reproducer(self) -> None:
-        result, name, folder = self._result, self._layer.value, self._folder.value.strip() or "reproducer"
-        work = partial(result.save_reproducer, folder, layer=name)
-        self._activity.run("Cutting out", work, self._show_saved, variant=(name, folder))
+    def _save(self) -> None:
+        write = partial(self._result.save_reproducer, layer=self._layer.value)
+        self._folder.save("Cutting out", write, self._show_saved)
 
     def _show_saved(self, folder: Path) -> None:
         self._saved.value = render("hint", f"Saved part.onnx, recorded.npz and reproduce.py in {folder}.")

@@ -16,7 +16,7 @@ from workbench.batch.task import NameInRule, Task, TaskResult, failure, run_task
 from workbench.engines.engine import SUFFIXES
 from workbench.engines.installation import why_no_tensorrt
 from workbench.errors import BuildError, InputError
-from workbench.files import StrPath
+from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 
 Update = Callable[[TaskResult], None]
@@ -31,6 +31,7 @@ def build_folder(
     config: StrPath | None = None,
     trust: bool = False,
     rebuild: bool = False,
+    overwrite: bool = False,
     executor: futures.Executor | None = None,
     on_update: Callable[[FolderBuild], None] | None = None,
     **defaults: Any,
@@ -43,13 +44,14 @@ def build_folder(
         config: A TOML file of defaults, and of rules by model.
         trust: Let the config name plugin libraries, which run code.
         rebuild: Build even the engines that are up to date.
+        overwrite: Replace files that are not from an earlier build too.
         executor: Any ``concurrent.futures`` executor whose workers see both folders. By default, one by one here.
         on_update: Gets the state of all models whenever it changes.
         **defaults: Keys as in the config, which replace its defaults.
     """
-    folder = Path(folder).expanduser().absolute()
-    output = Path(output).expanduser().absolute()
-    rules = Config.open(Path(config).expanduser().absolute(), trust=trust) if config else Config()
+    folder = as_path(folder).absolute()
+    output = as_path(output).absolute()
+    rules = Config.open(as_path(config).absolute(), trust=trust) if config else Config()
     overrides = read_rule(defaults, "Options")
     files = _onnx_files(folder)
     if executor is None:  # an executor's workers may run on machines that have TensorRT
@@ -64,7 +66,7 @@ def build_folder(
     tasks = []
     for file in files:
         rule, own_keys = rules.rule_for(file, overrides) if folder.is_dir() else _only_rule(rules, file, overrides)
-        tasks.append(Task(file, output, rule, own_keys, rebuild, output_is_engine))
+        tasks.append(Task(file, output, rule, own_keys, rebuild, overwrite, output_is_engine))
     findings = tuple(rules.unused_rules(files)) if folder.is_dir() else ()
     return _run_tasks(tasks, findings, executor, on_update)
 

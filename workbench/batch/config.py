@@ -14,6 +14,7 @@ import pydantic
 
 from workbench.edits.arguments.types import Names
 from workbench.errors import InputError, first_line, listing, suggest
+from workbench.file_kinds import refuse_lfs_pointer
 from workbench.findings import Finding, mention
 from workbench.number_formats import FP32, HALF_FORMATS, format_named
 from workbench.options.build import BuildSettings, read_path
@@ -123,6 +124,7 @@ def read_rule(table: Any, place: str, folder: Path = Path(), *, is_for_model: bo
 
 
 def _parse(path: Path) -> dict[str, Any]:
+    refuse_lfs_pointer(path, InputError)
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path.name} is larger than the limit of 1 MB for a build config.", code="past-limit")

@@ -14,11 +14,15 @@ from workbench.batch.folder_build import ModelBuild, Status
 from workbench.batch.half_precision import conversion_key, convert, query_for
 from workbench.engines.build import BuildRequest
 from workbench.engines.engine import Engine, record_of
-from workbench.errors import CancelledError, InputError, WorkbenchError, finding_from
+from workbench.engines.records import Record, engine_outputs
+from workbench.errors import CancelledError, LoadError, WorkbenchError, finding_from
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.graph import Graph, graph_outputs, ir_of
 from workbench.loading.graph_files import as_graph
+from workbench.logs import ignoring
 from workbench.number_formats import FP32, HALF_FORMATS
+from workbench.saving.rule import Output, check_outputs
+from workbench.saving.transaction import saving, write_errors
 
 _MARKER_FILE = "made-by-workbench.txt"  # in a folder of converted graphs, it allows replacing them
 _CONVERSION_KEYS = frozenset({"keep_fp32", "inputs", "tolerance"})
@@ -34,6 +38,7 @@ class Task:
         rule: The settings for this model.
         own_keys: The keys that were set for this model alone. The others may name inputs and nodes that it lacks.
         rebuild: Build even if the engine is up to date.
+        overwrite: Replace files that are not from an earlier build too.
     """
 
     source: Path
@@ -41,6 +46,7 @@ class Task:
     rule: Rule
     own_keys: frozenset[str]
     rebuild: bool
+    overwrite: bool
     output_is_engine: bool = False
 
     def engine_path(self, precision: str) -> Path:
@@ -139,7 +145,7 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
     else:
         path = task.engine_path(_own_precision(graph))
         onnx_file = task.source
-    request = BuildRequest(graph, path, rule, str(onnx_file), conversion_key(rule))
+    request = BuildRequest(graph, path, rule, str(onnx_file), conversion_key(rule), task.overwrite)
     existing = None if task.rebuild else request.up_to_date()
     if existing:
         return existing
@@ -150,17 +156,35 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
 
 def _convert_and_build(request: BuildRequest, rule: Rule, onnx_file: Path) -> Engine:
     """Build the converted graph, and save it as ``onnx_file`` if the build succeeds."""
-    marker = onnx_file.with_name(_MARKER_FILE)
-    if onnx_file.exists() and not marker.exists():
-        message = f"The converted graph would replace {onnx_file}, which is yours; choose another folder for engines."
-        raise InputError(message, code="would-overwrite")
+    graph_file, *weights = graph_outputs(request.source, onnx_file)
+    if not _is_ours(onnx_file, request.path):
+        graph_file = Output(
+            onnx_file, lambda _: "is the place for the converted graph, and holds a file which is yours"
+        )
+    check_outputs([*engine_outputs(request.path), graph_file, *weights], overwrite=request.overwrite)
     conversion = convert(request.source, rule)
-    engine = request.build(conversion.graph, conversion.findings, conversion.verdict)
-    if not onnx_file.parent.exists():
-        onnx_file.parent.mkdir(exist_ok=True)
-        marker.write_text("workbench build writes converted graphs here, and replaces them.\n")
-    conversion.graph.save(onnx_file)
+    with saving(engine_outputs(request.path), overwrite=request.overwrite):
+        engine = request.build(conversion.graph, conversion.findings, conversion.verdict)
+        # The graph goes first, so that an engine which is up to date always has its graph.
+        _mark_if_empty(onnx_file.parent)
+        conversion.graph.save(onnx_file, overwrite=request.overwrite)
     return engine
+
+
+def _is_ours(onnx_file: Path, engine: Path) -> bool:
+    """Return whether a converted graph lies in a folder of ours, or was written for the engine that is there."""
+    if onnx_file.with_name(_MARKER_FILE).exists():
+        return True
+    with ignoring(LoadError, outcome="Without a record, nothing shows that the converted graph is ours."):
+        return "precision" in Record.read(engine).settings
+    return False
+
+
+def _mark_if_empty(folder: Path) -> None:
+    with write_errors(folder / _MARKER_FILE):
+        folder.mkdir(exist_ok=True)
+        if not any(folder.iterdir()):
+            (folder / _MARKER_FILE).write_text("workbench build writes converted graphs here, and replaces them.\n")
 
 
 def _own_precision(graph: Graph) -> str:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli import flags
-from workbench.cli.output import BLOCKED, GOOD, INCONCLUSIVE, Outcome, finding_as_data
+from workbench.cli.exit_status import BAD_INPUT, BLOCKED, GOOD, INCONCLUSIVE, status_of_failure
+from workbench.cli.output import Outcome, finding_as_data
 from workbench.options.build import BuildOptions
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ def build(
     precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16.")] = None,
     keep_fp32: Annotated[list[str] | None, typer.Option(help="Operators or nodes that stay fp32. Repeatable.")] = None,
     trust: flags.Trust = False,
+    overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Build TensorRT engines. Those that are up to date stay, and one failure doesn't stop the rest."""
@@ -50,13 +52,29 @@ def build(
             chosen["precision"] = precision
         if keep_fp32:
             chosen["keep_fp32"] = "\n".join(keep_fp32)
-        result = build_folder(source, output, config=config, trust=trust, on_update=print_news, **chosen)
+        result = build_folder(
+            source, output, config=config, trust=trust, overwrite=overwrite, on_update=print_news, **chosen
+        )
         outcome.say(result.summary, models=list(map(_as_data, result.models)))
-        if any(model.status == "failed" or model.verdict == "mismatch" for model in result.models):
-            return BLOCKED
-        return INCONCLUSIVE if any(model.verdict == "inconclusive" for model in result.models) else GOOD
+        failed = [model for model in result.models if model.status == "failed"]
+        if failed:
+            outcome.facts["error"] = "\n".join(f"{model.name}: {model.findings[0]}" for model in failed)
+        return _status(result)
 
     outcome.run(work)
+
+
+def _status(result: FolderBuild) -> int:
+    tried = [model for model in result.models if model.status != "skipped"]
+    causes = [model.findings[0] for model in tried if model.status == "failed"]
+    if causes:
+        # Among models that can be read, one that can't is just a model without an engine.
+        is_all_bad_input = sum(cause.stage in ("load", "input") for cause in causes) == len(tried)
+        return BAD_INPUT if is_all_bad_input else status_of_failure(causes)
+    verdicts = {model.verdict for model in tried}
+    if "mismatch" in verdicts:
+        return BLOCKED
+    return INCONCLUSIVE if "inconclusive" in verdicts else GOOD
 
 
 def _as_data(model: ModelBuild) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from workbench.cli import flags
-from workbench.cli.output import STATUS_OF_VERDICT, Outcome
+from workbench.cli.exit_status import STATUS_OF_VERDICT
+from workbench.cli.output import Outcome
 from workbench.display import text_table
-from workbench.errors import InputError
+from workbench.files import as_path
 from workbench.options.load import LoadOptions
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def compare(
     report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
     csv: Annotated[Path | None, typer.Option(help="Write the figures: of the layers with --layers.")] = None,
     reproducer: Annotated[Path | None, typer.Option(help="Cut the first divergence out into this folder.")] = None,
+    overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Run two models on the same inputs. Exits with 0 for a match, 1 for a mismatch, 3 if inconclusive."""
@@ -44,18 +46,16 @@ def compare(
         import workbench as wb
         from workbench.comparison.tables import output_table
 
+        _check_files(report, csv, reproducer, overwrite)
         bounds = {"tolerance": "\n".join(tolerance or ()), "atol": "\n".join(atol or ())}
         first, second = _subjects([reference, candidate], flags.given(context, LoadOptions))
         if provider:
-            try:
-                second = wb.runners.OnnxRuntime(second, provider=provider)
-            except wb.RunError as error:  # status 1 would read as a mismatch
-                raise InputError(*error.findings) from error
+            second = wb.runners.OnnxRuntime(second, provider=provider)
         result = wb.compare(first, second, inputs=inputs or None, layers=layers or bool(reproducer), **bounds)
         outcome.verdict(result)
         table = text_table("", *output_table(result.outputs)) if result.outputs else "No output was compared."
         outcome.say(table, **_json_fields(result))
-        _write_files(result, outcome, report, csv, reproducer)
+        _write_files(result, outcome, report, csv, reproducer, overwrite)
         if latency:
             timed = wb.latency(first, second, inputs=inputs or None)
             outcome.say(repr(timed), latency=[timing._asdict() for timing in timed.timings])
@@ -93,16 +93,36 @@ def _json_fields(result: Comparison) -> dict[str, Any]:
     return fields
 
 
+def _check_files(report: Path | None, csv: Path | None, reproducer: Path | None, overwrite: bool) -> None:
+    """Refuse the names of other files before the slow work."""
+    from workbench.comparison.layers.reproducer import reproducer_outputs
+    from workbench.reports.report_file import report_output
+    from workbench.saving.csv_files import csv_output
+    from workbench.saving.rule import check_outputs
+
+    outputs = reproducer_outputs(as_path(reproducer)) if reproducer else []
+    if report:
+        outputs.append(report_output(as_path(report)))
+    if csv:
+        outputs.append(csv_output(as_path(csv)))
+    check_outputs(outputs, overwrite=overwrite)
+
+
 def _write_files(
-    result: Comparison, outcome: Outcome, report: Path | None, csv: Path | None, reproducer: Path | None
+    result: Comparison,
+    outcome: Outcome,
+    report: Path | None,
+    csv: Path | None,
+    reproducer: Path | None,
+    overwrite: bool,
 ) -> None:
     if report:
         from workbench.reports.html_report import save_report
 
-        outcome.say(f"Wrote    {save_report(result, report)}", report=report)
+        outcome.say(f"Wrote    {save_report(result, report, overwrite=overwrite)}", report=report)
     if csv:
-        outcome.say(f"Wrote    {result.save_csv(csv, layers=bool(result.layers))}", csv=csv)
+        outcome.say(f"Wrote    {result.save_csv(csv, layers=bool(result.layers), overwrite=overwrite)}", csv=csv)
     if reproducer and result.first_divergence:
-        outcome.say(f"Wrote    {result.save_reproducer(reproducer)}", reproducer=reproducer)
+        outcome.say(f"Wrote    {result.save_reproducer(reproducer, overwrite=overwrite)}", reproducer=reproducer)
     elif reproducer:
         outcome.skipped(["No layer diverges, so there is no reproducer."])

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from workbench.cli import flags, precision
-from workbench.cli.output import BLOCKED, GOOD, STATUS_OF_VERDICT, Outcome, finding_as_data, quoting_findings
+from workbench.cli.exit_status import GOOD, STATUS_OF_VERDICT, status_of_failure
+from workbench.cli.output import Outcome, finding_as_data, quoting_findings
 from workbench.display import count, model_summary
 from workbench.engines.installation import why_no_tensorrt
+from workbench.errors import BuildError
+from workbench.files import as_path
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
@@ -38,18 +41,23 @@ def convert(
     tolerance: Annotated[float | None, typer.Option(help="The relative L2 error allowed. By default 1e-2.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="Nodes to keep in fp32, as in op:Softmax. Repeatable.")] = None,
     allow_narrowing: Annotated[bool, typer.Option("--allow-narrowing", help=_NARROWING_HELP)] = False,
+    overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Export a model, repair it, check it against the original, and build a TensorRT engine."""
     outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None, applied=[], skipped=[])
-    folder = output.expanduser()
+    folder = as_path(output)
 
     def work() -> int:
+        from workbench.cli.convert_files import convert_outputs
+        from workbench.saving.rule import check_outputs
+        from workbench.saving.transaction import saving
         from workbench.session.session import Session
 
         half_precision = precision.PrecisionFlags.asked_for(fp16, bf16, inputs, tolerance, keep)
         settings = flags.given(context, BuildSettings)
         BuildSettings(**settings)  # a mistake shows before the slow work
+        check_outputs(convert_outputs(folder, source), overwrite=overwrite)
         session = Session(source, **flags.given(context, LoadOptions))
         outcome.say(f"Loaded   {model_summary(session.model) if session.model else session.graph.name}")
         outcome.remark((session.model or session.graph).findings)
@@ -57,23 +65,24 @@ def convert(
         repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **settings)
         _report_repair(repair, session, outcome)
         if repair.graph is None:
-            return BLOCKED
+            return status_of_failure(repair.remaining)
         status = GOOD
         has_original = session.model or repair.applied  # an unchanged ONNX file has nothing to be compared with
         comparison = session.compare() if has_original else None
         if half_precision:
             status, comparison = half_precision.convert(session, outcome)
-        _write(session, folder, keep_paths, outcome)
         if comparison:
             outcome.verdict(comparison)
-        try:
-            if not repair.remaining:
-                _build(session, folder, flags.given(context, BuildOptions), outcome)
-        finally:
-            report = session.save_report(folder / "report.html", comparison=comparison)
-            outcome.say(f"Wrote    {report}", report=report)
+        with saving(convert_outputs(folder, source, session.graph), overwrite=overwrite):
+            session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
+            session.recipe.save(folder / "recipe.json")
+            build_error = None if repair.remaining else _build(session, folder, context, outcome)
+            session.save_report(folder / "report.html", comparison=comparison)
+        _report_files(session, folder, outcome)
+        if build_error:
+            raise build_error
         if repair.remaining:
-            return BLOCKED
+            return status_of_failure(repair.remaining)
         if status == GOOD and comparison:
             return STATUS_OF_VERDICT[comparison.verdict]
         return status
@@ -88,7 +97,7 @@ def _reporting_stale_files(work: Callable[[], int], folder: Path, outcome: Outco
     finally:
         files = {"onnx": folder / "model.onnx", "engine": folder / "model.engine"}
         old = [str(file) for fact, file in files.items() if not outcome.facts[fact] and file.is_file()]
-        if old:
+        if old and (folder / "recipe.json").is_file():  # without that, no conversion has left them
             outcome.say(f"Stale    {' and '.join(old)}: left by an earlier run", stale=old)
 
 
@@ -110,18 +119,25 @@ def _report_repair(repair: Repair, session: Session, outcome: Outcome) -> None:
     outcome.skipped(repair.skipped)
 
 
-def _write(session: Session, folder: Path, keep_paths: bool, outcome: Outcome) -> None:
-    path = session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
-    outcome.say(f"Wrote    {path} ({count(len(session.graph.nodes), 'node')})", onnx=path)
-    recipe = session.recipe.save(folder / "recipe.json")
-    outcome.say(f"Wrote    {recipe}", recipe=recipe)
-
-
-def _build(session: Session, folder: Path, options: dict[str, Any], outcome: Outcome) -> None:
+def _build(session: Session, folder: Path, context: typer.Context, outcome: Outcome) -> BuildError | None:
+    """Build the engine. TensorRT's refusal is returned, since the other files are worth having without it."""
     reason = why_no_tensorrt()
     if reason:
         outcome.skipped([reason])
-    else:
-        engine = session.build(folder / "model.engine", **options)
+        return None
+    try:
+        session.build(folder / "model.engine", **flags.given(context, BuildOptions))
+    except BuildError as error:
+        return error
+    return None
+
+
+def _report_files(session: Session, folder: Path, outcome: Outcome) -> None:
+    onnx, recipe, report = (folder / name for name in ("model.onnx", "recipe.json", "report.html"))
+    outcome.say(f"Wrote    {onnx} ({count(len(session.graph.nodes), 'node')})", onnx=onnx)
+    outcome.say(f"Wrote    {recipe}", recipe=recipe)
+    engine = session.history[-1].engine
+    if engine:
         outcome.say(f"Engine   {engine}", engine=engine.path, builder=engine.builder, engine_was_run=False)
         outcome.remark(engine.findings)
+    outcome.say(f"Wrote    {report}", report=report)

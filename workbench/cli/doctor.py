@@ -5,7 +5,8 @@ from __future__ import annotations
 import typer
 
 from workbench.cli import flags
-from workbench.cli.output import BLOCKED, GOOD, Outcome
+from workbench.cli.exit_status import GOOD, status_of_failure
+from workbench.cli.output import Outcome
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
@@ -28,6 +29,6 @@ def doctor(context: typer.Context, source: flags.Source, as_json: flags.AsJson =
         outcome.skipped(result.skipped)
         if any(finding.remedy for finding in result.findings):
             outcome.say("workbench convert makes these repairs, and checks each.")
-        return BLOCKED if result.findings else GOOD
+        return status_of_failure(result.findings) if result.findings else GOOD
 
     outcome.run(work)

@@ -22,6 +22,9 @@ Source = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Allow files that can run code.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that are not earlier outputs of the same kind.")
+]
 Inputs = Annotated[
     list[Path] | None, typer.Option(help="A .npz file of inputs by name, or a folder of them. Repeatable.")
 ]

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from workbench.cli import flags
-from workbench.cli.output import GOOD, Outcome
+from workbench.cli.exit_status import GOOD
+from workbench.cli.output import Outcome
 from workbench.display import count, file_size, model_summary
 from workbench.errors import InputError, listing
 from workbench.options.load import LoadOptions

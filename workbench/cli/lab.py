@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from workbench.cli.output import BAD_INPUT
+from workbench.cli.exit_status import BAD_INPUT
+from workbench.files import as_path
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the notebooks inside the package, and a checkout beside it.
@@ -35,7 +36,7 @@ def lab(
     folder: Annotated[Path, typer.Option(help="Where your copies of the notebooks live.")] = _DEFAULT_FOLDER,
 ) -> None:
     """Open the first notebook in JupyterLab. Other options, such as --port=8899, go to JupyterLab."""
-    folder = folder.expanduser().absolute()
+    folder = as_path(folder).absolute()
     try:
         first = copy_notebooks(folder)[0]
     except OSError as error:

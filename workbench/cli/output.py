@@ -1,4 +1,4 @@
-"""Text or JSON on stdout, progress on stderr, and the exit status."""
+"""Text or JSON on stdout, and progress and errors on stderr."""
 
 from __future__ import annotations
 
@@ -6,21 +6,23 @@ import contextlib
 import json
 import logging
 import math
+import os
 import re
 import shlex
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 import typer
 from tqdm import tqdm
 
-from workbench.errors import InputError, LoadError, WorkbenchError
+from workbench.cli.exit_status import BAD_INPUT, INTERRUPTED, status_of_error
+from workbench.errors import WorkbenchError, finding_from
 from workbench.findings import Finding, Mention, mentions_of, spelled
 from workbench.jobs import Job
-from workbench.logs import logger
+from workbench.logs import log_ignored, logger
 from workbench.options.build import BuildOptions
 from workbench.options.definition import options_of
 from workbench.options.export import ExportOptions
@@ -29,8 +31,6 @@ from workbench.options.load import LoadOptions
 if TYPE_CHECKING:
     from workbench.comparison.comparison import Comparison
 
-GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
-STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}
 # The flags that are not simply their option's name.
 _SPECIAL_FLAGS = {
     name: option.flag
@@ -41,18 +41,21 @@ _SPECIAL_FLAGS = {
 _QUOTES = "'\""
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
+_reserved_stdout: TextIO | None = None
+
 
 class Outcome:
     """A command's output: lines of text as the work goes on, or with ``--json`` one object of ``facts`` at the end."""
 
     def __init__(self, as_json: bool, **facts: Any) -> None:
-        self._stdout = None if as_json else sys.stdout
+        self._as_json = as_json
+        self._stdout = _reserved_stdout or sys.stdout
         self.facts: dict[str, Any] = {**facts, "findings": [], "error": None}
 
     def say(self, line: str, **facts: Any) -> None:
         """Print a line, and record the same ``facts`` for the JSON."""
         self.facts.update(facts)
-        if self._stdout:
+        if not self._as_json:
             tqdm.write(_printable(line), file=self._stdout)
 
     def remark(self, findings: Iterable[Finding]) -> None:
@@ -84,15 +87,44 @@ class Outcome:
             with contextlib.redirect_stdout(sys.stderr):
                 status = _with_progress(work)
         except WorkbenchError as error:
-            status = BAD_INPUT if isinstance(error, LoadError | InputError) else BLOCKED
-            self.facts["error"] = str(error)
-            self.facts["findings"].extend(map(finding_as_data, error.findings))
-            logger.debug("The command failed", exc_info=True)
-            text = "\n".join(spelled(finding, _as_flag) for finding in error.findings)
-            typer.echo(_printable(f"Error: {text}"), err=True)
-        if not self._stdout:
-            typer.echo(json.dumps(_finite({"status": status, **self.facts}), indent=2, default=str))
+            status = status_of_error(error)
+            self._report(error.findings)
+        except KeyboardInterrupt:
+            log_ignored("The command was interrupted.")
+            status = INTERRUPTED
+            self._report([Finding("command", "Interrupted.", code="cancelled")])
+        except (Exception, SystemExit) as error:
+            status = BAD_INPUT
+            lead = "Out of memory" if isinstance(error, MemoryError) else f"Unexpected {type(error).__name__}"
+            fix = "--verbose shows where it happened."
+            self._report([finding_from(error, "command", lead, fix=fix, code="unexpected-error")])
+        self.finish(status)
         raise typer.Exit(status)
+
+    def record_error(self, findings: Sequence[Finding]) -> None:
+        """Put the error that ended the command into the JSON."""
+        self.facts["error"] = "\n".join(map(str, findings))
+        self.facts["findings"].extend(map(finding_as_data, findings))
+
+    def finish(self, status: int) -> None:
+        """Print the JSON object, if one was asked for."""
+        if self._as_json:
+            text = json.dumps(_finite({"status": status, **self.facts}), indent=2, default=str)
+            typer.echo(text, file=self._stdout)
+
+    def _report(self, findings: Sequence[Finding]) -> None:
+        self.record_error(findings)
+        logger.debug("The command failed", exc_info=True)
+        text = "\n".join(spelled(finding, _as_flag) for finding in findings)
+        typer.echo(_printable(f"Error: {text}"), err=True)
+
+
+def reserve_stdout() -> None:
+    """Keep this process's stdout for the JSON. From now on all else goes to stderr, also from C code and children."""
+    global _reserved_stdout
+    sys.stdout.flush()
+    _reserved_stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
 
 
 def _with_progress(work: Callable[[], int]) -> int:
@@ -110,7 +142,7 @@ def _with_progress(work: Callable[[], int]) -> int:
         except KeyboardInterrupt:
             job.cancel()
             job.wait(timeout=2)  # time enough to stop a build and remove its files
-            raise typer.Exit(INTERRUPTED) from None
+            raise
         return job.result()
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.cli.output import BLOCKED, GOOD, Outcome, finding_as_data
+from workbench.cli.exit_status import BLOCKED, GOOD
+from workbench.cli.output import Outcome, finding_as_data
 from workbench.display import text_table
 from workbench.errors import InputError
 from workbench.number_formats import BF16, FP16

@@ -80,6 +80,8 @@ class Baseline:
                     reason = f"The candidate didn't run. {error.findings[0].message}"
                     return Comparison("inconclusive", reason, self.label, candidate.label, (), (), error.findings)
                 except RunError as error:
+                    if error.findings[0].code == "out-of-memory":  # which says nothing about the candidate
+                        raise
                     failures = [on_batch(finding, batch) for finding in error.findings]
                     break
                 actual = {names.get(name, name): array for name, array in outputs.items()}

@@ -101,7 +101,8 @@ def _add_trials(
         try:
             trials.append(Trial(batch, known.get(batch) or reference.run(batch.arrays)))
         except RunError as error:
-            if strict or isinstance(error, ProviderError):
+            lacks_memory = not trials and error.findings[0].code == "out-of-memory"
+            if strict or lacks_memory or isinstance(error, ProviderError):
                 raise
             failures += [finding for finding in error.findings if finding not in failures]
     return failures

@@ -12,8 +12,9 @@ from workbench.comparison.tensor_results import LayerComparison, OutputCompariso
 from workbench.comparison.tolerances import Bound, Tolerances
 from workbench.display import card
 from workbench.errors import InputError, suggest
-from workbench.files import StrPath, write_csv
+from workbench.files import StrPath, as_path
 from workbench.findings import Finding, mention
+from workbench.saving.csv_files import write_csv
 
 if TYPE_CHECKING:
     from workbench.comparison.layers.scan import LayerScan
@@ -80,8 +81,11 @@ class Comparison:
         verdict, reason, outputs = self._evidence.judge(tolerances)
         return dataclasses.replace(self, verdict=verdict, reason=reason, outputs=outputs)
 
-    def save_reproducer(self, folder: StrPath, *, layer: str | None = None) -> Path:
-        """Write the nodes of the first divergence, or of another layer, with their real inputs and a script."""
+    def save_reproducer(self, folder: StrPath, *, layer: str | None = None, overwrite: bool = False) -> Path:
+        """Write the nodes of the first divergence, or of another layer, with their real inputs and a script.
+
+        ``overwrite`` replaces files that are not from an earlier reproducer too.
+        """
         from workbench.comparison.layers.reproducer import save_reproducer
 
         scan = require_layers(self)
@@ -90,18 +94,17 @@ class Comparison:
             raise InputError(
                 "No layer diverges, so there is nothing to cut out. Name one with layer=.", code="nothing-to-do"
             )
-        return save_reproducer(scan.runs, chosen, Path(folder).expanduser())
+        return save_reproducer(scan.runs, chosen, as_path(folder), overwrite=overwrite)
 
-    def save_csv(self, path: StrPath, *, layers: bool = False) -> Path:
-        """Write a row for each output, or for each layer."""
+    def save_csv(self, path: StrPath, *, layers: bool = False, overwrite: bool = False) -> Path:
+        """Write a row for each output, or for each layer. ``overwrite`` replaces any file."""
         if layers:
             require_layers(self)
             rows = [tables.layer_row(layer) for layer in self.layers]
         else:
             rows = [tables.output_row(output) for output in self.outputs]
-        return write_csv(
-            path, [{key: list(cell) if isinstance(cell, tuple) else cell for key, cell in row.items()} for row in rows]
-        )
+        cells = [{key: list(cell) if isinstance(cell, tuple) else cell for key, cell in row.items()} for row in rows]
+        return write_csv(as_path(path), cells, overwrite=overwrite)
 
     def __str__(self) -> str:
         headline = f"{self.verdict}: {self.reason}"

@@ -8,15 +8,19 @@ from typing import Any
 from workbench.comparison.compare import required_baseline
 from workbench.comparison.verdicts import Trial
 from workbench.errors import InputError
-from workbench.files import StrPath, replacing
+from workbench.files import StrPath, as_path
 from workbench.inputs.tensors import Arrays
-from workbench.runners.outputs_file import FORMAT, Entry, Index, RunWriter, StoredRun
+from workbench.runners.outputs_file import FORMAT, Entry, Index, RunWriter, StoredRun, saved_run_output
 from workbench.runners.runner import Runner, facts_of, layers_of
 from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs
+from workbench.saving.rule import check_outputs
+from workbench.saving.transaction import replacing
 
 
-def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = None, layers: bool = False) -> Path:
+def save_outputs(
+    subject: Any, path: StrPath, *, inputs: GivenInputs | None = None, layers: bool = False, overwrite: bool = False
+) -> Path:
     """Run a model, a graph or a runner, and write its inputs and outputs to a .npz file that `compare` takes.
 
     Args:
@@ -24,13 +28,15 @@ def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = No
         path: The file to write.
         inputs: As for `compare`.
         layers: Write every inner tensor too, for every batch. That can take gigabytes.
+        overwrite: Replace a file that holds no saved outputs too.
     """
-    path = Path(path).expanduser()
+    path = as_path(path)
     runner = runner_for(subject)
     if path.suffix.lower() != ".npz":
         raise InputError(
             f"The name of a file of saved outputs must end in .npz, and {path.name} doesn't.", code="bad-output-path"
         )
+    check_outputs([saved_run_output(path)], overwrite=overwrite)  # before the slow part
     baseline = required_baseline(runner, runner, inputs)
     facts = facts_of(runner)
     index = Index(
@@ -41,7 +47,7 @@ def save_outputs(subject: Any, path: StrPath, *, inputs: GivenInputs | None = No
         random_outputs=sorted(baseline.random_outputs),
         former_names=dict(facts.former_names),
     )
-    with replacing(path) as scratch:
+    with replacing(saved_run_output(path), overwrite=overwrite) as scratch:
         writer = RunWriter(scratch)
         with writer.archive, runner:
             for trial in baseline.trials:

@@ -15,12 +15,13 @@ from workbench.engines.build_errors import broken_bound, build_error, concerns_p
 from workbench.engines.engine import Engine, engine_from_record
 from workbench.engines.installation import installed_modules, why_no_tensorrt
 from workbench.engines.profiles import Profiles, with_ranks
-from workbench.engines.records import Builder, Record, hash_file, hash_graph
+from workbench.engines.records import Builder, Record, engine_outputs, hash_file, hash_graph, record_path
 from workbench.engines.trtexec import command_for
-from workbench.engines.worker.protocol import BuildTask, Built, Parsed, ProbeTask, SettingIgnored, Started
+from workbench.engines.worker.protocol import BuildTask, Built, Parsed, ProbeTask, SettingIgnored, Started, WriteFailed
 from workbench.engines.worker_process import Transcript, WorkerProcess
 from workbench.errors import BuildError, InputError, LoadError
-from workbench.files import StrPath, replacing
+from workbench.file_kinds import refuse_lfs_pointer
+from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of, typical_shapes_of
 from workbench.loading.graph_files import as_graph
@@ -29,17 +30,21 @@ from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.checking import as_json
 from workbench.options.definition import takes_keywords
 from workbench.options.shape_ranges import Profile
+from workbench.saving.journal import finish_saves
+from workbench.saving.rule import Output
+from workbench.saving.transaction import replacing, saving
 
 _LARGE_BYTES = 32_000_000  # of weights; a larger model is first built from its own file
 
 
 @takes_keywords(BuildOptions)
-def build(graph: Graph | StrPath, path: StrPath, options: BuildOptions) -> Engine:
+def build(graph: Graph | StrPath, path: StrPath, options: BuildOptions, *, overwrite: bool = False) -> Engine:
     """Build a TensorRT engine in a child process, unless the one at ``path`` is up to date.
 
     Args:
         graph: A graph or an ONNX file. Its types decide the engine's precision.
         path: The engine file. One that is there is replaced only when the build succeeds.
+        overwrite: Replace a file that is no engine too, or a ``PATH.json`` that is no record of one.
         options: See `BuildOptions`.
 
     Raises:
@@ -48,7 +53,7 @@ def build(graph: Graph | StrPath, path: StrPath, options: BuildOptions) -> Engin
     """
     loaded = as_graph(graph, "build")
     onnx_file = None if loaded is graph else str(graph)
-    request = BuildRequest(loaded, Path(path).expanduser(), options, onnx_file)
+    request = BuildRequest(loaded, as_path(path), options, onnx_file, overwrite=overwrite)
     engine = None if options.rebuild else request.up_to_date()
     return engine or request.build(loaded)
 
@@ -63,6 +68,7 @@ class BuildRequest:
         settings: The build options.
         onnx_file: The file that holds the graph which TensorRT gets, if there is one.
         conversion: A description of that conversion for the engine's record. Empty if there is none.
+        overwrite: Replace files that are no engine and no record too.
     """
 
     source: Graph
@@ -70,6 +76,7 @@ class BuildRequest:
     settings: BuildSettings
     onnx_file: str | None
     conversion: dict[str, Any] = field(default_factory=dict)
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
         reason = why_no_tensorrt()
@@ -83,19 +90,22 @@ class BuildRequest:
         for plugin in self.settings.plugins:
             if not plugin.is_file():
                 raise InputError(f"There is no plugin library {plugin}.", code="missing-file")
+            refuse_lfs_pointer(plugin, InputError)
 
     def up_to_date(self) -> Engine | None:
         """Return the existing engine, if this request would only build the same one again."""
+        finish_saves(self.path.parent)
         with ignoring(LoadError, OSError, outcome="No earlier engine and record can be read, so the engine is built."):
             record = Record.read(self.path)
             if self._matches(record):
                 command = self._command(record.builder, record.shapes)
-                return engine_from_record(self.path, record.model_copy(update={"command": command}), reused=True)
+                record = record.model_copy(update={"command": command})
+                return engine_from_record(self.path, self.path.stat().st_size, record, reused=True)
         return None
 
     def _matches(self, record: Record) -> bool:
-        """Return whether the settings, the graph, the engine file and TensorRT are still those in the record."""
-        if record.settings != self._recorded_settings:
+        """Return whether the settings, profiles, graph, engine file and TensorRT are still those in the record."""
+        if record.settings != self._recorded_settings or not self._profiles(self.source).may_become(record.shapes):
             return False
         with WorkerProcess(ProbeTask(installed_modules())) as worker:  # it starts up while the hashes are computed
             jobs.report("Checking the engine that is there")
@@ -118,8 +128,9 @@ class BuildRequest:
             verdict: The conversion's verdict.
         """
         graph = with_ranks(graph, self.settings.shapes)
-        profiles = Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph))
-        with replacing(self.path) as scratch:
+        profiles = self._profiles(graph)
+        with saving(engine_outputs(self.path), overwrite=self.overwrite) as transaction:
+            scratch = transaction.scratch_for(self.path)
             hashing = jobs.Job(lambda: self._model_hash)  # while TensorRT works
             transcript = self._build_from_own_file(graph, scratch, profiles)
             if transcript is None:
@@ -151,8 +162,12 @@ class BuildRequest:
                 log=transcript.log,
             )
             jobs.report("Built", 1.0)
-            record.write(self.path)
-        return engine_from_record(self.path, record, reused=False)
+            transaction.scratch_for(record_path(self.path)).write_text(record.model_dump_json(indent=2), "utf-8")
+            return engine_from_record(self.path, scratch.stat().st_size, record, reused=False)
+
+    def _profiles(self, graph: Graph) -> Profiles:
+        graph = with_ranks(graph, self.settings.shapes)
+        return Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph))
 
     def _build_from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
         """Build a large model from its own file, which saves writing a copy. Return None if a copy is needed.
@@ -162,7 +177,7 @@ class BuildRequest:
         if graph is not self.source or not self.onnx_file or ir_of(graph).weight_bytes <= _LARGE_BYTES:
             return None
         try:
-            return run_build(graph, engine, self.settings, profiles, Path(self.onnx_file).expanduser().absolute())
+            return run_build(graph, engine, self.settings, profiles, as_path(self.onnx_file).absolute())
         except BuildError as error:
             if not error.log or all(finding.node for finding in error.findings):
                 raise
@@ -204,6 +219,8 @@ def run_build(
                 transcript = worker.transcript()
             if transcript.of_kind(Built):
                 break
+            for failed in transcript.of_kind(WriteFailed):
+                raise InputError(f"Can't write the engine into {engine.parent}: {failed.reason}.", code="write-failed")
             broken = broken_bound(transcript)
             if broken and profiles.narrow(broken.bound):
                 continue
@@ -212,7 +229,8 @@ def run_build(
                 error.findings += tuple(profiles.findings)  # a proposed range may be the cause
             raise error
         if settings.timing_cache and cache.exists():
-            with replacing(settings.timing_cache) as scratch:
+            # The worker writes a cache only if TensorRT has accepted the file that was there as one.
+            with replacing(Output(settings.timing_cache, lambda _: None), overwrite=True) as scratch:
                 scratch.write_bytes(cache.read_bytes())
     return transcript
 

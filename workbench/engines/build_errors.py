@@ -13,7 +13,7 @@ from workbench.engines.messages import DRIVER_NOISE, is_unsupported, meaning, ti
 from workbench.engines.worker.build_engine import BROKEN_PROFILE
 from workbench.engines.worker.protocol import Logged, Parsed, ParserError, SettingRefused, Started
 from workbench.engines.worker_process import Transcript
-from workbench.errors import BuildError
+from workbench.errors import MEMORY_ADVICE, BuildError, says_out_of_memory
 from workbench.finding_codes import Code
 from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph, ir_of
@@ -124,6 +124,8 @@ def _profile_finding(broken: BrokenBound, graph: Graph) -> Finding:
 def _crash_finding(transcript: Transcript, graph: Graph) -> Finding:
     message = crash_message(transcript)
     code: Code = "tensorrt-crashed" if transcript.exit_status < 0 else "tensorrt-exited"
+    if says_out_of_memory(transcript.output[-1000:]):
+        return Finding("build", message, fix=MEMORY_ADVICE, code="out-of-memory")
     custom = next((node for node in ir_of(graph).nodes.values() if node.domain), None)
     is_rtx = any(event.module == "tensorrt_rtx" for event in transcript.of_kind(Started))
     if custom and is_rtx and not transcript.of_kind(Parsed):

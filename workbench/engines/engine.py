@@ -10,10 +10,12 @@ from typing import Any
 from workbench.display import card, file_size
 from workbench.engines.records import Record, hash_file
 from workbench.errors import LoadError
-from workbench.files import StrPath
+from workbench.file_kinds import refuse_lfs_pointer
+from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 from workbench.inputs.tensors import TensorInfo
 from workbench.options.shape_ranges import ShapeRange
+from workbench.saving.journal import read_whole
 
 SUFFIXES = (".engine", ".plan", ".trt")
 
@@ -52,14 +54,8 @@ class Engine:
     @classmethod
     def open(cls, path: StrPath) -> Engine:
         """Read the record of an engine that `build` wrote. The engine itself isn't loaded."""
-        path = Path(path).expanduser()
-        if not path.is_file():
-            raise LoadError(f"There is no file {path}.", code="missing-file")
-        record = Record.read(path)
-        if record.engine_hash != hash_file(path):
-            message = f"{path.name} is not the file that its record describes; build it again."
-            raise LoadError(message, code="changed-file")
-        return engine_from_record(path, record, reused=False)
+        path = as_path(path)
+        return read_whole(path, lambda: _read_engine(path))
 
     def __str__(self) -> str:
         state = "up to date" if self.reused else "built"
@@ -73,11 +69,22 @@ class Engine:
         return card(f"Engine {self}", [*self.findings, f"The same build: {self.command}"], ("", "tensor"), rows)
 
 
-def engine_from_record(path: Path, record: Record, *, reused: bool) -> Engine:
-    """Describe the engine file at ``path`` by its record."""
+def _read_engine(path: Path) -> Engine:
+    if not path.is_file():
+        raise LoadError(f"There is no file {path}.", code="missing-file")
+    refuse_lfs_pointer(path)
+    record = Record.read(path)
+    if record.engine_hash != hash_file(path):
+        message = f"{path.name} is not the file that its record describes; build it again."
+        raise LoadError(message, code="changed-file")
+    return engine_from_record(path, path.stat().st_size, record, reused=False)
+
+
+def engine_from_record(path: Path, size: int, record: Record, *, reused: bool) -> Engine:
+    """Describe an engine file by its record."""
     shared = ("inputs", "outputs", "shapes", "settings", "command", "findings", "log")
     facts = {name: getattr(record, name) for name in shared}
-    return Engine(path, path.stat().st_size, str(record.builder), **facts, reused=reused, _record=record)
+    return Engine(path, size, str(record.builder), **facts, reused=reused, _record=record)
 
 
 def record_of(engine: Engine) -> Record:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import onnx_ir as ir
 
@@ -33,7 +33,7 @@ class Profiles:
         self._usual = usual
         self._narrowed: set[str] = set()
         self._given = [_checked(profile, self._inputs) for profile in given or [{}]]
-        self.complete = self._completed()
+        self.complete = self._completed(self._narrowed)
 
     def narrow(self, bound: str) -> bool:
         """Set the ``min`` or ``max`` of proposed axes, other than the first, to the usual size.
@@ -42,8 +42,13 @@ class Profiles:
         """
         self._narrowed.add(bound)
         before = self.complete
-        self.complete = self._completed()
+        self.complete = self._completed(self._narrowed)
         return before != self.complete
+
+    def may_become(self, built: Sequence[Profile]) -> bool:
+        """Return whether an engine's profiles are these, as they are or after TensorRT made a build narrow them."""
+        narrowings: list[set[str]] = [set(), {"min"}, {"max"}, {"min", "max"}]
+        return list(built) in map(self._completed, narrowings)
 
     @property
     def findings(self) -> list[Finding]:
@@ -52,12 +57,12 @@ class Profiles:
         proposed = [(name, shapes) for given, profile in pairs for name, shapes in profile.items() if name not in given]
         return [_proposal_finding(name, shapes, bool(self._narrowed)) for name, shapes in dict.fromkeys(proposed)]
 
-    def _completed(self) -> list[Profile]:
+    def _completed(self, narrowed: Set[str]) -> list[Profile]:
         profiles = []
         for given in self._given:
             known = _ranges_by_axis_name(given, self._inputs)
             left_out = [item for item in self._inputs.values() if _is_dynamic(item) and item.name not in given]
-            proposed = {item.name: _proposed(item, self._usual[item.name], known, self._narrowed) for item in left_out}
+            proposed = {item.name: _proposed(item, self._usual[item.name], known, narrowed) for item in left_out}
             profiles.append(given | proposed)
         has_dynamic_input = any(map(_is_dynamic, self._inputs.values()))
         has_value_range = any(
@@ -145,7 +150,7 @@ def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> 
     return known
 
 
-def _proposed(tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]], narrowed: set[str]) -> ShapeRange:
+def _proposed(tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]], narrowed: Set[str]) -> ShapeRange:
     """Propose a range for an input. Named axes take their sizes from ``known``, or are added to it."""
     axes: list[tuple[int, ...]] = []
     for position, (axis, size) in enumerate(zip(tensor.shape or (), usual, strict=True)):

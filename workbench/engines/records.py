@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import types
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,16 +14,18 @@ from workbench.engines.installation import PRODUCTS
 from workbench.engines.worker.protocol import Started
 from workbench.errors import LoadError
 from workbench.file_formats import FileFormat
-from workbench.files import replacing
+from workbench.file_kinds import head_of, refuse_lfs_pointer
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
-from workbench.graphs.io.writer import take_weight
-from workbench.graphs.traversal import proto_parts, proto_tensors
+from workbench.graphs.io.hashes import model_hash
 from workbench.inputs.tensors import TensorInfo
+from workbench.logs import ignoring
 from workbench.options.shape_ranges import Profile
+from workbench.saving.rule import Output, unless
 from workbench.source_lines import SourceLine
 
 FORMAT = FileFormat("onnx-workbench engine", 1, "record of an engine")
+_ENGINE_SIGNS = (b"ftrt", b"vtrt", b"ptrt")
 
 
 class _StoredFinding(pydantic.BaseModel, from_attributes=True):
@@ -111,6 +113,7 @@ class Record(pydantic.BaseModel, frozen=True):
     def read(cls, engine: Path) -> Record:
         """Read an engine's record, or raise LoadError."""
         path = record_path(engine)
+        refuse_lfs_pointer(path)
         try:
             data = path.read_bytes()
         except OSError as error:
@@ -118,15 +121,34 @@ class Record(pydantic.BaseModel, frozen=True):
             raise LoadError(message, code="unreadable-file") from error
         return FORMAT.read(data, cls, path.name)
 
-    def write(self, engine: Path) -> None:
-        """Write the record beside an engine."""
-        with replacing(record_path(engine)) as scratch:
-            scratch.write_text(self.model_dump_json(indent=2), "utf-8")
-
 
 def record_path(engine: Path) -> Path:
     """Return the path of an engine's record."""
     return engine.with_name(f"{engine.name}.json")
+
+
+def engine_outputs(engine: Path) -> list[Output]:
+    """List the files that a build writes: the engine, and its record."""
+    record = record_path(engine)
+
+    # Either file may be damaged, if the other shows that they are ours.
+    def is_engine(path: Path) -> bool:
+        return head_of(path).startswith(_ENGINE_SIGNS) or (record.is_file() and not FORMAT.objection(record))
+
+    def objection_to_record(path: Path) -> str | None:
+        is_beside_engine = engine.is_file() and head_of(engine).startswith(_ENGINE_SIGNS)
+        return None if is_beside_engine and _is_broken_json(path) else FORMAT.objection(path)
+
+    return [Output(engine, unless(is_engine, "a TensorRT engine")), Output(record, objection_to_record)]
+
+
+def _is_broken_json(path: Path) -> bool:
+    if not head_of(path).startswith((b"{", b"[")):
+        return False
+    with ignoring(ValueError, RecursionError, outcome=f"{path} is taken for a damaged record."):
+        json.loads(path.read_bytes())
+        return False
+    return True
 
 
 def hash_file(path: Path) -> str:
@@ -140,16 +162,4 @@ def hash_file(path: Path) -> str:
 
 def hash_graph(graph: Graph) -> str:
     """Hash a graph's nodes, names and weights, however those are stored. Comments and source lines don't count."""
-    digest = xxhash.xxh3_128()
-    skeleton = ir_of(graph).skeleton()
-    for tensor in proto_tensors(skeleton):
-        weight = take_weight(tensor, ir_of(graph).weights)
-        if weight:
-            weight.tofile(types.SimpleNamespace(write=digest.update))
-    for part in proto_parts(skeleton):
-        part.ClearField("value_info")
-        for node in part.node:
-            node.ClearField("metadata_props")
-            node.ClearField("doc_string")
-    digest.update(skeleton.SerializeToString(deterministic=True))
-    return digest.hexdigest()
+    return model_hash(ir_of(graph).skeleton(), ir_of(graph).weights)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import pickletools
 import re
 import shutil
@@ -10,6 +11,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -20,20 +22,29 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.capture_limits import CaptureLimits, limits_of_program, limits_of_trace
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
-from workbench.files import StrPath, replacing
+from workbench.file_kinds import FileKind, holds
+from workbench.files import StrPath, as_path
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module
 from workbench.models.console_output import collected_output
-from workbench.models.model import Model, require_model
+from workbench.models.model import Model, caller_of, require_model
 from workbench.models.torch_private import sizes_of_one_allowed
 from workbench.options.export import GivenAxes
 from workbench.runners.torch.programs import ProgramRunner
+from workbench.saving.rule import Output, unless
+from workbench.saving.transaction import replacing
 from workbench.source_lines import without_folders
 
 _FOLDER = re.compile(rb"(?:[A-Za-z]:\\|/)[^\x00-\x1f\"<>|*?]*[/\\](?=[^/\\\x00-\x1f]+\.py)")
 
 Inputs = tuple[torch.Tensor, ...]
 Writer = Callable[[Model, Inputs, DynamicAxes, Path, bool], tuple[torch.nn.Module, CaptureLimits]]
+
+
+class _Format(NamedTuple):
+    kind: FileKind
+    label: str
+    write: Writer
 
 
 @dataclass(frozen=True)
@@ -54,64 +65,87 @@ class ExportedFile:
 
 
 def export_torchscript(
-    model: Model, path: StrPath, *, dynamic: GivenAxes = None, autocast: str | None = None, keep_paths: bool = False
+    model: Model,
+    path: StrPath,
+    *,
+    dynamic: GivenAxes = None,
+    autocast: str | None = None,
+    keep_paths: bool = False,
+    overwrite: bool = False,
 ) -> ExportedFile:
     """Trace a model into a TorchScript file, which is kept only if it agrees with the model when it is reloaded.
 
     A trace takes any size. ``dynamic`` names the axes at whose other sizes it is checked. See `export` for the rest.
+    ``overwrite`` replaces a file of another kind too, or one that the model was loaded from.
     """
-    return _export(_write_torchscript, "TorchScript", model, path, dynamic, autocast, keep_paths)
+    return _export(_TORCHSCRIPT, model, path, dynamic, autocast, keep_paths, overwrite)
 
 
 def export_pt2(
-    model: Model, path: StrPath, *, dynamic: GivenAxes = None, autocast: str | None = None, keep_paths: bool = False
+    model: Model,
+    path: StrPath,
+    *,
+    dynamic: GivenAxes = None,
+    autocast: str | None = None,
+    keep_paths: bool = False,
+    overwrite: bool = False,
 ) -> ExportedFile:
     """Capture a model into a .pt2 file, which is kept only if it agrees with the model when it is reloaded.
 
-    See `export` for the options.
+    See `export_torchscript` for the options.
     """
-    return _export(_write_pt2, "exported program", model, path, dynamic, autocast, keep_paths)
+    return _export(_PT2, model, path, dynamic, autocast, keep_paths, overwrite)
 
 
 def _export(
-    write: Writer, kind: str, model: Model, path: StrPath, dynamic: GivenAxes, autocast: str | None, keep_paths: bool
+    form: _Format,
+    model: Model,
+    path: StrPath,
+    dynamic: GivenAxes,
+    autocast: str | None,
+    keep_paths: bool,
+    overwrite: bool,
 ) -> ExportedFile:
     model = require_model(model, "export")
-    path = Path(path).expanduser()
+    path = as_path(path)
     axes = DynamicAxes.of(model, dynamic, {})
-    with replacing(path) as scratch:
+    output = Output(path, unless(functools.partial(holds, form.kind), form.kind.value), caller_of(model).files)
+    with replacing(output, overwrite=overwrite) as scratch:
         verifier = Verifier.for_model(model, axes, autocast)
         jobs.report("Exporting")
         with verifier.explaining_failures():
-            reloaded, limits = write(model, verifier.capture_inputs, axes, scratch, keep_paths)
+            reloaded, limits = form.write(model, verifier.capture_inputs, axes, scratch, keep_paths)
         verifier.add_trials_beyond(limits)
-        comparison = verifier.judge(functools.partial(ProgramRunner, reloaded, model, kind))
+        comparison = verifier.judge(functools.partial(ProgramRunner, reloaded, model, form.label))
         if comparison.verdict == "mismatch":
             raise ExportError(*wrong_export_findings(comparison, limits.suspects), graph=reloaded)
     warn_if_inconclusive(comparison)
-    return ExportedFile(path, comparison, ProgramRunner(reloaded, model, kind))
+    return ExportedFile(path, comparison, ProgramRunner(reloaded, model, form.label))
 
 
 def _write_torchscript(
     model: Model, inputs: Inputs, axes: DynamicAxes, path: Path, keep_paths: bool
 ) -> tuple[torch.nn.Module, CaptureLimits]:
+    traced = io.BytesIO()  # torch's writer hides a full disk behind an error of its own
     with capturing(model) as log:
         try:
-            with path.open("wb") as file:
-                torch.jit.save(torch.jit.trace(flat_module(model), inputs, check_trace=False), file)
+            torch.jit.save(torch.jit.trace(flat_module(model), inputs, check_trace=False), traced)
         except Exception as error:
             raise ExportError(
                 finding_from(error, "export", "TorchScript can't trace the model", code="capture-failed")
             ) from error
-    if not keep_paths:
-        _blank_folders(path)
+    if keep_paths:
+        path.write_bytes(traced.getbuffer())
+    else:
+        _write_without_folders(traced, path)
+    traced.close()
     with collected_output(), path.open("rb") as saved:
         return torch.jit.load(saved), limits_of_trace(log.getvalue(), axes)
 
 
-def _blank_folders(path: Path) -> None:
-    """Overwrite the folders in a TorchScript file's debug records with spaces: the records hold offsets."""
-    with replacing(path) as scratch, zipfile.ZipFile(path) as old, zipfile.ZipFile(scratch, "w") as new:
+def _write_without_folders(traced: io.BytesIO, path: Path) -> None:
+    """Copy a TorchScript file, with spaces for the folders in its debug records: the records hold offsets."""
+    with zipfile.ZipFile(traced) as old, zipfile.ZipFile(path, "w") as new:
         for entry in old.infolist():
             with old.open(entry) as source, new.open(entry.filename, "w", force_zip64=True) as target:
                 if entry.filename.endswith(".debug_pkl"):
@@ -134,18 +168,20 @@ def _write_pt2(
     model: Model, inputs: Inputs, axes: DynamicAxes, path: Path, keep_paths: bool
 ) -> tuple[torch.nn.Module, CaptureLimits]:
     shapes = [dict.fromkeys(axes.inputs.get(tensor.name, ()), torch.export.Dim.DYNAMIC) for tensor in model.inputs]
+    saved = io.BytesIO()
     with capturing(model) as log, sizes_of_one_allowed():
         try:
             program = torch.export.export(flat_module(model), inputs, dynamic_shapes=shapes, strict=False)
             if not keep_paths:
                 _remove_folders(program)
-            with path.open("wb") as file:
-                torch.export.save(program, file)
-            with path.open("rb") as saved:
-                reloaded = torch.export.load(saved).module()
-            return reloaded, limits_of_program(program, [item.name for item in model.inputs], axes)
+            torch.export.save(program, saved)
+            saved.seek(0)
+            reloaded = torch.export.load(saved).module()
+            limits = limits_of_program(program, [item.name for item in model.inputs], axes)
         except Exception as error:
             raise ExportError(capture_finding(model, error, "export", log.getvalue())) from error
+    path.write_bytes(saved.getbuffer())
+    return reloaded, limits
 
 
 def _remove_folders(program: torch.export.ExportedProgram) -> None:
@@ -154,3 +190,7 @@ def _remove_folders(program: torch.export.ExportedProgram) -> None:
         for node in module.graph.nodes:
             if node.meta.get("stack_trace"):
                 node.meta["stack_trace"] = without_folders(node.meta["stack_trace"])
+
+
+_TORCHSCRIPT = _Format(FileKind.TORCHSCRIPT, "TorchScript", _write_torchscript)
+_PT2 = _Format(FileKind.PT2, "exported program", _write_pt2)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Final
 
@@ -14,11 +13,12 @@ import onnx_ir as ir
 
 from workbench.display import card, count, file_size
 from workbench.errors import EditError, InputError
-from workbench.files import StrPath
+from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 from workbench.graphs.draft import Change, Draft, Target
 from workbench.graphs.frozen_model import FrozenModel
 from workbench.graphs.io import preview, protos, writer
+from workbench.graphs.io.onnx_outputs import onnx_outputs
 from workbench.graphs.io.sparse import restore_sparse
 from workbench.graphs.nodes import Node, describe_node, describe_value
 from workbench.graphs.operators import opset_of, stored_tensor
@@ -26,10 +26,12 @@ from workbench.graphs.provenance import drop_folders
 from workbench.graphs.queries import select
 from workbench.graphs.shapes.typical import usual_shapes
 from workbench.graphs.tensors import Tensor, describe_tensor
-from workbench.graphs.traversal import all_nodes, named_bodies
+from workbench.graphs.traversal import all_nodes, all_values, named_bodies
 from workbench.graphs.validation import validate_draft
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import TensorInfo, format_shape
+from workbench.saving.rule import Output
+from workbench.saving.transaction import saving
 
 # Protobuf stops at 2 GiB, and the skeleton needs room too.
 _SINGLE_FILE_BYTES = 2_000_000_000
@@ -70,38 +72,44 @@ class Graph:
     """
 
     def __init__(
-        self, model: ir.Model, name: str, findings: Iterable[Finding] = (), metadata: GraphMetadata | None = None
+        self,
+        model: ir.Model | FrozenModel,
+        name: str,
+        findings: Iterable[Finding] = (),
+        metadata: GraphMetadata | None = None,
     ) -> None:
         self.name: Final = name
         self.findings: Final = tuple(findings)
-        self._frozen: Final = FrozenModel(model)
+        self._frozen: Final = model if isinstance(model, FrozenModel) else FrozenModel(model)
         self._metadata: Final = metadata or GraphMetadata()
+        # Checking a step reads these of every earlier graph, which must not unpack them all.
+        self._inputs: Final = _required_inputs(self._frozen.model)
+        self._outputs: Final = tuple(map(describe_value, self._frozen.model.graph.outputs))
 
-    @cached_property
+    @property
     def nodes(self) -> tuple[Node, ...]:
         """Every node in order, including those in If and Loop subgraphs and in local functions."""
-        return tuple(map(describe_node, all_nodes(self._frozen.model)))
+        return self._frozen.lookup(_described_nodes)
 
-    @cached_property
+    @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         """The inputs that a caller must give. Those with a default value are left out."""
-        return tuple(describe_value(value) for value in self._frozen.model.graph.inputs if not value.is_initializer())
+        return self._inputs
 
-    @cached_property
+    @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         """The outputs."""
-        return tuple(map(describe_value, self._frozen.model.graph.outputs))
+        return self._outputs
 
-    @cached_property
+    @property
     def weights(self) -> tuple[Tensor, ...]:
         """The initializers, and the outputs of Constant nodes."""
-        values = self._frozen.values.values()
-        return tuple(describe_tensor(self._frozen.model, value) for value in values if stored_tensor(value) is not None)
+        return self._frozen.lookup(_described_weights)
 
-    @cached_property
+    @property
     def bodies(self) -> Mapping[str, tuple[Node, ...]]:
         """The nodes of each If or Loop body, as ``NODE/ATTRIBUTE``, and of each local function, as ``NAME()``."""
-        return {name: tuple(map(describe_node, body)) for name, body in named_bodies(self._frozen.model)}
+        return self._frozen.lookup(_described_bodies)
 
     @property
     def opset(self) -> int:
@@ -157,9 +165,11 @@ class Graph:
             former_names=draft.former_names,
             targets=tuple(dict.fromkeys(draft.targets)),
         )
-        return Graph(draft.model, self.name, dict.fromkeys(draft.findings), metadata)
+        return Graph(FrozenModel(draft.model, may_pack=True), self.name, dict.fromkeys(draft.findings), metadata)
 
-    def save(self, path: StrPath, *, external_data: bool | None = None, keep_paths: bool = False) -> Path:
+    def save(
+        self, path: StrPath, *, external_data: bool | None = None, keep_paths: bool = False, overwrite: bool = False
+    ) -> Path:
         """Write an ONNX file, whole or not at all, and return its path.
 
         Args:
@@ -167,34 +177,28 @@ class Graph:
             external_data: Put the weights in ``PATH.data``. By default that is done above 2 GB, and for a graph that
                 was opened from such a pair of files.
             keep_paths: Keep the folders of source files, and not just ``file.py:LINE``.
+            overwrite: Replace a file that is no ONNX file too, or a ``PATH.data`` that belongs to something else.
         """
-        path = Path(path).expanduser()
-        too_large = self._frozen.weight_bytes > _SINGLE_FILE_BYTES
-        if too_large and external_data is False:
-            message = f"{file_size(self._frozen.weight_bytes)} of weights don't fit in one ONNX file."
-            raise InputError(message, code="past-limit")
-        if external_data is None:
-            external_data = too_large or self._metadata.external_data
+        path = as_path(path)
+        outputs = graph_outputs(self, path, external_data=external_data)
         skeleton = self._frozen.skeleton()
         if not keep_paths:
             drop_folders(skeleton)
         if not self._metadata.annotated:
             writer.drop_inferable_shapes(skeleton)
         restore_sparse(skeleton, self._frozen.weights)
-        if self._frozen.weights and (too_large or external_data):
-            writer.write_with_weights_file(skeleton, self._frozen.weights, path)
-        else:
-            writer.write_single_file(skeleton, self._frozen.weights, path)
+        with saving(outputs, overwrite=overwrite) as transaction:
+            if len(outputs) == 1:
+                writer.write_single_file(skeleton, self._frozen.weights, transaction.scratch_for(path))
+            else:
+                writer.write_with_weights_file(skeleton, self._frozen.weights, transaction, path, outputs[1].path)
         return path
 
     def preview(self, nodes: Iterable[Node] | None = None) -> bytes:
         """Serialize the graph, or some of its nodes, for a viewer such as Netron: all but the weights' values."""
-        shown = self._stripped if nodes is None else preview.part_of(self._stripped, {node.name for node in nodes})
+        stripped = self._frozen.lookup(_stripped)
+        shown = stripped if nodes is None else preview.part_of(stripped, {node.name for node in nodes})
         return bytes(shown.SerializeToString())
-
-    @cached_property
-    def _stripped(self) -> onnx.ModelProto:
-        return preview.strip(self._frozen.skeleton())
 
     def _draft(self, edits: Sequence[Change], *, cautious: bool) -> Draft:
         metadata = self._metadata
@@ -233,10 +237,47 @@ def metadata_of(graph: Graph) -> GraphMetadata:
     return graph._metadata
 
 
+def graph_outputs(graph: Graph, path: Path, *, external_data: bool | None = None) -> list[Output]:
+    """List the files that `Graph.save` writes."""
+    frozen = ir_of(graph)
+    too_large = frozen.weight_bytes > _SINGLE_FILE_BYTES
+    if too_large and external_data is False:
+        raise InputError(f"{file_size(frozen.weight_bytes)} of weights don't fit in one ONNX file.", code="past-limit")
+    if external_data is None:
+        external_data = too_large or metadata_of(graph).external_data
+    return onnx_outputs(path, has_weights_file=external_data and bool(frozen.weights))
+
+
 def typical_shapes_of(graph: Graph) -> dict[str, tuple[int, ...]]:
     """Return a shape for each input: that of the export's example if there was one, or else a guess."""
     batches = metadata_of(graph).renamed_batches
     return usual_shapes(graph.inputs, batches[0].arrays if batches else {})
+
+
+def with_findings(graph: Graph, findings: Iterable[Finding]) -> Graph:
+    """Return the same graph with some more findings, which come first."""
+    return Graph(ir_of(graph), graph.name, (*findings, *graph.findings), metadata_of(graph))
+
+
+def _required_inputs(model: ir.Model) -> tuple[TensorInfo, ...]:
+    return tuple(describe_value(value) for value in model.graph.inputs if not value.is_initializer())
+
+
+def _described_nodes(model: ir.Model) -> tuple[Node, ...]:
+    return tuple(map(describe_node, all_nodes(model)))
+
+
+def _described_weights(model: ir.Model) -> tuple[Tensor, ...]:
+    values = {value.name: value for value in all_values(model)}.values()
+    return tuple(describe_tensor(model, value) for value in values if stored_tensor(value) is not None)
+
+
+def _described_bodies(model: ir.Model) -> Mapping[str, tuple[Node, ...]]:
+    return {name: tuple(map(describe_node, body)) for name, body in named_bodies(model)}
+
+
+def _stripped(model: ir.Model) -> onnx.ModelProto:
+    return preview.strip(protos.serialize(model))
 
 
 def _name_of(part: object) -> str:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from workbench.errors import InputError
+from workbench.file_kinds import refuse_lfs_pointer
 from workbench.finding_codes import Code
 from workbench.inputs.tensors import Array
 
@@ -16,6 +19,7 @@ SUFFIXES = (".npy", ".npz")
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """Read one array from a .npy file, or named ones from a .npz file. Nothing is unpickled."""
+    refuse_lfs_pointer(path, InputError)
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
@@ -23,7 +27,16 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
     except OSError as error:
         code: Code = "missing-file" if isinstance(error, FileNotFoundError) else "unreadable-file"
         raise InputError(f"Can't read {path}: {error.strerror or error}.", code=code) from error
-    except (ValueError, EOFError, zipfile.BadZipFile, MemoryError) as error:
+    except (
+        ValueError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        MemoryError,
+        RuntimeError,
+        TokenError,
+        SyntaxError,
+    ) as error:
         if "Object arrays" in str(error):
             message = f"{path.name} holds Python objects, which could run code."
             raise InputError(message, code="wrong-file-kind") from error

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from workbench.errors import InputError, first_line
+from workbench.file_kinds import refuse_lfs_pointer
 from workbench.inputs.tensors import Array
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
@@ -55,6 +56,7 @@ def _frames_in(folder: Path) -> list[Path]:
 
 
 def _open(path: Path) -> Image.Image:
+    refuse_lfs_pointer(path, InputError)
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file)

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from workbench.display import count
 from workbench.errors import LoadError, first_line, listing
+from workbench.file_kinds import refuse_lfs_pointer
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, GraphMetadata
 from workbench.graphs.io import protos, wire
@@ -21,14 +22,19 @@ from workbench.graphs.io.sparse import SparseWeight, take_sparse
 from workbench.graphs.naming import name_nodes, tell_tensors_apart
 from workbench.graphs.shapes.declared import fill_in_shapes
 from workbench.graphs.traversal import all_graphs, all_nodes, sort_nodes
+from workbench.saving.journal import read_whole
 
 # A smaller file is read whole, so that nothing which happens to it later matters.
 _READ_WHOLE_BYTES = 8_000_000
 
 
-@protos.collector_paused()
 def open_graph(path: Path) -> Graph:
     """Open an ONNX file, or raise LoadError with the cause. Large weights stay in it until they are needed."""
+    return read_whole(path, lambda: _read_graph(path))
+
+
+@protos.collector_paused()
+def _read_graph(path: Path) -> Graph:
     file = WeightsFile(path)
     proto = _parse(file)
     findings = []
@@ -146,4 +152,5 @@ def _open_weights_file(model_path: Path, location: str) -> WeightsFile:
         raise LoadError(
             f"{model_path.name} keeps its weights in {location}, which is missing from its folder.", code="missing-file"
         )
+    refuse_lfs_pointer(path)
     return WeightsFile(path)

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class Caller:
         known_outputs: The outputs for the example. Empty until the module has run.
         free_axes: The axes that ``dynamic=True`` makes dynamic, by input.
         wrappers: Context managers that are entered around each call, such as an export's workarounds.
+        files: The files that the module and its weights were read from, and what each is to the model.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Caller:
     known_outputs: tuple[TensorInfo, ...] = ()
     free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
+    files: Mapping[Path, str] = field(default_factory=dict)
 
     @property
     def arguments(self) -> Arguments:

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from workbench.errors import LoadError, first_line, listing
+from workbench.file_kinds import refuse_lfs_pointer
 from workbench.files import StrPath, split_section
 from workbench.finding_codes import Code
 from workbench.findings import mention
@@ -57,15 +58,16 @@ def _parse_value(text: str) -> Any:
     return yaml.load(text, _Loader)
 
 
-def find_config_beside(checkpoint: Path) -> Path | None:
-    """Find the config in a checkpoint's folder: one with the same stem, or else ``config`` or ``hparams``."""
-    files = sorted(file for file in checkpoint.parent.iterdir() if file.suffix.lower() in _SUFFIXES)
+def find_config_in(folder: Path, checkpoint: Path) -> Path | None:
+    """Find a checkpoint's config in a folder: one with the same stem, or else ``config`` or ``hparams``."""
+    files = sorted(file for file in folder.iterdir() if file.suffix.lower() in _SUFFIXES and file.is_file())
     for stem in (checkpoint.stem.lower(), "config", "hparams"):
         matches = [file for file in files if file.stem.lower() == stem]
         if len(matches) > 1:
             names = listing(file.name for file in matches)
+            place = "beside" if folder == checkpoint.parent else "in the folder above"
             raise LoadError(
-                f"Several configs lie beside {checkpoint.name} ({names}); pick one with {mention('config')}.",
+                f"Several configs lie {place} {checkpoint.name} ({names}); pick one with {mention('config')}.",
                 code="ambiguous-choice",
             )
         if matches:
@@ -94,6 +96,7 @@ def read_config_file(given: StrPath) -> tuple[str, Mapping[str, Any]]:
 
 
 def _parse_file(path: Path) -> Any:
+    refuse_lfs_pointer(path)
     if path.stat().st_size > _MAX_BYTES:
         raise ValueError(f"it is past the limit of {_MAX_BYTES:,} bytes")
     data = path.read_bytes()

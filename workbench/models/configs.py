@@ -6,13 +6,15 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from workbench.errors import LoadError, listing, suggest
 from workbench.files import StrPath
 from workbench.findings import Finding, mention
+from workbench.logs import ignoring
 from workbench.models.checkpoints.reader import Checkpoint
-from workbench.models.config_files import find_config_beside, parse_config_text, read_config_file, unique_dict
+from workbench.models.config_files import find_config_in, parse_config_text, read_config_file, unique_dict
 from workbench.models.signature import parameters_of
 from workbench.options.load import GivenConfig
 
@@ -78,7 +80,7 @@ def factory_arguments(
 ) -> tuple[dict[str, Any], tuple[Finding, ...]]:
     """Gather a factory's arguments, with findings that say where they came from.
 
-    Later sources override earlier ones: the checkpoint's hyper-parameters, a config file beside the checkpoint (only
+    Later sources override earlier ones: the checkpoint's hyper-parameters, a config file near the checkpoint (only
     if no file was given), and then each given config in order.
     """
     parameters = parameters_of(function)
@@ -92,22 +94,24 @@ def factory_arguments(
     parts = _parts(config)
     arguments: dict[str, Any] = {}
     findings = []
-    found_file = None
     if checkpoint and parameters:
-        if all(isinstance(part, Mapping) for part in parts):
-            found_file = find_config_beside(checkpoint.path)
         arguments = {key: value for key, value in checkpoint.hyper_parameters().items() if key in factory.parameters}
-    if arguments:
-        message = f"Took {listing(arguments)} from the checkpoint's hyper_parameters."
-        findings.append(Finding("load", message, code="config-used"))
-    if found_file:
-        parts.insert(0, found_file)
+        if arguments:
+            message = f"Took {listing(arguments)} from the checkpoint's hyper_parameters."
+            findings.append(Finding("load", message, code="config-used"))
+        if all(isinstance(part, Mapping) for part in parts):
+            known = set(arguments).union(*parts)  # type: ignore[arg-type]
+            found = _found_near(checkpoint.path, factory, is_needed=not known >= set(factory.required))
+            if found:
+                taken, finding = found
+                arguments.update(taken)
+                findings.append(finding)
     for part in parts:
         if isinstance(part, Mapping):
             factory.check_keywords(part)
             arguments.update(part)
         else:
-            taken, finding = _arguments_from_file(part, factory, was_given=part is not found_file)
+            taken, finding = _arguments_from_file(part, factory, was_given=True)
             arguments.update(taken)
             findings.append(finding)
     missing = [key for key in factory.required if key not in arguments]
@@ -117,6 +121,21 @@ def factory_arguments(
             code="bad-config",
         )
     return arguments, tuple(findings)
+
+
+def _found_near(checkpoint: Path, factory: _Factory, *, is_needed: bool) -> tuple[dict[str, Any], Finding] | None:
+    """Take arguments from a config beside the checkpoint, or else in the folder above it."""
+    beside = find_config_in(checkpoint.parent, checkpoint)
+    if beside:
+        return _arguments_from_file(beside, factory, was_given=False)
+    # The folder above may be anything, such as the home folder. So it stops no model that can do without it.
+    harmless = (OSError,) if is_needed else (OSError, LoadError)
+    with ignoring(*harmless, outcome="The config in the folder above the checkpoint is not used."):
+        above = find_config_in(checkpoint.parent.parent, checkpoint)
+        if above:
+            taken, finding = _arguments_from_file(above, factory, was_given=False, by_path=True)
+            return (taken, finding) if taken else None
+    return None
 
 
 def _parts(config: GivenConfig) -> list[Mapping[str, Any] | StrPath]:
@@ -136,9 +155,12 @@ def _parts(config: GivenConfig) -> list[Mapping[str, Any] | StrPath]:
     return parts
 
 
-def _arguments_from_file(file: StrPath, factory: _Factory, *, was_given: bool) -> tuple[dict[str, Any], Finding]:
+def _arguments_from_file(
+    file: StrPath, factory: _Factory, *, was_given: bool, by_path: bool = False
+) -> tuple[dict[str, Any], Finding]:
     """Take a factory's arguments from a file. A file that the user gave has to hold at least one."""
     label, content = read_config_file(file)
+    label = str(file) if by_path else label
     whole = next((key for key in factory.required if key in _WHOLE_CONFIG), None)
     if whole and whole not in content:
         finding = Finding("load", f"Took all of {label} as {whole}.", code="config-used")

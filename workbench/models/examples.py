@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 from workbench.errors import InputError, suggest
+from workbench.files import as_path
 from workbench.findings import Finding
 from workbench.inputs import array_files, images
 from workbench.inputs.parsing import TypedShape, parse_entries, parse_shape
@@ -114,7 +115,7 @@ class ExampleReader:
         if isinstance(value, str) and not _is_file(value):
             value = parse_shape(value) or value
         elif isinstance(value, str | os.PathLike):
-            value = self._read(Path(value).expanduser(), str(path[-1]), usual)
+            value = self._read(as_path(value), str(path[-1]), usual)
         elif isinstance(value, Image.Image):
             value = self._pictures(value, str(path[-1]), usual)
         if isinstance(value, TypedShape):
@@ -208,7 +209,7 @@ def _split(example: Any) -> tuple[list[Any], dict[str, Any]]:
     """Split an example into positional and keyword arguments. A lone .npz file may hold both."""
     args, kwargs = _split_as_given(example)
     if len(args) == 1 and isinstance(args[0], str | os.PathLike) and Path(args[0]).suffix.lower() == ".npz":
-        arrays = dict(array_files.read_arrays(Path(args[0]).expanduser()))
+        arrays = dict(array_files.read_arrays(as_path(args[0])))
         args = [arrays.pop(f"arr_{index}") for index in range(len(arrays)) if f"arr_{index}" in arrays]
         kwargs = arrays | kwargs
     return args, kwargs
@@ -236,4 +237,4 @@ def _split_as_given(example: Any) -> tuple[list[Any], dict[str, Any]]:
 def _is_file(text: str) -> bool:
     """Return whether text is a path, and not a string argument such as ``"bilinear"``."""
     suffixes = (*array_files.SUFFIXES, *images.SUFFIXES, *_TENSOR_SUFFIXES)
-    return text.lower().endswith(suffixes) or (bool(text) and os.path.isdir(os.path.expanduser(text)))  # noqa: PTH111, PTH112
+    return text.lower().endswith(suffixes) or (bool(text) and os.path.isdir(as_path(text)))  # noqa: PTH112

@@ -11,12 +11,14 @@ import inspect
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from workbench.logs import ignoring
+from workbench.models.own_code.fresh_imports import OwnCode
 from workbench.source_lines import is_model_code
 
 # How far from a module caches are looked for. A model may hold on to a trainer and its whole data set.
@@ -25,12 +27,15 @@ _MAX_ITEMS = 10_000
 
 # Capturing patches torch for the whole process, so only one thread at a time may use a model.
 model_lock = threading.RLock()
+# The person's modules that each model was made from. Its methods may import more of them while it runs.
+# They may hold the model, so the reference is weak; each of their functions keeps them alive.
+own_code_of: weakref.WeakKeyDictionary[torch.nn.Module, weakref.ref[OwnCode]] = weakref.WeakKeyDictionary()
 
 
 @contextlib.contextmanager
 def guarded_state(module: torch.nn.Module) -> Iterator[None]:
     """Put a module in eval mode without gradients, and afterwards undo whatever the block did to it."""
-    with model_lock, _evaluating(module), _attention_fast_path_off(), torch.no_grad():
+    with model_lock, _with_own_code(module), _evaluating(module), _attention_fast_path_off(), torch.no_grad():
         snapshot = Snapshot()
         for part in module.modules():
             if not isinstance(part, torch.nn.modules.lazy.LazyModuleMixin):  # its first run can't be undone
@@ -44,6 +49,11 @@ def guarded_state(module: torch.nn.Module) -> Iterator[None]:
                 is_comparable = buffer.shape == saved.shape and not buffer.is_meta and not buffer.is_sparse
                 if is_comparable and not buffer.equal(saved):
                     buffer.data.copy_(saved)
+
+
+def _with_own_code(module: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
+    own_code = own_code_of[module]() if module in own_code_of else None
+    return own_code.active() if own_code else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

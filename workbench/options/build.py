@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Gt, Interval
 
+from workbench.files import as_path
 from workbench.inputs.parsing import parse_list, unquoted
 from workbench.options.checking import checked
 from workbench.options.definition import option
@@ -47,7 +48,7 @@ def _read_size(given: Any) -> Any:
 
 def read_path(given: Any) -> Any:
     """Read a path that may have been pasted with quotes, or start with ``~``."""
-    return Path(unquoted(os.fspath(given))).expanduser() if isinstance(given, str | os.PathLike) else given
+    return as_path(unquoted(os.fspath(given))) if isinstance(given, str | os.PathLike) else given
 
 
 def _read_paths(given: Any) -> Any:

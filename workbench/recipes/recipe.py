@@ -11,13 +11,15 @@ from typing import Any
 from workbench import jobs
 from workbench.display import card, count
 from workbench.edits.arguments.literals import python_for
-from workbench.edits.edit import Edit
+from workbench.edits.arguments.user_code import Code
+from workbench.edits.edit import Edit, arguments_of
 from workbench.errors import EditError, InputError
-from workbench.files import StrPath, replacing
+from workbench.files import StrPath, as_path
 from workbench.graphs.graph import Graph, metadata_of
 from workbench.recipes import fingerprints, recipe_file
 from workbench.recipes.recipe_file import RecipeStep, targets_of
-from workbench.recipes.scripts import write_script
+from workbench.recipes.scripts import Script
+from workbench.saving.transaction import replacing
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,22 +37,26 @@ class Recipe:
     @classmethod
     def open(cls, path: StrPath, *, trust: bool = False) -> Recipe:
         """Read a recipe. One with `Rewrite` or `Transform` steps holds code, and needs ``trust``."""
-        return cls(*recipe_file.read(Path(path).expanduser(), trust=trust))
+        steps, export = recipe_file.read(as_path(path), trust=trust)
+        return cls(tuple(steps), export)
 
-    def save(self, path: StrPath) -> Path:
-        """Write the recipe as JSON, and return the path."""
-        path = Path(path).expanduser()
+    def save(self, path: StrPath, *, overwrite: bool = False) -> Path:
+        """Write the recipe as JSON, and return the path. ``overwrite`` replaces a file that is no recipe too."""
+        path = as_path(path)
         text = recipe_file.as_text(self.steps, self.export)
-        with replacing(path) as scratch:
+        with replacing(recipe_file.recipe_output(path, len(self.steps)), overwrite=overwrite) as scratch:
             scratch.write_text(text, "utf-8")
         return path
 
-    def save_script(self, path: StrPath) -> Path:
-        """Write a Python script that makes the edits on a file. Large arrays go into a .npz file beside it."""
-        path = Path(path).expanduser()
+    def save_script(self, path: StrPath, *, overwrite: bool = False) -> Path:
+        """Write a Python script that makes the edits on a file. Large arrays go into a .npz file beside it.
+
+        ``overwrite`` replaces files that are not from an earlier call too.
+        """
+        path = as_path(path)
         if path.suffix.lower() != ".py":
             raise InputError(f"A script's name ends in .py, and {path.name} doesn't.", code="bad-output-path")
-        write_script(self.steps, path)
+        Script.of(self.steps).save(path, overwrite=overwrite)
         return path
 
     def replay(self, graph: Graph) -> Graph:
@@ -94,7 +100,13 @@ def replayed_graphs(recipe: Recipe, graph: Graph) -> Iterator[Graph]:
 def recorded_step(edits: Sequence[Edit], before: Graph, after: Graph) -> RecipeStep:
     """Record edits with a fingerprint of each node and tensor that they named. Those that the step made have none."""
     described = {target: fingerprints.describe(before, target) for target in metadata_of(after).targets}
-    return RecipeStep(tuple(edits), {target: fingerprint for target, fingerprint in described.items() if fingerprint})
+    targets = {target: fingerprint for target, fingerprint in described.items() if fingerprint}
+    return RecipeStep(tuple(map(_with_pinned_code, edits)), targets)
+
+
+def _with_pinned_code(edit: Edit) -> Edit:
+    pinned = {name: value.pinned() for name, value in arguments_of(edit).items() if isinstance(value, Code)}
+    return dataclasses.replace(edit, **pinned) if pinned else edit
 
 
 def _check_targets(step: RecipeStep, graph: Graph) -> None:

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import pydantic
 
+from workbench.display import count
 from workbench.edits.arguments.literals import json_for
 from workbench.edits.arguments.user_code import Code
 from workbench.edits.edit import EDITS, Edit, arguments_of
 from workbench.errors import LoadError, WorkbenchError, suggest
 from workbench.file_formats import FileFormat
+from workbench.file_kinds import refuse_lfs_pointer
 from workbench.findings import mention
 from workbench.graphs.draft import Target
+from workbench.logs import ignoring
 from workbench.options.definition import options_of
 from workbench.options.export import ExportOptions
 from workbench.recipes.fingerprints import Fingerprint
+from workbench.saving.journal import finish_saves
+from workbench.saving.rule import Output, own_files
 
 FORMAT = FileFormat("onnx-workbench recipe", 1, "recipe")
 _MAX_BYTES = 1_000_000_000
@@ -86,14 +91,39 @@ def as_text(steps: Sequence[RecipeStep], export: Mapping[str, Any]) -> str:
     return json.dumps(content, indent=2, default=str) + "\n"
 
 
-def read(path: Path, *, trust: bool) -> tuple[tuple[RecipeStep, ...], dict[str, Any]]:
-    """Read a recipe's steps and export options. Nothing in it is run."""
+def recipe_output(path: Path, steps: int | None = None) -> Output:
+    """Describe a recipe that is to be written. Given its number of ``steps``, a widget asks before it loses some."""
+
+    def objection(file: Path) -> str | None:
+        reason = FORMAT.objection(file)
+        if reason is None and steps is not None and own_files():
+            with ignoring(LoadError, outcome="A damaged recipe has no steps to lose."):
+                return fewer_steps(step_count(file), steps)
+        return reason
+
+    return Output(path, objection)
+
+
+def fewer_steps(old: int, new: int) -> str | None:
+    """Object to saving fewer steps over more."""
+    return f"holds {count(old, 'step')}, and this would save only {new}" if new < old else None
+
+
+def read(path: Path, *, trust: bool) -> tuple[Iterator[RecipeStep], dict[str, Any]]:
+    """Read a recipe's steps, each of which may raise LoadError in its turn, and its export options. Nothing is run."""
     stored = FORMAT.read(_read_bytes(path), _Stored, path.name, pairs_hook=_object)
-    steps = tuple(_step(step, f"Step {number} of {path.name}", trust) for number, step in enumerate(stored.steps, 1))
+    steps = (_step(step, f"Step {number} of {path.name}", trust) for number, step in enumerate(stored.steps, 1))
     return steps, {name: _with_axis_numbers(value) for name, value in stored.export.items()}
 
 
+def step_count(path: Path) -> int:
+    """Count the steps in a recipe's file."""
+    return len(FORMAT.read(_read_bytes(path), _Stored, path.name).steps)
+
+
 def _read_bytes(path: Path) -> bytes:
+    finish_saves(path.parent)
+    refuse_lfs_pointer(path)
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise LoadError(f"{path.name} is past the limit of {_MAX_BYTES:,} bytes.", code="past-limit")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +12,82 @@ import numpy as np
 
 from workbench.edits.arguments.user_code import Code
 from workbench.edits.edit import Edit, arguments_of, python_call
-from workbench.files import replacing
+from workbench.file_kinds import has_only_members, head_of
 from workbench.recipes.recipe_file import RecipeStep
+from workbench.saving.rule import Output, unless
+from workbench.saving.transaction import saving
 
 _FUTURE_IMPORT = "from __future__ import annotations"
+_USAGE = '"""Usage: python THIS_FILE INPUT.onnx OUTPUT.onnx"""'
+_ARRAYS_BESIDE = 'Path(__file__).with_suffix(".npz")'
 
 
-def write_script(steps: Sequence[RecipeStep], path: Path) -> None:
-    """Write a script that makes the steps on an ONNX file. Large arrays go into a .npz file beside it."""
-    arrays: dict[str, Any] = {}
-    body: list[str] = []
-    has_definitions = False
-    for step in steps:
-        for definition in _definitions(step.edits):
-            body.append(definition)
-            has_definitions = True
-        body.append(apply_line(step.edits, arrays))
-    lines = [
-        *_header(has_definitions=has_definitions, loads_arrays=bool(arrays), makes_arrays="np.array(" in "".join(body)),
-        "if len(sys.argv) != 3:",
-        "    sys.exit(__doc__)",
-        "graph = wb.load(sys.argv[1])",
-        *body,
-        "graph.save(sys.argv[2])",
-        "",
-    ]
-    with replacing(path) as scratch:
-        scratch.write_text("\n".join(lines), "utf-8")
-        if arrays:
-            with replacing(path.with_suffix(".npz")) as store, store.open("wb") as file:
-                np.savez(file, **arrays)
+@dataclass(frozen=True)
+class Script:
+    """A script that makes some steps on an ONNX file.
+
+    Attributes:
+        body: The statements that make the steps.
+        arrays: The large arrays that they refer to, which go into a .npz file beside the script.
+        has_definitions: Whether the body defines functions of the user's.
+    """
+
+    body: Sequence[str]
+    arrays: Mapping[str, Any]
+    has_definitions: bool
+
+    @classmethod
+    def of(cls, steps: Sequence[RecipeStep]) -> Script:
+        """Write some steps as Python."""
+        arrays: dict[str, Any] = {}
+        body: list[str] = []
+        has_definitions = False
+        for step in steps:
+            for definition in _definitions(step.edits):
+                body.append(definition)
+                has_definitions = True
+            body.append(apply_line(step.edits, arrays))
+        return cls(body, arrays, has_definitions)
+
+    def outputs(self, path: Path) -> list[Output]:
+        """List the files that `save` writes."""
+        outputs = [Output(path, unless(_is_our_script, "a script that the workbench wrote"))]
+        if self.arrays:
+            outputs.append(Output(path.with_suffix(".npz"), unless(_is_our_arrays, "the arrays of a script")))
+        return outputs
+
+    def save(self, path: Path, *, overwrite: bool) -> None:
+        """Write the script, and its arrays if it has any."""
+        store = path.with_suffix(".npz")
+
+        def write_text(scratch: Path, store_name: str) -> None:
+            place = _ARRAYS_BESIDE if store_name == store.name else f"Path(__file__).with_name({store_name!r})"
+            scratch.write_text(self._text(place), "utf-8")
+
+        with saving(self.outputs(path), overwrite=overwrite) as transaction:
+            if self.arrays:
+                content = transaction.spare_file()
+                with content.open("wb") as file:
+                    np.savez(file, **self.arrays)
+                transaction.add_pair(path, store, content, write_text)
+            else:
+                write_text(transaction.scratch_for(path), store.name)
+
+    def _text(self, arrays_place: str) -> str:
+        lines = [_USAGE, ""]
+        if self.has_definitions:
+            lines += [_FUTURE_IMPORT, ""]
+        lines.append("import sys")
+        if self.arrays:
+            lines.append("from pathlib import Path")
+        lines.append("")
+        if self.arrays or "np.array(" in "".join(self.body):
+            lines.append("import numpy as np")
+        lines += ["import workbench as wb", ""]
+        if self.arrays:
+            lines.append(f"arrays = np.load({arrays_place})")
+        lines += ["if len(sys.argv) != 3:", "    sys.exit(__doc__)", "graph = wb.load(sys.argv[1])"]
+        return "\n".join([*lines, *self.body, "graph.save(sys.argv[2])", ""])
 
 
 def apply_line(edits: Sequence[Edit], arrays: dict[str, Any] | None = None) -> str:
@@ -52,20 +99,12 @@ def apply_line(edits: Sequence[Edit], arrays: dict[str, Any] | None = None) -> s
     return f"graph = graph.apply(\n{arguments})"
 
 
-def _header(*, has_definitions: bool, loads_arrays: bool, makes_arrays: bool) -> list[str]:
-    lines = ['"""Usage: python THIS_FILE INPUT.onnx OUTPUT.onnx"""', ""]
-    if has_definitions:
-        lines += [_FUTURE_IMPORT, ""]
-    lines.append("import sys")
-    if loads_arrays:
-        lines.append("from pathlib import Path")
-    lines.append("")
-    if loads_arrays or makes_arrays:
-        lines.append("import numpy as np")
-    lines += ["import workbench as wb", ""]
-    if loads_arrays:
-        lines.append('arrays = np.load(Path(__file__).with_suffix(".npz"))')
-    return lines
+def _is_our_script(path: Path) -> bool:
+    return head_of(path).startswith(_USAGE.encode())
+
+
+def _is_our_arrays(path: Path) -> bool:
+    return has_only_members(path, r"values_\d+\.npy")
 
 
 def _definitions(edits: Sequence[Edit]) -> Iterator[str]:

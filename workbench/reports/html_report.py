@@ -17,11 +17,13 @@ from workbench.comparison.comparison import Comparison
 from workbench.comparison.tables import describe_layers, output_table
 from workbench.display import count
 from workbench.errors import InputError
-from workbench.files import StrPath, replacing
+from workbench.files import StrPath, as_path
 from workbench.logs import ignoring
 from workbench.reports.difference_plot import plot_differences, severity
 from workbench.reports.layer_plot import plot_layers
+from workbench.reports.report_file import report_output
 from workbench.reports.style import as_png
+from workbench.saving.transaction import replacing
 
 _PACKAGES = (
     "onnx-workbench",
@@ -50,17 +52,22 @@ class Section:
     pictures: Sequence[str] = ()
 
 
-def save_report(result: Comparison, path: StrPath) -> Path:
-    """Write a comparison's verdicts, metrics and plots, and the versions behind them, as one HTML file."""
+def save_report(result: Comparison, path: StrPath, *, overwrite: bool = False) -> Path:
+    """Write a comparison's verdicts, metrics and plots, and the versions behind them, as one HTML file.
+
+    ``overwrite`` replaces a file that is no earlier report too.
+    """
     if not isinstance(result, Comparison):
         raise InputError(
             "save_report takes what wb.compare returns; a Session has a save_report of its own.",
             code="wrong-argument-type",
         )
-    return write_report(result, path, "Comparison")
+    return write_report(result, path, "Comparison", overwrite=overwrite)
 
 
-def write_report(result: Comparison, path: StrPath, title: str, workflow: Sequence[Section] = ()) -> Path:
+def write_report(
+    result: Comparison, path: StrPath, title: str, workflow: Sequence[Section] = (), *, overwrite: bool
+) -> Path:
     """Write the report, with further sections that describe how the candidate was made."""
     template = resources.files("workbench.reports").joinpath("report.html").read_text(encoding="utf-8")
     sections = []
@@ -73,8 +80,8 @@ def write_report(result: Comparison, path: StrPath, title: str, workflow: Sequen
     about_layers = describe_layers(result.layers, result.first_divergence)
     page = jinja2.Environment(autoescape=True).from_string(template)
     text = page.render(title=title, result=result, about_layers=about_layers, sections=sections)
-    path = Path(path).expanduser()
-    with replacing(path) as scratch:
+    path = as_path(path)
+    with replacing(report_output(path), overwrite=overwrite) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
     return path
 

@@ -15,8 +15,12 @@ import pydantic
 
 from workbench.errors import LoadError, first_line
 from workbench.file_formats import FileFormat
+from workbench.file_kinds import refuse_lfs_pointer
 from workbench.inputs.tensors import Array, Arrays
+from workbench.logs import ignoring
 from workbench.runners.layers import Layers, Role
+from workbench.saving.journal import finish_saves
+from workbench.saving.rule import Output
 
 FORMAT = FileFormat("onnx-workbench outputs", 1, "file of saved outputs")
 _INDEX = "index.json"
@@ -52,6 +56,19 @@ class Index(pydantic.BaseModel, defer_build=True):
     runs: list[StoredRun] = []
 
 
+def saved_run_output(path: Path) -> Output:
+    """Describe a file of saved outputs that is to be written."""
+    return Output(path, _objection)
+
+
+def _objection(path: Path) -> str | None:
+    index = b""
+    outcome = f"{path} is not taken for saved outputs."
+    with ignoring(KeyError, zipfile.BadZipFile, zlib.error, outcome=outcome), zipfile.ZipFile(path) as archive:
+        index = archive.open(_INDEX).read(_MOST_INDEX_BYTES)
+    return FORMAT.objection_to(index)
+
+
 class RunWriter:
     """Writes a file of saved outputs, one array at a time."""
 
@@ -84,6 +101,8 @@ class RunReader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        finish_saves(path.parent)
+        refuse_lfs_pointer(path)
         with self._reading():
             self._archive = zipfile.ZipFile(path)
 

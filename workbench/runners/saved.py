@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import numpy as np
 
-from workbench.files import StrPath
+from workbench.files import StrPath, as_path
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
 from workbench.runners.layers import Layers
@@ -18,7 +16,7 @@ class Saved(Runner):
     """Replays the outputs in a file from `save_outputs`. A comparison uses the inputs that were saved with them."""
 
     def __init__(self, path: StrPath) -> None:
-        self._reader = RunReader(Path(path).expanduser())
+        self._reader = RunReader(as_path(path))
         self._index = self._reader.index()
         self._batches = [Batch(run.label, self._reader.read_all(run.inputs)) for run in self._index.runs]
 

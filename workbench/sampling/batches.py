@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import InputError, RunError, listing, suggest
-from workbench.files import StrPath
+from workbench.files import StrPath, as_path
 from workbench.inputs.array_files import read_arrays
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, format_shape, is_float, is_number_type
@@ -39,7 +39,7 @@ def given_batches(inputs: GivenInputs, reference: Runner, candidate: Runner) -> 
 
 def input_files(given: StrPath) -> list[Path]:
     """Return the file itself, or the .npz and .npy files in a folder."""
-    path = Path(given).expanduser()
+    path = as_path(given)
     if not path.is_dir():
         return [path]
     files = (file for file in path.iterdir() if file.suffix.lower() in (".npz", ".npy"))

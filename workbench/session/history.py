@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,8 +70,12 @@ class History:
 
     def replay(self, recipe: Recipe) -> History:
         """Make all of a recipe's steps."""
-        graphs = itertools.pairwise([self.graph, *replayed_graphs(recipe, self.graph)])
-        return self._followed_by(_step(step.edits, *pair) for step, pair in zip(recipe.steps, graphs, strict=True))
+        return self._followed_by(self.replayed_steps(recipe))
+
+    def replayed_steps(self, recipe: Recipe) -> Iterator[Step]:
+        """Make a recipe's steps on the current graph one by one, until one raises EditError."""
+        graphs = itertools.pairwise(itertools.chain([self.graph], replayed_graphs(recipe, self.graph)))
+        return (_step(step.edits, *pair) for step, pair in zip(recipe.steps, graphs, strict=True))
 
     def add_repair(self, repair: Repair) -> History:
         """Add the fixes of a repair that started from the current graph, or from the model if there is no graph."""

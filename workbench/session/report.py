@@ -12,7 +12,7 @@ from workbench.session.code import script
 from workbench.session.state import SessionState
 
 
-def write_session_report(state: SessionState, result: Comparison, path: StrPath) -> Path:
+def write_session_report(state: SessionState, result: Comparison, path: StrPath, *, overwrite: bool) -> Path:
     """Write the model, each step with its verdict, the engines and the code, after a comparison's own sections."""
     graph, model = state.history.graph, state.model
     about = [model_summary(model), *model.findings] if model else []
@@ -33,7 +33,7 @@ def write_session_report(state: SessionState, result: Comparison, path: StrPath)
         Section("Engine", engines or ["None was built."]),
         Section("Python", code=script(state)),
     ]
-    return write_report(result, path, state.name, workflow)
+    return write_report(result, path, state.name, workflow, overwrite=overwrite)
 
 
 def _verdict_cells(comparison: Comparison | None) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from workbench.edits import ConvertPrecision, Edit
 from workbench.engines.build import build
 from workbench.engines.engine import Engine
 from workbench.errors import EditError, InputError, listing
-from workbench.files import StrPath
+from workbench.files import StrPath, as_path
 from workbench.graphs.diff import GraphDiff, diff_graphs
 from workbench.graphs.graph import Graph
 from workbench.loading.load import load
@@ -28,9 +28,10 @@ from workbench.precision.change import PrecisionChange, find_precision
 from workbench.precision.mixed_precision import MixedPrecision, source_graph_of
 from workbench.recipes.recipe import Recipe
 from workbench.sampling.batches import GivenInputs
-from workbench.session import saved_work
 from workbench.session.code import script, snippet
 from workbench.session.history import History, Step
+from workbench.session.saved import reading, writing
+from workbench.session.saved.index import identity, reloadable_source
 from workbench.session.state import SessionState
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Session:
         else:
             self._start(SessionState(loaded, name, History(), load_options=options))
 
-    def _start(self, state: SessionState) -> None:
+    def _start(self, state: SessionState, work: str | None = None) -> None:
         self.model: Model | None = state.model
         self._state = state
         self._checker = EditChecker(state.model)
@@ -71,6 +72,7 @@ class Session:
         self._change_lock = threading.RLock()
         self._export_lock = threading.RLock()
         self._save_lock = threading.Lock()
+        self._known_work = {work} if work else set()  # of the folders that it came from or was saved in
 
     @property
     def graph(self) -> Graph:
@@ -207,20 +209,24 @@ class Session:
             self._diffs[last] = diff_graphs(earlier[-1], last) if earlier else GraphDiff((), (), (), ())
         return self._diffs[last]
 
-    def build(self, path: StrPath, **options: Any) -> Engine:
+    def build(self, path: StrPath, *, overwrite: bool = False, **options: Any) -> Engine:
         """Build an engine from the current graph, with the options of `build`."""
         graph = self.graph
-        engine = build(graph, path, **options)
+        engine = build(graph, path, overwrite=overwrite, **options)
         self._change(lambda history: history.with_engine(graph, engine), engine_path=path, build_options=options)
         return engine
 
-    def save(self, folder: StrPath) -> Path:
-        """Write the first graph and every step, undone ones too, into a folder that `open` reads."""
-        folder = Path(folder).expanduser()
-        if saved_work.reloadable_source(self._state) is None:  # such a model is kept as its graph
+    def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
+        """Write the first graph and every step, undone ones too, into a folder that `open` reads.
+
+        ``overwrite`` replaces the work on another model too. A folder of other files is never replaced.
+        """
+        folder = as_path(folder)
+        if reloadable_source(self._state) is None:  # such a model is kept as its graph
             self._exported()
-        with self._save_lock:  # or the folder could get the index of one state and the steps of another
-            saved_work.write(folder, self._state)
+        with self._save_lock:  # so that the last save has the latest state
+            index = writing.write(folder, self._state, self._known_work, overwrite=overwrite)
+            self._known_work.add(identity(index) or "")
         return folder
 
     @classmethod
@@ -228,13 +234,17 @@ class Session:
         """Read what `save` wrote. ``trust`` allows steps and models that are Python code.
 
         A PyTorch model is loaded again. If it can't be, or has changed, the steps are compared with its export.
+        A step that can't be made again is left out with those after it. The graph's findings report both.
         """
         session = cls.__new__(cls)
-        session._start(saved_work.read(Path(folder).expanduser(), trust=trust))
+        session._start(*reading.read(as_path(folder), trust=trust))
         return session
 
-    def save_report(self, path: StrPath, *, comparison: Comparison | None = None) -> Path:
-        """Write the whole workflow as one HTML file, with the plots of the current verdict or of another comparison."""
+    def save_report(self, path: StrPath, *, comparison: Comparison | None = None, overwrite: bool = False) -> Path:
+        """Write the whole workflow as one HTML file, with the plots of the current verdict or of another comparison.
+
+        ``overwrite`` replaces a file that is no earlier report too.
+        """
         from workbench.session.report import write_session_report  # matplotlib is slow to import
 
         state = self._exported()
@@ -242,7 +252,7 @@ class Session:
             comparison = self._verdict(state.history.steps)
             history = state.history.with_results(state.history.graph, comparison=comparison)
             state = dataclasses.replace(state, history=history)
-        return write_session_report(state, comparison, path)
+        return write_session_report(state, comparison, path, overwrite=overwrite)
 
     def code(self, step: str | None = None) -> str:
         """Return the Python for the whole workflow, or for load, trace, export, doctor, edit, build or compare."""
@@ -316,6 +326,11 @@ class Session:
     def __repr__(self) -> str:
         state = self._state
         return f"<Session {state.name}: {listing(map(str, state.history.steps)) or 'not exported yet'}>"
+
+
+def state_of(session: Session) -> SessionState:
+    """Return a snapshot of a session."""
+    return session._state
 
 
 def _before_conversion(history: History) -> History:

@@ -11,12 +11,13 @@ import torch
 from workbench import jobs
 from workbench.display import card, count
 from workbench.errors import InputError, RunError, finding_from, listing
-from workbench.files import StrPath, write_csv
+from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 from workbench.inputs.tensors import TensorInfo
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module
 from workbench.models.model import Model, caller_of, require_model
+from workbench.saving.csv_files import write_csv
 from workbench.tracing.captured import captured_nodes, generated_code
 from workbench.tracing.gemms import Gemm, grouped
 from workbench.tracing.module_tree import ModuleCost, module_tree
@@ -72,9 +73,9 @@ class Trace:
             raise InputError(f"There is no table {table!r}; the tables are {listing(tables)}.", code="unknown-name")
         return list(tables[table])
 
-    def save_csv(self, path: StrPath, *, table: str = "gemms") -> Path:
-        """Write one of the tables of `rows` as CSV, and return the path."""
-        return write_csv(path, self.rows(table))
+    def save_csv(self, path: StrPath, *, table: str = "gemms", overwrite: bool = False) -> Path:
+        """Write one of the tables of `rows` as CSV, and return the path. ``overwrite`` replaces any file."""
+        return write_csv(as_path(path), self.rows(table), overwrite=overwrite)
 
     def _calls_at(self, level: str) -> list[Operation]:
         return [call for call in self.calls if call.level == level]

@@ -13,17 +13,35 @@ from workbench.comparison.layers.paired_runs import PairedRuns, fetch
 from workbench.comparison.tensor_results import LayerComparison
 from workbench.edits.extract import Extract
 from workbench.errors import InputError
-from workbench.files import replacing
+from workbench.file_kinds import head_of
 from workbench.graphs.draft import Draft
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, graph_outputs
+from workbench.graphs.io.onnx_outputs import onnx_outputs
 from workbench.graphs.regions import outer_reads
 from workbench.inputs.tensors import Array, Arrays, is_number_type
 from workbench.runners.layers import Layers
-from workbench.runners.outputs_file import FORMAT, Index, RunWriter, StoredRun
+from workbench.runners.outputs_file import FORMAT, Index, RunWriter, StoredRun, saved_run_output
 from workbench.runners.runner import facts_of
+from workbench.saving.rule import Output, unless, written_with
+from workbench.saving.transaction import saving
+
+_PART, _RECORDING, _SCRIPT = "part.onnx", "recorded.npz", "reproduce.py"
+_SCRIPT_OPENING = b'"""Run part.onnx on the recorded inputs'
 
 
-def save_reproducer(runs: PairedRuns, layer: LayerComparison, folder: Path) -> Path:
+def reproducer_outputs(folder: Path, *, has_weights_file: bool = False) -> list[Output]:
+    """List the files of a reproducer."""
+    part, *weights = onnx_outputs(folder / _PART, has_weights_file=has_weights_file)
+    script = Output(folder / _SCRIPT, unless(_is_script, "the script of a reproducer"))
+    recording = saved_run_output(folder / _RECORDING)
+    return [written_with(part, [script, recording], "a part of a reproducer"), *weights, recording, script]
+
+
+def _is_script(path: Path) -> bool:
+    return head_of(path).startswith(_SCRIPT_OPENING)
+
+
+def save_reproducer(runs: PairedRuns, layer: LayerComparison, folder: Path, *, overwrite: bool) -> Path:
     """Write part.onnx, the other side's values of its inputs and its output as recorded.npz, and reproduce.py."""
     with runs.open() as (own, other):
         if own.graph is None:
@@ -36,22 +54,22 @@ def save_reproducer(runs: PairedRuns, layer: LayerComparison, folder: Path) -> P
         part = own.graph.apply(_Cut(inputs=tuple(entering), outputs=(layer.name,), arrays=entering))
     available = {**runs.own.inputs, **entering}
     inputs = {item.name: _as_typed(part, item.name, available) for item in part.inputs}
-    part.save(folder / "part.onnx")
-    _write_recording(folder / "recorded.npz", runs, inputs, outputs)
-    with replacing(folder / "reproduce.py") as scratch:
-        scratch.write_bytes(resources.files("workbench.runners.ort").joinpath("reproduce.py").read_bytes())
+    script = resources.files("workbench.runners.ort").joinpath(_SCRIPT).read_bytes()
+    needs_weights_file = len(graph_outputs(part, folder / _PART)) > 1
+    with saving(reproducer_outputs(folder, has_weights_file=needs_weights_file), overwrite=overwrite) as transaction:
+        transaction.scratch_for(folder / _SCRIPT).write_bytes(script)
+        part.save(folder / _PART)
+        _write_recording(transaction.scratch_for(folder / _RECORDING), runs, inputs, outputs)
     return folder
 
 
 def _write_recording(path: Path, runs: PairedRuns, inputs: Arrays, outputs: Arrays) -> None:
     source = runs.other.runner
     dtypes = sorted(facts_of(source).dtypes())
-    with replacing(path) as scratch:
-        writer = RunWriter(scratch)
-        with writer.archive:
-            run = StoredRun(label=runs.batch_label, inputs=writer.add_all(inputs), outputs=writer.add_all(outputs))
-            index = Index(format=FORMAT.name, version=FORMAT.version, label=source.label, dtypes=dtypes, runs=[run])
-            writer.finish(index)
+    writer = RunWriter(path)
+    with writer.archive:
+        run = StoredRun(label=runs.batch_label, inputs=writer.add_all(inputs), outputs=writer.add_all(outputs))
+        writer.finish(Index(format=FORMAT.name, version=FORMAT.version, label=source.label, dtypes=dtypes, runs=[run]))
 
 
 def _entering_values(runs: PairedRuns, layer: LayerComparison, own: Layers, other: Layers) -> Arrays:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from workbench.edits.arguments.literals import Argument, json_for, python_for
 from workbench.errors import EditError
+from workbench.files import as_path
 from workbench.graphs.dtypes import DTYPES, dtype_name
 from workbench.inputs.array_files import SUFFIXES, read_arrays
 from workbench.inputs.parsing import dtype_named, parse_literal, unquoted
@@ -31,7 +32,7 @@ class Values(Argument):
                 raise ValueError(f"{given!r} is neither a number, a list of numbers nor a .npy file")
         self._file = unquoted(os.fspath(given)) if isinstance(given, str | os.PathLike) else None
         if self._file:
-            given = _from_file(Path(self._file).expanduser())
+            given = _from_file(as_path(self._file))
         elif isinstance(given, dict):
             given = _from_json(given)
         elif hasattr(given, "detach"):

@@ -17,18 +17,21 @@ from typing import Any
 
 from workbench.edits.arguments.literals import Argument, python_for
 from workbench.errors import EditError, finding_from
+from workbench.file_kinds import refuse_lfs_pointer
+from workbench.files import as_path
 from workbench.logs import log_ignored
 
 
 class Code(Argument):
     """An object, or a reference such as ``file.py:name`` or ``pkg.module:name``, which is imported when needed."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, pinned_source: str | None = None) -> None:
         if isinstance(given, dict) and not all(isinstance(given.get(key), str) for key in ("name", "source")):
             raise ValueError("the stored code is damaged")
         if isinstance(given, str) and not given.rpartition(":")[0]:
             raise ValueError(f"{given!r} doesn't say where the code is; write file.py:name")
         self._given = given
+        self._pinned_source = pinned_source
 
     @property
     def name(self) -> str:
@@ -61,6 +64,10 @@ class Code(Argument):
         except (Exception, SystemExit) as error:
             raise EditError(finding_from(error, "edit", f"Can't load {self.name}", code="user-code-failed")) from error
 
+    def pinned(self) -> Code:
+        """Return the same code, to be stored with the values that its constants have now, whatever later cells do."""
+        return Code(self._given, _standalone_source(self._given)) if callable(self._given) else self
+
     def python(self, arrays: dict[str, Any] | None) -> str:
         if isinstance(self._given, str):
             return repr(self._given)
@@ -69,7 +76,7 @@ class Code(Argument):
     def json(self) -> Any:
         if isinstance(self._given, str | dict):
             return self._given
-        source = _standalone_source(self._given)
+        source = self._pinned_source or _standalone_source(self._given)
         if source:
             return {"name": self.name, "source": source}
         reference = _reference_to(self._given)
@@ -95,7 +102,8 @@ def as_code(given: Any) -> Code:
 def _import_reference(reference: str) -> Any:
     place, _, name = reference.strip().rpartition(":")
     if place.lower().endswith(".py"):
-        names = runpy.run_path(str(Path(place).expanduser()))
+        refuse_lfs_pointer(as_path(place))
+        names = runpy.run_path(str(as_path(place)))
     else:
         names = vars(importlib.import_module(place))
     if name not in names:

@@ -19,6 +19,7 @@ from workbench.engines.worker.protocol import (
     Send,
     SettingIgnored,
     SettingRefused,
+    WriteFailed,
 )
 
 if TYPE_CHECKING:
@@ -69,10 +70,14 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
     engine = builder.build_serialized_network(network, config)
     if engine is None:
         return
-    task.engine_file.write_bytes(engine)
-    if cache is not None:
-        task.new_cache_file.write_bytes(config.get_timing_cache().serialize())
-    send(Built())
+    try:
+        task.engine_file.write_bytes(engine)
+        if cache is not None:
+            task.new_cache_file.write_bytes(config.get_timing_cache().serialize())
+    except OSError as error:
+        send(WriteFailed(error.strerror or str(error)))
+    else:
+        send(Built())
 
 
 def _parser_error(error: Any) -> ParserError:

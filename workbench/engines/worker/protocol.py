@@ -141,6 +141,13 @@ class SettingRefused:
 
 
 @dataclass(frozen=True)
+class WriteFailed:
+    """The engine was built, and its file can't be written."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class SettingIgnored:
     """A setting can't be met, and the build goes on without it."""
 
@@ -175,7 +182,19 @@ class Ran:
     seconds: float
 
 
-Event = Started | Logged | ParserError | Parsed | SettingRefused | SettingIgnored | Progress | Built | Ready | Ran
+Event = (
+    Started
+    | Logged
+    | ParserError
+    | Parsed
+    | SettingRefused
+    | SettingIgnored
+    | Progress
+    | Built
+    | WriteFailed
+    | Ready
+    | Ran
+)
 Send = Callable[[Event], None]
 
 _EVENT_CLASSES: dict[str, type[Event]] = {event_class.__name__: event_class for event_class in get_args(Event)}

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
+FIRST_BYTE = b"\x08"  # the tag of a model's IR version
 OWN_FILE = "#inline"  # the location of a weight that lies inside the model's file
 
 _VARINT, _LENGTH_DELIMITED = 0, 2

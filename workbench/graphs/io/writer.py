@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import shutil
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import onnx
 
-from workbench.files import replacing
 from workbench.graphs.io.lazy_weights import Weight
+from workbench.graphs.io.onnx_outputs import WEIGHTS_MARK
 from workbench.graphs.io.wire import GRAPH, INITIALIZER, RAW_DATA, field_header
 from workbench.graphs.traversal import proto_parts, proto_tensors
-from workbench.logs import ignoring, log_ignored
+from workbench.saving.transaction import Transaction
 
 _ALIGNMENT = 64
 
@@ -28,27 +26,21 @@ def drop_inferable_shapes(skeleton: onnx.ModelProto) -> None:
         part.value_info.extend(kept)
 
 
-def write_with_weights_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], path: Path) -> None:
-    """Write the model to ``path`` and its weights to ``path.data``. Consumes the skeleton.
+def write_with_weights_file(
+    skeleton: onnx.ModelProto, weights: Mapping[str, Weight], transaction: Transaction, path: Path, weights_path: Path
+) -> None:
+    """Add a model and the file of its weights to a save. Consumes the skeleton."""
+    content = transaction.spare_file()
+    with content.open("wb") as file:
+        file.write(WEIGHTS_MARK)
+        locations = _write_weights(skeleton, weights, file)
 
-    Two files can't be replaced at once. So if there are old ones, the model first refers to weights under a
-    temporary name. That way the model on disk never refers to the weights of another.
-    """
-    final = path.with_name(f"{path.name}.data")
-    first = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.data") if final.exists() else final
-    try:
-        with replacing(path) as model_scratch, replacing(first) as data_scratch, data_scratch.open("wb") as file:
-            locations = _write_weights(skeleton, weights, file)
-            _write_model(skeleton, locations, first, model_scratch)
-    except BaseException:
-        with ignoring(OSError, outcome="The unfinished weights file is not removed."):
-            first.unlink(missing_ok=True)
-        raise
-    if first != final:
-        with replacing(path) as model_scratch, replacing(final) as data_scratch:
-            _write_model(skeleton, locations, final, model_scratch)
-            _link(first, data_scratch)
-        first.unlink()
+    def write_model(scratch: Path, weights_name: str) -> None:
+        for entry in locations:
+            entry.value = weights_name
+        scratch.write_bytes(skeleton.SerializeToString())
+
+    transaction.add_pair(path, weights_path, content, write_model)
 
 
 def _write_weights(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], file: BinaryIO) -> list[Any]:
@@ -66,21 +58,6 @@ def _write_weights(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], fil
     return locations
 
 
-def _write_model(skeleton: onnx.ModelProto, locations: list[Any], weights_file: Path, path: Path) -> None:
-    for entry in locations:
-        entry.value = weights_file.name
-    path.write_bytes(skeleton.SerializeToString())
-
-
-def _link(source: Path, target: Path) -> None:
-    target.unlink()
-    try:
-        target.hardlink_to(source)
-    except OSError:  # FAT and some network drives have no links
-        log_ignored("The weights file is copied instead of linked.")
-        shutil.copyfile(source, target)
-
-
 def write_single_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], path: Path) -> None:
     """Write the model with its weights inside. Consumes the skeleton."""
     initializers = [_initializer_record(tensor, weights) for tensor in skeleton.graph.initializer]
@@ -95,7 +72,7 @@ def write_single_file(skeleton: onnx.ModelProto, weights: Mapping[str, Weight], 
     opening = onnx.ModelProto(ir_version=skeleton.ir_version).SerializeToString()
     skeleton.ClearField("ir_version")
     size = len(graph) + sum(len(head) + (weight.nbytes if weight else 0) for head, weight in initializers)
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with path.open("wb") as file:
         file.write(opening + field_header(GRAPH, size) + graph)
         _write_records(initializers, file)
         file.write(skeleton.SerializeToString())

@@ -2,40 +2,54 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import linecache
-import sys
-import types
-from collections.abc import Iterator
+import importlib.util
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from workbench.errors import LoadError, suggest
-from workbench.findings import Finding
+from workbench.files import as_path
 from workbench.logs import ignoring
 from workbench.models.checkpoints.reader import Checkpoint
 from workbench.models.configs import factory_arguments
 from workbench.models.load_errors import load_errors
+from workbench.models.own_code.fresh_imports import OwnCode
 from workbench.models.sources.source import Loaded
 from workbench.options.load import GivenConfig
-from workbench.source_lines import source_line
 
 
-def load_named_factory(place: str, attribute: str, config: GivenConfig, checkpoint: Checkpoint | None) -> Loaded:
-    """Import a class or a function, and call it."""
-    file = Path(place).expanduser().absolute() if place.lower().endswith(".py") else None
-    with _importable(file.parent if file else Path.cwd()):
-        with load_errors(f"Can't import {place}", code="user-code-failed"):
-            factory: Any = _run_file(file) if file else importlib.import_module(place)
-        for name in attribute.split("."):
-            if not hasattr(factory, name):
-                own = [key for key, value in vars(factory).items() if callable(value) and not key.startswith("_")]
-                raise LoadError(f"{place} has nothing named {name!r}. {suggest(name, own)}", code="unknown-name")
-            factory = getattr(factory, name)
-        return call_factory(factory, attribute, config, checkpoint)
+def own_code_for(place: str) -> OwnCode:
+    """Make an empty set of modules for ``file.py`` or ``pkg.module``."""
+    importlib.invalidate_caches()
+    file = _file_of(place)
+    if file:
+        return OwnCode(list(dict.fromkeys([_import_root(file), file.parent])))
+    home = _home_of(place.partition(".")[0])
+    return OwnCode([Path.cwd()], projects=[home] if home else [])
+
+
+def load_named_factory(
+    place: str, attribute: str, own_code: OwnCode, config: GivenConfig, checkpoint: Checkpoint | None
+) -> Loaded:
+    """Import a class or a function, and call it. ``own_code`` must be active."""
+    file = _file_of(place)
+    if file and not file.is_file():
+        raise LoadError(f"There is no file {file}.", code="missing-file")
+    with load_errors(f"Can't import {place}", code="user-code-failed"):
+        if file:
+            module_name = ".".join([*file.parent.relative_to(_import_root(file)).parts, file.stem])
+            factory: Any = own_code.run_file(file, module_name)
+        else:
+            factory = importlib.import_module(place)
+    for name in attribute.split("."):
+        if not hasattr(factory, name):
+            own = [key for key, value in vars(factory).items() if callable(value) and not key.startswith("_")]
+            raise LoadError(f"{place} has nothing named {name!r}. {suggest(name, own)}", code="unknown-name")
+        factory = getattr(factory, name)
+    return call_factory(factory, attribute, config, checkpoint)
 
 
 def call_factory(factory: Any, name: str, config: GivenConfig, checkpoint: Checkpoint | None) -> Loaded:
@@ -54,43 +68,18 @@ def call_factory(factory: Any, name: str, config: GivenConfig, checkpoint: Check
     return Loaded(module, name, findings=findings)
 
 
-@contextlib.contextmanager
-def _importable(folder: Path) -> Iterator[None]:
-    sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        with ignoring(ValueError, outcome="The imported code has taken its folder off sys.path already."):
-            sys.path.remove(str(folder))
+def _file_of(place: str) -> Path | None:
+    return Path(os.path.abspath(as_path(place))) if place.lower().endswith(".py") else None  # noqa: PTH100 (ends "..")
 
 
-def _run_file(file: Path) -> types.ModuleType:
-    """Run a file afresh, so that the user's latest changes take effect."""
-    if not file.is_file():
-        raise LoadError(f"There is no file {file}.", code="missing-file")
-    linecache.checkcache(str(file))
-    try:
-        code = compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
-    except SyntaxError as error:
-        source = source_line(str(file), error.lineno or 1)
-        raise LoadError(
-            Finding("load", f"{file.name} is not valid Python: {error.msg}.", source=source, code="user-code-failed")
-        ) from error
-    packages = list(_packages_around(file))
-    name = ".".join([*(folder.name for folder in reversed(packages)), file.stem])
-    while name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
-        name += "_"
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = str(file)
-    module.__package__ = name.rpartition(".")[0]
-    with _importable(packages[-1].parent if packages else file.parent):
-        exec(code, vars(module))
-    return module
+def _import_root(file: Path) -> Path:
+    """Return the folder around a file's outermost package, or its own folder if it is in none."""
+    return next((folder for folder in file.parents if not (folder / "__init__.py").is_file()), file.parent)
 
 
-def _packages_around(file: Path) -> Iterator[Path]:
-    for folder in file.parents:
-        if not (folder / "__init__.py").is_file():
-            return
-        yield folder
+def _home_of(package: str) -> Path | None:
+    """Return the file or folder that a top-level module would be imported from."""
+    with ignoring(ImportError, ValueError, outcome="Importing the module will say what is wrong."):
+        spec = importlib.util.find_spec(package)
+        return Path(spec.origin) if spec and spec.origin and spec.has_location else None
+    return None

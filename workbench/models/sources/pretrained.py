@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from workbench.errors import LoadError, listing
-from workbench.file_kinds import kind_of
+from workbench.file_kinds import kind_of, refuse_lfs_pointer
 from workbench.findings import Finding, mention
 from workbench.logs import log_ignored
 from workbench.models.checkpoints.reader import weights_report
@@ -144,6 +144,7 @@ def _read_json(place: str | Path, subfolder: str | None, name: str) -> dict[str,
                 return None
     if not path.is_file():
         return None
+    refuse_lfs_pointer(path)
     with load_errors(f"{path} is not valid JSON", code="damaged-file"):
         return dict(json.loads(path.read_bytes()))
 

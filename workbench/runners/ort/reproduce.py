@@ -10,6 +10,7 @@ import onnxruntime
 
 def main(folder: Path) -> int:
     """Print the differences, and return 1 if there is more than rounding."""
+    finish_saving(folder)
     recorded = np.load(folder / "recorded.npz")
     index = json.loads(recorded["index.json"])
     run = index["runs"][0]
@@ -24,6 +25,14 @@ def main(folder: Path) -> int:
         if not check(name, expected, actual):
             status = 1
     return status
+
+
+def finish_saving(folder: Path) -> None:
+    """Put the last files in their places, if the process that saved this folder was killed while it renamed them."""
+    for journal in folder.glob(".*.journal.partial"):
+        for scratch, target, _ in json.loads(journal.read_bytes()):
+            if (folder / Path(scratch).name).exists():
+                (folder / Path(scratch).name).replace(folder / Path(target).name)
 
 
 def check(name: str, expected: np.ndarray, actual: np.ndarray) -> bool:

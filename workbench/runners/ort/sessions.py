@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from workbench.errors import RunError, listing
+from workbench.errors import MEMORY_ADVICE, RunError, listing, says_out_of_memory
 from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
@@ -121,4 +121,6 @@ def explain(error: Exception, graph: Graph, lead: str, *, code: Code) -> Finding
     node = next((nodes[name] for match in _NODE.findall(text) for name in match if name in nodes), None)
     summary = " ".join(_NOISE.sub("", text).split())[:400]
     finding = finding_at(node, "run", f"{lead}: {summary}", code=code)
+    if isinstance(error, MemoryError) or says_out_of_memory(text):
+        finding = dataclasses.replace(finding, fix=MEMORY_ADVICE, code="out-of-memory")
     return dataclasses.replace(finding, details=text)

@@ -71,6 +71,10 @@ class PyTorch(Runner):
         ):
             return caller_of(self._model).call(tensors)
 
+    def _timed_run(self, inputs: Arrays) -> float:
+        with guarded_state(self._model.module):  # so that switching to the model's own modules is not timed
+            return super()._timed_run(inputs)
+
     def _facts(self) -> RunnerFacts:
         return dataclasses.replace(super()._facts(), dtypes=self._dtypes, example=lambda: self._model.example)
 

@@ -1,0 +1,1 @@
+"""Writing files: what may be replaced, and how several files are replaced as one."""
