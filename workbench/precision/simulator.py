@@ -16,10 +16,10 @@ from workbench.edits.precision.constants import Limits
 from workbench.edits.precision.convert import ConvertPrecision, make_ready
 from workbench.edits.precision.plan import HalfPlan
 from workbench.errors import RunError
+from workbench.graphs.dependence import random_outputs
 from workbench.graphs.draft import Change, Draft
 from workbench.graphs.dtypes import onnx_type, short_name
 from workbench.graphs.graph import Graph, ir_of
-from workbench.graphs.randomness import random_outputs
 from workbench.inputs.tensors import Array, Arrays
 from workbench.logs import log_ignored
 from workbench.runners.ort.simulated import Simulated

@@ -18,9 +18,9 @@ from workbench.comparison.layers.pairing import pair_layers
 from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Status, metrics_of
 from workbench.comparison.tolerances import Tolerances
 from workbench.errors import InputError, RunError
+from workbench.graphs.dependence import random_values
 from workbench.graphs.graph import ir_of
 from workbench.graphs.provenance import module_of, source_of
-from workbench.graphs.randomness import random_values
 from workbench.graphs.regions import outer_reads
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from workbench.edits.builder.evaluator import evaluate
 from workbench.edits.builder.node_builder import NeedsFixedSizesError, NodeBuilder, replacing
 from workbench.edits.fixes.fix import Fix
+from workbench.graphs.dependence import draws_random_numbers
 from workbench.graphs.draft import refusal
 from workbench.graphs.operators import constant_of, opset_of
-from workbench.graphs.randomness import draws_random_numbers
 from workbench.graphs.traversal import subgraphs_of
 
 _READS_SHAPE = ("Shape", "Size")

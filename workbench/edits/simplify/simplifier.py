@@ -23,10 +23,10 @@ from workbench.edits.builder.wiring import (
     redirect,
 )
 from workbench.edits.simplify import peepholes
+from workbench.graphs.dependence import draws_random_numbers
 from workbench.graphs.draft import Draft
 from workbench.graphs.operators import constant_of, is_custom, opset_of
 from workbench.graphs.provenance import inherit_origin
-from workbench.graphs.randomness import draws_random_numbers
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference, attributes_key
 from workbench.graphs.traversal import subgraphs_of, top_graphs
 

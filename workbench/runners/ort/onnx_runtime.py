@@ -8,8 +8,8 @@ from typing import Any
 import onnxruntime as ort
 
 from workbench.files import StrPath
+from workbench.graphs.dependence import random_outputs
 from workbench.graphs.graph import Graph, ir_of, metadata_of
-from workbench.graphs.randomness import random_outputs
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
 from workbench.number_formats import BF16, FP16, precision_label
