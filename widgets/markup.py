@@ -17,8 +17,15 @@ def _output_table(outputs: Any) -> tuple[list[str], list[list[str | None]]]:
     return output_table(outputs)
 
 
+def _coverage(result: Any) -> str:
+    from workbench.comparison.tables import describe_coverage
+
+    return describe_coverage(result.trials, result.sizes)
+
+
 _environment = jinja2.Environment(loader=jinja2.FileSystemLoader(STATIC), autoescape=True)
 _environment.globals["output_table"] = _output_table
+_environment.globals["coverage"] = _coverage
 _macros = _environment.get_template("fragments.html").module
 
 

@@ -97,10 +97,10 @@ def similar_names(name: str, known: Iterable[str]) -> str:
     return " or ".join(map(repr, difflib.get_close_matches(name, list(known), n=3)))
 
 
-def listing(names: Iterable[str], limit: int = 20) -> str:
+def listing(names: Iterable[str], limit: int = 20, separator: str = ", ") -> str:
     """Join names for a message."""
     names = list(names)
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+    return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def first_line(error: BaseException) -> str:

@@ -77,6 +77,9 @@ Code = Literal[
     "frozen-value",
     "wrong-on-other-inputs",
     "axis-not-varied",
+    "size-not-tried",
+    "suspect-size-branch",
+    "not-verified",
     "unused-input",
     # Graphs and edits
     "invalid-graph",
@@ -120,6 +123,9 @@ Code = Literal[
     "no-layers",
     "axis-fixed",
     "not-compared",
+    "unstable-reference",
+    "branch-not-taken",
+    "optimizer-differs",
     # Half precision
     "precision-summary",
     "precision-mismatch",

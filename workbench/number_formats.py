@@ -21,6 +21,7 @@ class NumberFormat:
         bits: The size of an element.
         aliases: Other names that people type for it.
         tolerance: The relative error that a comparison allows it by default. Integers must be equal.
+        epsilon: The gap between 1 and the next number.
         cast_opset: The first opset whose Cast gives it.
     """
 
@@ -31,14 +32,15 @@ class NumberFormat:
     bits: int
     aliases: tuple[str, ...] = ()
     tolerance: float = 0.0
+    epsilon: float = 0.0
     cast_opset: int = 6
 
 
-FP64 = NumberFormat("float64", "fp64", "DOUBLE", None, 64, ("double",), tolerance=2e-4)
-FP32 = NumberFormat("float32", "fp32", "FLOAT", "FLOAT", 32, ("float",), tolerance=2e-4)
-FP16 = NumberFormat("float16", "fp16", "FLOAT16", "HALF", 16, ("half",), tolerance=2e-2)
-BF16 = NumberFormat("bfloat16", "bf16", "BFLOAT16", "BF16", 16, tolerance=1e-1, cast_opset=13)
-FP8 = NumberFormat("float8_e4m3fn", "fp8", "FLOAT8E4M3FN", "FP8", 8, tolerance=0.15, cast_opset=19)
+FP64 = NumberFormat("float64", "fp64", "DOUBLE", None, 64, ("double",), tolerance=2e-4, epsilon=2**-52)
+FP32 = NumberFormat("float32", "fp32", "FLOAT", "FLOAT", 32, ("float",), tolerance=2e-4, epsilon=2**-23)
+FP16 = NumberFormat("float16", "fp16", "FLOAT16", "HALF", 16, ("half",), tolerance=2e-2, epsilon=2**-10)
+BF16 = NumberFormat("bfloat16", "bf16", "BFLOAT16", "BF16", 16, tolerance=1e-1, epsilon=2**-7, cast_opset=13)
+FP8 = NumberFormat("float8_e4m3fn", "fp8", "FLOAT8E4M3FN", "FP8", 8, tolerance=0.15, epsilon=2**-3, cast_opset=19)
 INT64 = NumberFormat("int64", "int64", "INT64", "INT64", 64, ("long", "int"))
 INT32 = NumberFormat("int32", "int32", "INT32", "INT32", 32)
 INT8 = NumberFormat("int8", "int8", "INT8", "INT8", 8)
@@ -66,6 +68,13 @@ def name_from_tensorrt(tensorrt_name: str) -> str:
 def default_tolerance(*dtypes: str) -> float:
     """Return the tolerance of the least precise floating-point type. One that isn't in the table counts as FP8."""
     return max((FORMATS.get(dtype, FP8).tolerance for dtype in dtypes if "float" in dtype), default=0.0)
+
+
+def least_precise(*dtypes: str) -> NumberFormat:
+    """Return the least precise of some types. It is fp32 at best, since runtimes compute parts of fp64 in that."""
+    return max(
+        (FP32, *(FORMATS.get(dtype, FP8) for dtype in dtypes if "float" in dtype)), key=lambda item: item.epsilon
+    )
 
 
 def precision_label(dtypes: Collection[str]) -> str:

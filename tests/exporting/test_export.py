@@ -10,7 +10,7 @@ from torch import nn
 import workbench as wb
 from support.graphs import noise, run
 from support.models import line_of, load_function, names
-from workbench.exporting.verification import wrong_export_findings
+from workbench.exporting.checking.verification import wrong_export_findings
 
 EXPORTERS = ["default", "legacy"]
 PICTURE = {"image": {0: "batch", 2: "height", 3: "width"}}

@@ -37,7 +37,6 @@ def convert(
     keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
     fp16: Annotated[bool, typer.Option("--fp16", help="Convert to fp16, except for nodes that need fp32.")] = False,
     bf16: Annotated[bool, typer.Option("--bf16", help="The same with bfloat16.")] = False,
-    inputs: flags.Inputs = None,
     tolerance: Annotated[float | None, typer.Option(help="The relative L2 error allowed. By default 1e-2.")] = None,
     keep: Annotated[list[str] | None, typer.Option(help="Nodes to keep in fp32, as in op:Softmax. Repeatable.")] = None,
     allow_narrowing: Annotated[bool, typer.Option("--allow-narrowing", help=_NARROWING_HELP)] = False,
@@ -54,6 +53,8 @@ def convert(
         from workbench.saving.transaction import saving
         from workbench.session.session import Session
 
+        exporting = flags.given(context, ExportOptions)
+        inputs = exporting.get("inputs")
         half_precision = precision.PrecisionFlags.asked_for(fp16, bf16, inputs, tolerance, keep)
         settings = flags.given(context, BuildSettings)
         BuildSettings(**settings)  # a mistake shows before the slow work
@@ -61,14 +62,17 @@ def convert(
         session = Session(source, **flags.given(context, LoadOptions))
         outcome.say(f"Loaded   {model_summary(session.model) if session.model else session.graph.name}")
         outcome.remark((session.model or session.graph).findings)
-        exporting = flags.given(context, ExportOptions)
+        if not session.model:
+            exporting.pop("inputs", None)  # they still serve the comparison below
         repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **settings)
         _report_repair(repair, session, outcome)
         if repair.graph is None:
             return status_of_failure(repair.remaining)
         status = GOOD
         has_original = session.model or repair.applied  # an unchanged ONNX file has nothing to be compared with
-        comparison = session.compare() if has_original else None
+        comparison = None
+        if has_original:
+            comparison = session.compare(inputs=inputs) if inputs and not session.model else session.compare()
         if half_precision:
             status, comparison = half_precision.convert(session, outcome)
         if comparison:

@@ -60,7 +60,7 @@ class Outcome:
 
     def remark(self, findings: Iterable[Finding]) -> None:
         """Print findings, and add them to the JSON's ``findings``."""
-        findings = list(findings)
+        findings = [finding for finding in findings if finding_as_data(finding) not in self.facts["findings"]]
         self.show(findings)
         self.facts["findings"].extend(map(finding_as_data, findings))
 
@@ -75,9 +75,14 @@ class Outcome:
             self.say(f"Skipped  {reason}", skipped=[*self.facts.get("skipped", ()), reason])
 
     def verdict(self, result: Comparison) -> None:
-        """Report a comparison."""
-        facts = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate")}
-        self.say(quoting_findings(f"Verdict  {result}", result.findings), **facts)
+        """Report a comparison, with what it covered and the findings that limit it."""
+        from workbench.comparison.comparison import summary_of  # it needs NumPy, which --help doesn't
+
+        facts = {name: getattr(result, name) for name in ("verdict", "reason", "reference", "candidate", "trials")}
+        first, *others = quoting_findings(summary_of(result), result.findings).split("\n")
+        self.say(f"Verdict  {first}", **facts, sizes=dict(result.sizes))
+        for line in others:
+            self.say(f"         {line}")
         self.remark(result.findings)
 
     def run(self, work: Callable[[], int]) -> NoReturn:

@@ -33,8 +33,8 @@ class PrecisionFlags:
         if fp16 and bf16:
             raise InputError("Choose one of --fp16 and --bf16.", code="bad-option")
         if not (fp16 or bf16):
-            if inputs or keep or tolerance is not None:
-                message = "--inputs, --tolerance and --keep go with --fp16 or --bf16."
+            if keep or tolerance is not None:
+                message = "--tolerance and --keep go with --fp16 or --bf16."
                 raise InputError(message, code="inapplicable-option")
             return None
         queries = [query.strip() for text in keep or () for query in text.split(",") if query.strip()]

@@ -9,16 +9,28 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 import numpy as np
 
 from workbench import jobs
-from workbench.comparison.comparison import Comparison
+from workbench.comparison.comparison import Comparison, judged_again
 from workbench.comparison.metrics import measure
+from workbench.comparison.noise import NoiseProbe
 from workbench.comparison.tolerances import Tolerances
 from workbench.comparison.verdicts import Evidence, Trial
 from workbench.errors import RunError
 from workbench.findings import Finding
+from workbench.graphs.dependence import data_values
+from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.shapes.typical import dynamic_axes
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays
-from workbench.number_formats import default_tolerance
-from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases, facts_of, takes_batch
+from workbench.number_formats import FP32, NumberFormat, default_tolerance, least_precise
+from workbench.runners.runner import (
+    ProviderError,
+    Runner,
+    RunnerFacts,
+    UnsupportedError,
+    aliases,
+    facts_of,
+    takes_batch,
+)
 from workbench.sampling.batches import inputs_for
 
 _DEFAULTS = Tolerances()
@@ -41,7 +53,8 @@ class Baseline:
         self.trials = tuple(trials)
         self.findings = tuple(findings)
         self._former_names = facts.former_names
-        self._tolerance = default_tolerance(*facts.dtypes())
+        self._dtypes, self._output_dtypes = facts.dtypes(), facts.output_dtypes()
+        self._probe = NoiseProbe(facts.nudged) if facts.nudged else None
         self.random_outputs = facts.random_outputs() if facts.random_outputs else self._unrepeatable_outputs(reference)
 
     def names_for(self, candidate: Runner) -> dict[str, str]:
@@ -68,6 +81,9 @@ class Baseline:
         names = self.names_for(candidate)
         # A candidate whose axes were fixed is judged at the sizes that it still takes, unless there are none.
         trials = [trial for trial in self.trials if takes_batch(candidate, trial.batch.renamed(names))] or self.trials
+        facts = facts_of(candidate)
+        if least_precise(*self._dtypes, *facts.dtypes()) is not FP32:
+            trials = [trial for trial in trials if not trial.batch.needs_fp32]
         with candidate:
             for index, trial in enumerate(trials):
                 batch = trial.batch
@@ -86,23 +102,65 @@ class Baseline:
                     break
                 actual = {names.get(name, name): array for name, array in outputs.items()}
                 runs.append((trial, {name: _shared(array, trial.expected.get(name)) for name, array in actual.items()}))
-        default = max(self._tolerance, default_tolerance(*facts_of(candidate).dtypes()))
-        evidence = Evidence(runs, failures, self.findings, self.random_outputs, default)
-        verdict, reason, judged = evidence.judge(tolerances)
+        evidence = Evidence(
+            runs=runs,
+            failures=failures,
+            findings=self.findings,
+            random=self.random_outputs,
+            constant={names.get(name, name) for name in _constant_outputs(facts.graph)},
+            precisions=self._precisions(facts, names),
+            probe=self._probe or _probe_of(candidate, names),
+            probes_reference=self._probe is not None,
+        )
         labels = tuple(trial.batch.label for trial in trials)
-        findings = (*failures, *self.findings)
-        return Comparison(verdict, reason, self.label, candidate.label, labels, judged, findings, _evidence=evidence)
+        sizes = _sizes_tried(candidate, [trial.batch.renamed(names) for trial, _ in runs])
+        empty = Comparison("inconclusive", "", self.label, candidate.label, labels, (), sizes=sizes)
+        return judged_again(empty, evidence, tolerances)
+
+    def _precisions(self, candidate: RunnerFacts, names: Mapping[str, str]) -> dict[str, NumberFormat]:
+        """Find the least precise format behind each output. One that never reaches it must not loosen its check."""
+        theirs = {names.get(name, name): dtypes for name, dtypes in candidate.output_dtypes().items()}
+        all_theirs = candidate.dtypes()
+        return {
+            name: least_precise(
+                *self._output_dtypes.get(name, self._dtypes), *theirs.get(name, all_theirs), array.dtype.name
+            )
+            for trial in self.trials
+            for name, array in trial.expected.items()
+        }
 
     def _unrepeatable_outputs(self, reference: Runner) -> Set[str]:
         if not self.trials:
             return set()
         first = self.trials[0]
         again = reference.run(first.batch.arrays)
+        tolerance = default_tolerance(*self._dtypes)
         return {
             name
             for name, array in first.expected.items()
-            if measure(name, "", array, again.get(name), *_DEFAULTS.of(name, self._tolerance, array)).verdict != "match"
+            if measure(name, "", array, again.get(name), *_DEFAULTS.of(name, tolerance, array)).verdict != "match"
         }
+
+
+def _probe_of(candidate: Runner, names: Mapping[str, str]) -> NoiseProbe | None:
+    nudged = facts_of(candidate).nudged
+    return NoiseProbe(nudged, names, lambda batch: inputs_for(candidate, batch, names)) if nudged else None
+
+
+def _constant_outputs(graph: Graph | None) -> set[str]:
+    if graph is None:
+        return set()
+    model = ir_of(graph).model
+    return {value.name or "" for value in set(model.graph.outputs) - data_values(model)}
+
+
+def _sizes_tried(candidate: Runner, batches: Sequence[Batch]) -> dict[str, tuple[int, ...]]:
+    fitting = [batch for batch in batches if batch.fits(candidate.inputs)]
+    return {
+        axis: tuple(sorted({batch.arrays[name].shape[position] for batch in fitting}))
+        for axis, [(name, position), *_] in dynamic_axes(candidate.inputs).items()
+        if fitting
+    }
 
 
 def _shared(array: Array, expected: Array | None) -> Array:

@@ -8,7 +8,9 @@ from typing import Any
 
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
-from workbench.comparison.comparison import Comparison, evidence_of
+from workbench.comparison.checks.freed_axes import FreedSizes, try_freed_axes
+from workbench.comparison.checks.thorough import confirmed
+from workbench.comparison.comparison import Comparison, evidence_of, failing_batch
 from workbench.comparison.layers.divergence import find_divergence
 from workbench.comparison.layers.scan import LayerScan, scan_layers
 from workbench.comparison.tolerances import Bound, Tolerances
@@ -50,8 +52,23 @@ def compare(
     if layers:
         result = _layer_by_layer(first, second, inputs, tolerances)
     else:
-        result = baseline_for(first, second, inputs).judge(second, tolerances)
+        result, _ = _judged(first, second, inputs, tolerances)
     return dataclasses.replace(result, findings=(*result.findings, *_fixed_axis_findings(first, second)))
+
+
+def _judged(
+    reference: Runner, candidate: Runner, inputs: GivenInputs | None, tolerances: Tolerances
+) -> tuple[Comparison, list[Batch]]:
+    """Compare the outputs, and return the batches too. Without ``inputs``, freed axes are tried at other sizes."""
+    baseline = baseline_for(reference, candidate, inputs)
+    base, graph = facts_of(reference).graph, facts_of(candidate).graph
+    freed = FreedSizes()
+    if inputs is None and graph and baseline.trials:
+        freed = try_freed_axes(baseline, reference, base, graph, candidate)
+    baseline = baseline.with_trials([*baseline.trials, *freed.trials], freed.findings)
+    result = baseline.judge(candidate, tolerances, failures=freed.failures)
+    result = confirmed(result, candidate, baseline.names_for(candidate), tolerances, base)
+    return result, [trial.batch for trial in baseline.trials]
 
 
 def baseline_for(reference: Runner, candidate: Runner, inputs: GivenInputs | None = None) -> Baseline:
@@ -123,9 +140,8 @@ def _layer_by_layer(
 ) -> Comparison:
     """Compare the outputs, and then the layers on one batch."""
     if inputs is None:
-        baseline = baseline_for(reference, candidate)
-        batches = [trial.batch for trial in baseline.trials]
-        return _with_layers(baseline.judge(candidate, tolerances), None, reference, candidate, batches, tolerances)
+        result, batches = _judged(reference, candidate, None, tolerances)
+        return _with_layers(result, None, reference, candidate, batches, tolerances)
     batches = given_batches(inputs, reference, candidate)
     scan = None
     if len(batches) == 1:
@@ -134,6 +150,7 @@ def _layer_by_layer(
             scan = scan_layers(reference, candidate, batches[0], tolerances)
     baseline = _run_reference(reference, [batches], scan.reference_outputs if scan else {}, strict=True)
     result = baseline.judge(candidate, tolerances, known=scan.candidate_outputs if scan else {})
+    result = confirmed(result, candidate, baseline.names_for(candidate), tolerances, facts_of(reference).graph)
     return _with_layers(result, scan, reference, candidate, batches, tolerances)
 
 
@@ -146,9 +163,9 @@ def _with_layers(
     tolerances: Tolerances,
 ) -> Comparison:
     """Add the layers and the first divergence to a result. The layers are scanned now if ``scan`` is None."""
-    batch = _batch_to_scan(result, batches)
-    if batch is None:
+    if evidence_of(result) is None or not result.trials:
         return result
+    batch = failing_batch(result, batches) or next(batch for batch in batches if batch.label == result.trials[0])
     try:
         scan = scan or scan_layers(reference, candidate, batch, tolerances)
     except ProviderError:
@@ -159,14 +176,3 @@ def _with_layers(
         return dataclasses.replace(result, findings=(*result.findings, finding))
     layers, divergence = find_divergence(scan, outputs_differ=result.verdict == "mismatch")
     return dataclasses.replace(result, layers=layers, first_divergence=divergence, _scan=scan)
-
-
-def _batch_to_scan(result: Comparison, batches: list[Batch]) -> Batch | None:
-    """Choose a batch with a mismatch, or else the one that the candidate failed on, or else the first."""
-    evidence = evidence_of(result)
-    if evidence is None or not result.trials:
-        return None
-    mismatched = [output.trial for output in result.outputs if output.verdict == "mismatch"]
-    not_run = result.trials[len(evidence.runs) :]
-    label = (mismatched or not_run or result.trials)[0]
-    return next(batch for batch in batches if batch.label == label)

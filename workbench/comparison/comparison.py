@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from workbench.display import card
 from workbench.errors import InputError, suggest
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding, mention
+from workbench.inputs.batches import Batch
 from workbench.saving.csv_files import write_csv
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class Comparison:
         reference: What ran as the reference: runtime, device and precision. Empty if there was none.
         candidate: The same for the candidate.
         trials: The batches of inputs that were tried.
+        sizes: The sizes at which each dynamic axis was tried.
         outputs: The metrics for each output.
         findings: Failures to run, and what could not be checked.
         layers: With ``layers=True``, the inner tensors that both sides have, in the order of the run.
@@ -46,6 +49,7 @@ class Comparison:
     findings: tuple[Finding, ...] = ()
     layers: tuple[LayerComparison, ...] = ()
     first_divergence: LayerComparison | None = None
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, kw_only=True)
     _evidence: Evidence | None = field(default=None, kw_only=True)
     _scan: LayerScan | None = field(default=None, kw_only=True)
 
@@ -74,12 +78,14 @@ class Comparison:
         return require_layers(self).values(self.layer(name))
 
     def with_tolerance(self, tolerance: Bound = None, *, atol: Bound = None) -> Comparison:
-        """Judge the same outputs with other tolerances, as `compare` takes them. Nothing runs, and layers stay."""
+        """Judge the same outputs with other tolerances, as `compare` takes them. The layers stay as they are.
+
+        Neither side runs again, unless the reference's rounding has to be measured for the first time.
+        """
         tolerances = Tolerances.read(tolerance, atol)
         if self._evidence is None:
             return self
-        verdict, reason, outputs = self._evidence.judge(tolerances)
-        return dataclasses.replace(self, verdict=verdict, reason=reason, outputs=outputs)
+        return judged_again(self, self._evidence, tolerances)
 
     def save_reproducer(self, folder: StrPath, *, layer: str | None = None, overwrite: bool = False) -> Path:
         """Write the nodes of the first divergence, or of another layer, with their real inputs and a script.
@@ -107,11 +113,7 @@ class Comparison:
         return write_csv(as_path(path), cells, overwrite=overwrite)
 
     def __str__(self) -> str:
-        headline = f"{self.verdict}: {self.reason}"
-        sides = tables.describe_sides(self.reference, self.candidate)
-        if sides:
-            headline += f" ({sides})"
-        return "\n".join([headline, *tables.describe_layers(self.layers, self.first_divergence)])
+        return "\n".join([summary_of(self), *(finding.message for finding in limits_of(self))])
 
     def __repr__(self) -> str:
         return f"<Comparison {self}>"
@@ -120,8 +122,51 @@ class Comparison:
         lines = tables.describe_layers(self.layers, self.first_divergence)
         sides = tables.describe_sides(self.reference, self.candidate)
         if sides:
-            lines += [f"{sides}.", f"Tried on: {'; '.join(self.trials) or 'nothing'}."]
+            lines += [f"{sides}.", tables.describe_coverage(self.trials, self.sizes) or "Tried on: nothing."]
         return card(f"{self.verdict}: {self.reason}", [*lines, *self.findings], *tables.output_table(self.outputs))
+
+
+def summary_of(result: Comparison) -> str:
+    """Write a verdict with what it covered, but without its findings."""
+    headline = f"{result.verdict}: {result.reason}"
+    sides = tables.describe_sides(result.reference, result.candidate)
+    if sides:
+        headline += f" ({sides})"
+    coverage = tables.describe_coverage(result.trials, result.sizes) if result.verdict != "mismatch" else ""
+    return "\n".join(
+        filter(None, [headline, coverage, *tables.describe_layers(result.layers, result.first_divergence)])
+    )
+
+
+def limits_of(result: Comparison) -> list[Finding]:
+    """List the findings that must be shown with a verdict. A mismatch needs none, since it stands whatever they say."""
+    return [] if result.verdict == "mismatch" else list(result.findings)
+
+
+def judged_again(result: Comparison, evidence: Evidence, tolerances: Tolerances) -> Comparison:
+    """Return a comparison with the verdict on other evidence, or at other tolerances."""
+    verdict, reason, outputs, findings = evidence.judge(tolerances)
+    added = [finding for finding in result.findings if finding.code != "unstable-reference"]
+    findings = tuple(dict.fromkeys([*findings, *added]))
+    return dataclasses.replace(
+        result, verdict=verdict, reason=reason, outputs=outputs, findings=findings, _evidence=evidence
+    )
+
+
+def with_doubt(result: Comparison, finding: Finding, reason: str) -> Comparison:
+    """Return a comparison that can't be a match, for a reason that its outputs don't show."""
+    result = dataclasses.replace(result, findings=(*result.findings, finding))
+    if result._evidence is None:
+        return result
+    return judged_again(result, dataclasses.replace(result._evidence, doubt=reason), Tolerances())
+
+
+def failing_batch(result: Comparison, batches: Sequence[Batch]) -> Batch | None:
+    """Pick the first batch with a mismatch, or else the one that the candidate failed on."""
+    mismatched = [output.trial for output in result.outputs if output.verdict == "mismatch"]
+    not_run = result.trials[len(result._evidence.runs) :] if result._evidence else ()
+    label = next(iter(mismatched or not_run), None)
+    return next((batch for batch in batches if batch.label == label), None)
 
 
 def evidence_of(result: Comparison) -> Evidence | None:

@@ -7,7 +7,7 @@ from typing import Final
 
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.comparison import Comparison
-from workbench.graphs.graph import Graph, ir_of, metadata_of
+from workbench.graphs.graph import Graph, ir_of, metadata_of, unverified_finding
 
 
 class ExportedGraph(Graph):
@@ -35,4 +35,4 @@ def export_verdict(graph: Graph) -> Comparison | None:
 
 def export_baseline(graph: Graph) -> Baseline | None:
     """Return the PyTorch outputs that an export was compared with, so that the model need not run again."""
-    return graph._baseline if isinstance(graph, ExportedGraph) else None
+    return graph._baseline if isinstance(graph, ExportedGraph) and not unverified_finding(graph) else None

@@ -65,6 +65,7 @@ def _float_differences(reference: Array, candidate: Array, tolerance: float, ato
         "nans": tuple(sums.nans),
         "infs": tuple(sums.infs),
         "tolerance": tolerance,
+        "atol": atol,
     }
     if sums.one_sided:
         return f"is NaN or infinite on one side only in {sums.one_sided:,} of {size:,} elements", metrics

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from workbench.comparison.tensor_results import LayerComparison, OutputComparison, holds_scores, metrics_of
+from workbench.comparison.tensor_results import LayerComparison, OutputComparison, batches_of, holds_scores, metrics_of
 from workbench.display import count
+from workbench.errors import listing
+
+_OVERALL = ("max_error", "mean_error", "relative_l2", "share_outside")
 
 
 def output_row(output: OutputComparison) -> dict[str, Any]:
@@ -16,6 +19,10 @@ def output_row(output: OutputComparison) -> dict[str, Any]:
     row |= metrics_of(output)
     for k in (1, 5):
         row[f"top_{k}_agreement"] = _top_k_agreement(output, k)
+    overall = output.overall
+    row |= {f"overall_{name}": getattr(overall, name) for name in _OVERALL}
+    for k in (1, 5):
+        row[f"overall_top_{k}_agreement"] = _top_k_agreement(output, k, overall=True)
     return row
 
 
@@ -41,6 +48,14 @@ def describe_sides(reference: str, candidate: str) -> str:
     return f"{candidate} against {reference}" if reference else ""
 
 
+def describe_coverage(trials: Sequence[str], sizes: Mapping[str, Sequence[int]]) -> str:
+    """Say which inputs were tried, and which sizes of each dynamic axis. Empty if nothing ran."""
+    text = f"Tried on: {listing(trials, 30, '; ')}." if trials else ""
+    if sizes:
+        text += f" Sizes: {'; '.join(f'{axis} at {listing(map(str, tried))}' for axis, tried in sizes.items())}."
+    return text
+
+
 def describe_layers(layers: Sequence[LayerComparison], first_divergence: LayerComparison | None) -> list[str]:
     """Sum up the layers in one line, or in none if no layers were compared."""
     if first_divergence:
@@ -54,11 +69,12 @@ def describe_layers(layers: Sequence[LayerComparison], first_divergence: LayerCo
     return [line]
 
 
-def _top_k_agreement(output: OutputComparison, k: int) -> float | None:
-    return output.top_k_agreement(k) if holds_scores(output) else None
+def _top_k_agreement(output: OutputComparison, k: int, *, overall: bool = False) -> float | None:
+    return output.top_k_agreement(k, overall=overall) if holds_scores(output) else None
 
 
 def _cells(output: OutputComparison) -> dict[str, str | None]:
+    has_several = len(batches_of(output)) > 1
     return {
         "output": output.name,
         "verdict": output.verdict,
@@ -72,7 +88,9 @@ def _cells(output: OutputComparison) -> dict[str, str | None]:
         "top-5": _percent(_top_k_agreement(output, 5)),
         "NaN": "{:,} → {:,}".format(*output.nans) if any(output.nans) else None,
         "inf": "{:,} → {:,}".format(*output.infs) if any(output.infs) else None,
+        "tolerance": _text(output.tolerance, "g"),
         "measured on": output.trial,
+        "top-1, all inputs": _percent(_top_k_agreement(output, 1, overall=True)) if has_several else None,
     }
 
 

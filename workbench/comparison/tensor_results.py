@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,6 +33,7 @@ class ErrorMetrics:
         nans: How many elements are NaN, in the reference and in the candidate.
         infs: How many are infinite.
         tolerance: The relative tolerance that was applied.
+        atol: The absolute one.
     """
 
     max_error: float | None = None
@@ -42,6 +45,7 @@ class ErrorMetrics:
     nans: tuple[int, int] = (0, 0)
     infs: tuple[int, int] = (0, 0)
     tolerance: float | None = None
+    atol: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +67,23 @@ class OutputComparison(ErrorMetrics):
     trial: str
     reference: Array = field(repr=False)
     candidate: Array | None = field(repr=False)
+    _batches: tuple[OutputComparison, ...] = field(default=(), repr=False, kw_only=True)
 
-    def top_k_agreement(self, k: int = 1) -> float | None:
-        """Return the share of the reference's k best scores on the last axis that are among the candidate's k best."""
+    @property
+    def overall(self) -> ErrorMetrics:
+        """The errors over all batches together. A position and a cosine belong to one batch, so they are None."""
+        return _combined(batches_of(self))
+
+    def top_k_agreement(self, k: int = 1, *, overall: bool = False) -> float | None:
+        """Return the share of the reference's k best scores on the last axis that are among the candidate's k best.
+
+        It is that of this batch, or with ``overall`` that of all rows of all batches.
+        """
         if not isinstance(k, numbers.Integral) or k < 1:
             raise InputError(f"k must be a whole number from 1 up, not {k!r}.", code="bad-option")
+        if overall:
+            shares = [(batch.top_k_agreement(k), math.prod(batch.reference.shape[:-1])) for batch in batches_of(self)]
+            return _weighted_mean(shares)
         if self.max_error is None or self.candidate is None or not self.reference.ndim:
             return None
         classes = self.reference.shape[-1]
@@ -118,6 +134,46 @@ class LayerComparison(ErrorMetrics):
         if self.source:
             place.append(f"at {self.source}")
         return f"{' '.join(place) or 'a layer'}: {self.name} {self.reason}"
+
+
+def with_batches(result: OutputComparison, batches: Sequence[OutputComparison]) -> OutputComparison:
+    """Give the result that is reported for an output the results of all the batches that count."""
+    return dataclasses.replace(result, _batches=tuple(batches))
+
+
+def batches_of(result: OutputComparison) -> Sequence[OutputComparison]:
+    """Return an output's results on all the batches that count."""
+    return result._batches or (result,)
+
+
+def _combined(batches: Sequence[OutputComparison]) -> ErrorMetrics:
+    measured = [batch for batch in batches if batch.relative_l2 is not None]
+    energies = [_energy(batch.reference) for batch in measured]
+    errors = [_energy(batch.candidate, batch.reference) for batch in measured if batch.candidate is not None]
+    relative_l2 = None
+    if measured:
+        is_infinite = any(batch.max_error == math.inf for batch in measured) or (any(errors) and not any(energies))
+        relative_l2 = math.inf if is_infinite else math.sqrt(sum(errors) / (sum(energies) or 1))
+    return ErrorMetrics(
+        max_error=max((batch.max_error or 0 for batch in measured), default=None),
+        mean_error=_weighted_mean([(batch.mean_error, batch.reference.size) for batch in batches]),
+        relative_l2=relative_l2,
+        share_outside=_weighted_mean([(batch.share_outside, batch.reference.size) for batch in batches]),
+        nans=(sum(batch.nans[0] for batch in batches), sum(batch.nans[1] for batch in batches)),
+        infs=(sum(batch.infs[0] for batch in batches), sum(batch.infs[1] for batch in batches)),
+        tolerance=batches[0].tolerance,
+    )
+
+
+def _energy(array: Array, minus: Array | float = 0.0) -> float:
+    with np.errstate(all="ignore"):
+        values = array.astype(np.float64) - np.asarray(minus, np.float64)
+        return float(np.square(values).sum(where=np.isfinite(values)))
+
+
+def _weighted_mean(pairs: Sequence[tuple[float | None, int]]) -> float | None:
+    known = [(value, weight) for value, weight in pairs if value is not None and weight]
+    return sum(value * weight for value, weight in known) / sum(weight for _, weight in known) if known else None
 
 
 def metrics_of(result: ErrorMetrics) -> dict[str, Any]:

@@ -51,6 +51,10 @@ class Tolerances:
                 if name not in outputs:
                     raise InputError(f"No output is named {name!r}. {suggest(str(name), outputs)}", code="unknown-name")
 
+    def sets(self, name: str) -> bool:
+        """Return whether the user has set a relative tolerance for a tensor."""
+        return _number_for(name, self.tolerance) is not None
+
     def of(self, name: str, default: float, *arrays: Array | None, slack: float = 0.0) -> tuple[float, float]:
         """Return one tensor's relative and absolute tolerance.
 

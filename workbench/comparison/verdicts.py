@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from workbench.comparison.channels import ChannelBound
+from workbench.comparison.informative import changed_inputs, why_uninformative, would_match
 from workbench.comparison.metrics import measure
-from workbench.comparison.tensor_results import OutputComparison, Verdict
+from workbench.comparison.noise import MARGIN, NoiseProbe
+from workbench.comparison.tensor_results import OutputComparison, Verdict, batches_of, with_batches
 from workbench.comparison.tolerances import Tolerances
 from workbench.display import count
 from workbench.errors import listing
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Array, Arrays, is_float
+from workbench.inputs.tensors import Arrays, is_float
+from workbench.number_formats import FP32, NumberFormat
+
+_STILL_TELLING = 0.01  # a relative L2 error below this counts as agreement if rounding explains it
+_FEWEST_WITHOUT_NOISE = 8  # elements in a channel, where nothing shows whether it is small by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,42 +35,65 @@ class Trial:
     expected: Arrays
 
 
-@dataclass(frozen=True, eq=False)
+class Judgement(NamedTuple):
+    """A ``verdict`` with its ``reason``, each output's metrics, and ``findings`` on the trials that were left out."""
+
+    verdict: Verdict
+    reason: str
+    outputs: tuple[OutputComparison, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence:
     """The runs that a verdict is based on, kept so that they can be judged again with other tolerances.
 
     Attributes:
         runs: Each trial with the candidate's outputs.
         failures: Why the candidate didn't run on a further trial.
-        findings: Why the reference didn't run on some batches.
+        findings: Why the reference didn't run on some batches, and whatever else limits the verdict.
+        doubt: Why agreement would prove nothing, if that is known from elsewhere.
         random: The outputs that differ from run to run.
-        default: The tolerance of the least precise type on either side.
+        constant: The outputs that a graph computes without the inputs' contents.
+        precisions: The least precise number format behind each output, on either side.
+        probe: Measures the rounding noise of one side, if either can be nudged.
+        probes_reference: Whether that side is the reference. Only its noise excuses an error beyond the tolerance.
     """
 
     runs: Sequence[tuple[Trial, Arrays]]
     failures: Sequence[Finding]
     findings: Sequence[Finding]
+    doubt: str | None = None
     random: Collection[str]
-    default: float
+    constant: Collection[str]
+    precisions: Mapping[str, NumberFormat]
+    probe: NoiseProbe | None
+    probes_reference: bool
 
-    def judge(self, tolerances: Tolerances) -> tuple[Verdict, str, tuple[OutputComparison, ...]]:
-        """Return the verdict, its reason, and each output's metrics."""
+    def judge(self, tolerances: Tolerances) -> Judgement:
+        """Reach a verdict."""
         measured: dict[str, list[OutputComparison]] = {}
         for trial, actual in self.runs:
             for name in trial.expected:
                 if name not in trial.batch.ignored:
-                    measured.setdefault(name, []).append(self._measure(name, trial, actual, tolerances))
+                    earlier = measured.setdefault(name, [])
+                    is_settled = name in self.random or any(result.verdict == "mismatch" for result in earlier)
+                    earlier.append(self._measure(name, trial, actual, tolerances, is_settled=is_settled))
         if measured:
             tolerances.check_names(measured)
-        outputs = tuple(self._sum_up(name, results) for name, results in measured.items())
-        return *self._verdict(outputs), outputs
+        unmoved = self._unmoved_outputs(measured)
+        outputs = tuple(self._sum_up(name, results, name in unmoved) for name, results in measured.items())
+        findings = (*self.failures, *self.findings, *_left_out(measured))
+        return Judgement(*self._verdict(outputs), outputs, findings)
 
-    def _measure(self, name: str, trial: Trial, actual: Arrays, tolerances: Tolerances) -> OutputComparison:
-        """Compare one output on one batch."""
+    def _measure(
+        self, name: str, trial: Trial, actual: Arrays, tolerances: Tolerances, *, is_settled: bool
+    ) -> OutputComparison:
+        """Compare one output on one batch. Once the output's verdict ``is_settled``, only the figures are needed."""
         expected = trial.expected[name]
         slack = trial.batch.slack.get(name, 0)
-        bounds = tolerances.of(name, self.default, expected, actual.get(name), slack=slack)
-        result = measure(name, trial.batch.label, expected, actual.get(name), *bounds)
+        tolerance, atol = tolerances.of(name, self.precisions[name].tolerance, expected, actual.get(name), slack=slack)
+        result = measure(name, trial.batch.label, expected, actual.get(name), tolerance, atol)
         if _candidate_has_more_items(name, trial.expected, actual):
             reason = "is the last item of the reference's sequence, but the candidate's sequence is longer"
             return dataclasses.replace(result, verdict="mismatch", reason=reason)
@@ -69,23 +101,91 @@ class Evidence:
             others = [key for key in actual if key not in trial.expected]
             if others:
                 return dataclasses.replace(result, reason=f"is missing; the candidate has {listing(others, 3)}")
+            return result
+        if is_settled:
+            return result
+        if result.verdict == "mismatch" and not tolerances.sets(name):
+            result = self._allowing_for_noise(result, trial.batch)
+        if result.verdict == "match" and result.max_error:
+            result = self._by_channel(result, trial.batch, tolerance, atol)
         return result
 
-    def _sum_up(self, name: str, results: Sequence[OutputComparison]) -> OutputComparison:
+    def _allowing_for_noise(self, result: OutputComparison, batch: Batch) -> OutputComparison:
+        """Judge a mismatch again for a reference that amplifies rounding."""
+        precision = self.precisions[result.name]
+        # In half precision a large error is the very fault to find, whatever causes it.
+        may_be_noise = precision is FP32 or (result.relative_l2 or math.inf) < precision.tolerance / 5
+        if self.probe is None or not self.probes_reference or not may_be_noise:
+            return result
+        noise = self.probe.noise_of(batch, precision.epsilon, result)
+        if noise is None or not noise.explains(result):
+            return result
+        if precision is not FP32 or (not noise.breaks and (result.relative_l2 or math.inf) < _STILL_TELLING):
+            reason = "agrees, as far as the reference's own rounding allows"
+            return dataclasses.replace(result, verdict="match", reason=reason, share_outside=0.0)
+        return dataclasses.replace(result, verdict="inconclusive", reason="is decided by rounding in the reference too")
+
+    def _by_channel(self, result: OutputComparison, batch: Batch, tolerance: float, atol: float) -> OutputComparison:
+        """Judge a match again, with a bound for each channel. Noise tells a small channel from a cancellation."""
+        assert result.candidate is not None
+        epsilon = self.precisions[result.name].epsilon
+        bound = ChannelBound(tolerance, atol, epsilon)
+        if bound.check(result.reference, result.candidate) is None:
+            return result
+        noise = self.probe.noise_of(batch, epsilon, result) if self.probe else None
+        if noise is None or noise.spread.shape != result.reference.shape:
+            bound = dataclasses.replace(bound, fewest_elements=_FEWEST_WITHOUT_NOISE)
+            wrong = bound.check(result.reference, result.candidate)
+        else:
+            wrong = bound.check(result.reference, result.candidate, MARGIN * noise.spread)
+        if wrong is None:
+            return result
+        reason = (
+            f"is off by {wrong.error:.3g} at {list(wrong.position)}, in a channel with values of up to {wrong.peak:.3g}"
+        )
+        share = wrong.count / result.reference.size
+        return dataclasses.replace(
+            result, verdict="mismatch", reason=reason, share_outside=share, worst_position=wrong.position
+        )
+
+    def _unmoved_outputs(self, names: Collection[str]) -> set[str]:
+        """Find the outputs that should follow the inputs and don't, so that no fault on the way to them would show."""
+        if not self.runs or not self.runs[0][0].batch.arrays:
+            return set()
+        first, *others = (trial for trial, _ in self.runs)
+        changes = {trial: changed_inputs(first.batch.arrays, trial.batch.arrays) for trial in others}
+        varied = [trial for trial in others if changes[trial]]
+
+        def is_unmoved(name: str) -> bool:
+            trials = others if name in self.constant else varied  # a constant may still follow the inputs' shapes
+            results = [trial.expected[name] for trial in trials if name in trial.expected]
+            if name not in first.expected or not (results or name in self.constant):
+                return False
+            return all(would_match(first.expected[name], array, self.precisions[name]) for array in results)
+
+        unmoved = set(filter(is_unmoved, names))
+        if unmoved == set(names):
+            return unmoved
+        # Beside outputs that move, a constant such as a grid of anchors is fine, and so is a class that always wins.
+        has_varied_all = set().union(*changes.values()) == first.batch.arrays.keys()
+        computed = unmoved.difference(self.constant)
+        return {name for name in computed if is_float(first.expected[name])} if has_varied_all else set()
+
+    def _sum_up(self, name: str, results: Sequence[OutputComparison], is_unmoved: bool) -> OutputComparison:
         """Reduce one output's results on all batches to the one that is reported."""
-        # The example comes first, and is the most telling place to see a mismatch.
-        wrong = next((result for result in results if result.verdict == "mismatch"), None)
-        worst = wrong or max(results, key=lambda result: result.max_error or 0)
         if name in self.random and all(result.candidate is not None for result in results):
-            for result in results:
-                mismatch = _mismatch_beyond_chance(result)
-                if mismatch:
-                    return mismatch
-            return dataclasses.replace(worst, verdict="inconclusive", reason="depends on random numbers")
-        if wrong:
-            return wrong
-        reason = why_uninformative([result.reference for result in results])
-        return dataclasses.replace(worst, verdict="inconclusive", reason=reason) if reason else worst
+            reported = next(filter(None, map(_mismatch_beyond_chance, results)), None)
+            reported = reported or _inconclusive(_worst(results), "depends on random numbers")
+            return with_batches(reported, results)
+        telling = [result for result in results if result.verdict != "inconclusive"]
+        reported = _worst(telling or results)
+        if reported.verdict == "match":
+            reason = why_uninformative([result.reference for result in telling])
+            if reason and len(telling) < len(results):
+                reported = next(result for result in results if result.verdict == "inconclusive")
+            elif reason or is_unmoved:
+                reported = _inconclusive(reported, reason or "doesn't change with the inputs")
+        return with_batches(reported, telling or results)
 
     def _verdict(self, outputs: Sequence[OutputComparison]) -> tuple[Verdict, str]:
         for output in outputs:
@@ -99,8 +199,31 @@ class Evidence:
             if output.verdict == "inconclusive":
                 ending = "its values can't be compared" if output.name in self.random else "agreement proves nothing"
                 return "inconclusive", f"{output.name} {output.reason}, so {ending}."
+        if self.doubt:
+            return "inconclusive", self.doubt
         largest = max((output.max_error or 0 for output in outputs), default=0)
-        return "match", f"All outputs agree on {count(len(self.runs), 'set')} of inputs, to within {largest:.2g}."
+        agreeing = set.intersection(*({item.trial for item in batches_of(output)} for output in outputs))
+        ignoring_some = {trial.batch.label for trial, _ in self.runs if trial.batch.ignored}
+        sets = sum(trial.batch.label in agreeing | ignoring_some for trial, _ in self.runs)
+        return "match", f"All outputs agree on {count(sets, 'set')} of inputs, to within {largest:.2g}."
+
+
+def _worst(results: Sequence[OutputComparison]) -> OutputComparison:
+    # The example comes first, and is the most telling place to see a mismatch.
+    wrong = next((result for result in results if result.verdict == "mismatch"), None)
+    return wrong or max(results, key=lambda result: result.max_error or 0)
+
+
+def _inconclusive(result: OutputComparison, reason: str) -> OutputComparison:
+    return dataclasses.replace(result, verdict="inconclusive", reason=reason)
+
+
+def _left_out(measured: Mapping[str, Sequence[OutputComparison]]) -> Iterator[Finding]:
+    for name, results in measured.items():
+        unstable = [result.trial for result in results if result.verdict == "inconclusive"]
+        if unstable:
+            message = f"Left out: {name} on {listing(unstable, 5)}, where rounding alone changes the reference as much."
+            yield Finding("compare", message, code="unstable-reference")
 
 
 def _candidate_has_more_items(name: str, expected: Arrays, actual: Arrays) -> bool:
@@ -121,21 +244,3 @@ def _mismatch_beyond_chance(result: OutputComparison) -> OutputComparison | None
     if reason is None or len(np.unique(reference.ravel()[:10_000])) < 50:
         return None
     return dataclasses.replace(result, verdict="mismatch", reason=reason)
-
-
-def why_uninformative(results: Sequence[Array], where: str = "on both sides") -> str | None:
-    """Say why a broken model could have given these results too, or return None if it could not."""
-    values = [array.ravel() for array in results if array.size]
-    if not values:
-        return "is empty"
-    if is_float(values[0]):
-        finite = (array[np.isfinite(array)] for array in values)
-        values = [array for array in finite if array.size]
-        if not values:
-            return f"is all NaN or infinite {where}"
-    constant = values[0][0]
-    if any((array != constant).any() for array in values):
-        return None
-    if max(array.size for array in results) == 1 and constant:
-        return None  # a single number, such as a count, may well be the same each time
-    return f"is {constant} everywhere {where}"

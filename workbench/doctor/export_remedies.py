@@ -13,6 +13,7 @@ from workbench.exporting.workarounds.frozen_values import record
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
 from workbench.exporting.workarounds.selection import TITLES
 from workbench.findings import Finding
+from workbench.inputs.axis_limits import without_bounds
 from workbench.logs import ignoring
 from workbench.models.model import Model, caller_of
 from workbench.source_lines import SourceLine
@@ -83,10 +84,13 @@ def other_forms(model: Model, options: Options) -> Iterator[Remedy]:
 
 
 def dynamic_inputs(model: Model, options: Options) -> Axes:
-    """Return the input axes that the options make dynamic, under the names that the inputs have in the export."""
+    """Return the input axes that the options make dynamic, with their bounds, by the inputs' names in the export."""
     new_names = renames(model, options.get("input_names"), options.get("output_names"))
-    axes = DynamicAxes.of(model, options.get("dynamic"), new_names).inputs
-    return {new_names.get(name, name): places for name, places in axes.items()}
+    axes = DynamicAxes.of(model, options.get("dynamic"), new_names)
+    return {
+        new_names.get(name, name): {position: axes.limits.text(axis) for position, axis in places.items()}
+        for name, places in axes.inputs.items()
+    }
 
 
 def _workaround(name: Workaround, options: Options, *, narrows: bool = False) -> Iterator[Remedy]:
@@ -112,7 +116,7 @@ def _keeping_only(kept: Axes, axes: Axes) -> Remedy:
 
 
 def _axis_names(axes: Axes) -> set[str]:
-    return {axis for places in axes.values() for axis in places.values()}
+    return {without_bounds(axis) for places in axes.values() for axis in places.values()}
 
 
 def _reads_input_contents(model: Model, source: SourceLine | None) -> bool:

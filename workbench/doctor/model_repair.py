@@ -13,6 +13,7 @@ from workbench.doctor.proposals import Proposal
 from workbench.doctor.results import AppliedFix, Repair
 from workbench.edits import ApplyFix, Edit, SetDimension
 from workbench.errors import EditError
+from workbench.inputs.axis_limits import without_bounds
 from workbench.logs import ignoring
 from workbench.models.model import Model
 from workbench.recipes.recipe import Recipe
@@ -64,7 +65,7 @@ def _with_batch_freed(model: Model, failed: Route, request: RepairRequest) -> Re
     route = ExportSearch(model, allow_narrowing=False).route(static_options)
     if route.graph is None:
         return None
-    freeing: tuple[Edit, ...] = tuple(SetDimension(name, 0, places[0]) for name, places in axes.items())
+    freeing: tuple[Edit, ...] = tuple(SetDimension(name, 0, without_bounds(places[0])) for name, places in axes.items())
     repairer = GraphRepairer(model, route.graph, request)
     for edits in ((*freeing, ApplyFix("baked_batch")), freeing):
         with ignoring(EditError, outcome="The batch axis is not freed with these edits."):

@@ -13,6 +13,8 @@ from workbench.edits import Edit
 from workbench.graphs.graph import Graph
 from workbench.recipes.recipe import Recipe
 
+_LIMITS = ("not-compared", "unstable-reference", "branch-not-taken", "not-verified", "size-not-tried")
+
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis:
@@ -65,7 +67,11 @@ class AppliedFix:
 
     def __str__(self) -> str:
         narrowing = ", which narrows the model" if self.narrows else ""
-        remarks = [finding.message for finding in self.comparison.findings if finding.stage == "edit"]
+        remarks = [
+            finding.message
+            for finding in self.comparison.findings
+            if finding.stage == "edit" or finding.code in _LIMITS
+        ]
         return ". ".join([f"{self.title}{narrowing} ({self.comparison.verdict})", *remarks])
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ from workbench.errors import BuildError, InputError, LoadError
 from workbench.file_kinds import refuse_lfs_pointer
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, ir_of, typical_shapes_of
+from workbench.graphs.graph import Graph, axis_limits_of, ir_of, typical_shapes_of, unverified_finding
 from workbench.loading.graph_files import as_graph
 from workbench.logs import ignoring, log_ignored
 from workbench.options.build import BuildOptions, BuildSettings
@@ -141,6 +141,7 @@ class BuildRequest:
             outputs = silent_changes.as_tensors(parsed.outputs, graph.outputs)
             all_findings = (
                 *findings,
+                *filter(None, [unverified_finding(graph)]),
                 *profiles.findings,
                 *silent_changes.ignored_settings(self.settings, builder),
                 *silent_changes.silent_changes(graph, inputs, outputs),
@@ -167,7 +168,7 @@ class BuildRequest:
 
     def _profiles(self, graph: Graph) -> Profiles:
         graph = with_ranks(graph, self.settings.shapes)
-        return Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph))
+        return Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph), axis_limits_of(graph))
 
     def _build_from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
         """Build a large model from its own file, which saves writing a copy. Return None if a copy is needed.

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 import onnx_ir as ir
 
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
+from workbench.inputs.axis_limits import AxisLimits, Form
 from workbench.inputs.tensors import TensorInfo, format_shape, is_number_type
 from workbench.options.shape_ranges import Profile, Shape, ShapeRange
 
 _LARGEST_SIZE = 2**31 - 1
+_NO_LIMITS = AxisLimits()
 
 
 class Profiles:
@@ -23,12 +25,20 @@ class Profiles:
         given: The profiles from the ``shapes`` option.
         inputs: The graph's inputs.
         usual: The usual shape of each input, around which its range is proposed.
+        limits: The bounds that were stated for the axes.
 
     Attributes:
         complete: The profiles to build. Empty if the graph needs none.
     """
 
-    def __init__(self, given: Sequence[Profile], inputs: Sequence[TensorInfo], usual: Mapping[str, Shape]) -> None:
+    def __init__(
+        self,
+        given: Sequence[Profile],
+        inputs: Sequence[TensorInfo],
+        usual: Mapping[str, Shape],
+        limits: AxisLimits = _NO_LIMITS,
+    ) -> None:
+        self._limits = limits
         self._inputs = {tensor.name: tensor for tensor in inputs}
         self._usual = usual
         self._narrowed: set[str] = set()
@@ -55,14 +65,29 @@ class Profiles:
         """A finding for each range that was proposed."""
         pairs = zip(self._given, self.complete, strict=False)
         proposed = [(name, shapes) for given, profile in pairs for name, shapes in profile.items() if name not in given]
-        return [_proposal_finding(name, shapes, bool(self._narrowed)) for name, shapes in dict.fromkeys(proposed)]
+        findings = [_proposal_finding(name, shapes, bool(self._narrowed)) for name, shapes in dict.fromkeys(proposed)]
+        return [*findings, *dict.fromkeys(self._limit_findings())]
+
+    def _limit_findings(self) -> Iterator[Finding]:
+        """Report each axis at which the engine takes sizes that the graph was not made for."""
+        for profile in self.complete:
+            for axis, sizes in _ranges_by_axis_name(profile, self._inputs).items():
+                has_gaps = Form.of(axis).step > 1 and sizes[0] < sizes[-1]
+                if has_gaps or not all(self._limits.allows(axis, size) for size in sizes):
+                    message = (
+                        f"The graph is meant only for the sizes {self._limits.text(axis)}, and the engine accepts "
+                        f"every size from {sizes[0]} to {sizes[-1]} there."
+                    )
+                    yield Finding("build", message, code="size-not-tried")
 
     def _completed(self, narrowed: Set[str]) -> list[Profile]:
         profiles = []
         for given in self._given:
             known = _ranges_by_axis_name(given, self._inputs)
             left_out = [item for item in self._inputs.values() if _is_dynamic(item) and item.name not in given]
-            proposed = {item.name: _proposed(item, self._usual[item.name], known, narrowed) for item in left_out}
+            proposed = {
+                item.name: _proposed(item, self._usual[item.name], known, narrowed, self._limits) for item in left_out
+            }
             profiles.append(given | proposed)
         has_dynamic_input = any(map(_is_dynamic, self._inputs.values()))
         has_value_range = any(
@@ -150,7 +175,9 @@ def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> 
     return known
 
 
-def _proposed(tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]], narrowed: Set[str]) -> ShapeRange:
+def _proposed(
+    tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]], narrowed: Set[str], limits: AxisLimits
+) -> ShapeRange:
     """Propose a range for an input. Named axes take their sizes from ``known``, or are added to it."""
     axes: list[tuple[int, ...]] = []
     for position, (axis, size) in enumerate(zip(tensor.shape or (), usual, strict=True)):
@@ -162,9 +189,26 @@ def _proposed(tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]
             # Convolutions and pooling fail on tiny sizes, so lengths and image sides go down by half only.
             least = 1 if len(usual) == 2 and tensor.dtype.startswith("int") else max(size // 2, 1)
             sizes = (size if "min" in narrowed else least, size, size if "max" in narrowed else size * 4)
-        axes.append(known.setdefault(axis, sizes) if isinstance(axis, str) else sizes)
+        if isinstance(axis, str):
+            sizes = known.setdefault(axis, _within_limits(axis, sizes, known, limits))
+        axes.append(sizes)
     smallest, middle, largest = zip(*axes, strict=True)
     return smallest, middle, largest
+
+
+def _within_limits(
+    axis: str, sizes: tuple[int, ...], known: Mapping[str, tuple[int, ...]], limits: AxisLimits
+) -> tuple[int, ...]:
+    """Fit an axis's proposed sizes to its step and to the axes that it follows. Stated bounds are its ends."""
+    form = Form.of(axis)
+    for other, others_sizes in known.items():
+        if Form.of(other).symbol == form.symbol:
+            return tuple(form.size(Form.of(other).value(size)) for size in others_sizes)
+    (smallest, usual, largest), (low, high) = sizes, limits.of(axis)
+    usual = limits.nearest(axis, usual)
+    smallest = min(limits.nearest(axis, smallest), usual) if low is None else low
+    largest = max(limits.nearest(axis, largest, upwards=False), usual) if high is None else high
+    return smallest, usual, largest
 
 
 def _proposal_finding(name: str, shapes: ShapeRange, is_narrowed: bool) -> Finding:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 
 from workbench.errors import ExportError, finding_from
-from workbench.exporting.capture_limits import CaptureLimits, limits_of_program
+from workbench.exporting.checking.capture_limits import CaptureLimits, limits_of_program
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
 from workbench.findings import Finding, mention

@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.errors import InputError, listing
+from workbench.inputs.axis_limits import AxisLimits, Form, without_bounds
 from workbench.inputs.parsing import parse_list
 from workbench.inputs.tensors import TensorInfo
 from workbench.models.model import Model, caller_of
-from workbench.options.export import GivenAxes
+from workbench.options.export import GivenAxes, axes_as_text
 
 AxisNames = dict[int, str]
-_TYPED_AXIS = re.compile(r"(?:(?P<tensor>[^\s:=]+)\s*:\s*)?(?P<axis>-?\d+)(?:\s*=\s*(?P<name>[\w+ ]+))?")
+_TYPED_AXIS = re.compile(
+    r"(?:(?P<tensor>[^\s:=]+)\s*:\s*)?(?P<axis>-?\d+)(?:\s*=\s*(?P<name>[\w+*\- ]+(?:\[[^\]]*\]?)?))?"
+)
 
 
 @dataclass(frozen=True)
 class DynamicAxes:
-    """The dynamic axes of each input and output. A name such as ``past+length`` is the sum of two others."""
+    """The dynamic axes of each input and output. A name such as ``past+length`` is the sum of two others.
+
+    One such as ``8*h`` has a step, and follows any other axis with the symbol ``h``.
+    """
 
     inputs: dict[str, AxisNames]
     outputs: dict[str, AxisNames]
     example_shapes: dict[str, tuple[int, ...]]
+    limits: AxisLimits
 
     @classmethod
     def of(cls, model: Model, given: GivenAxes, new_names: Mapping[str, str]) -> DynamicAxes:
@@ -32,7 +40,7 @@ class DynamicAxes:
             given = _parse(given)
         if given is True:
             given = _usual_axes(model)
-        given = given or {}
+        given = axes_as_text(given) or {}
         if not isinstance(given, Mapping):
             raise InputError("dynamic must be True, or a dict such as {'image': {0: 'batch'}}.", code="bad-option")
         old_names = {new: old for old, new in new_names.items()}
@@ -50,11 +58,13 @@ class DynamicAxes:
             raise InputError(
                 "dynamic names only outputs, whose sizes follow from the inputs'; name an input too.", code="bad-option"
             )
-        axes = cls(inputs, outputs, {tensor.name: _sizes(tensor) for tensor in model.inputs})
+        limits = AxisLimits.stated_in(text for names in inputs.values() for text in names.values())
+        shapes = {tensor.name: _sizes(tensor) for tensor in model.inputs}
+        axes = cls(_without_bounds(inputs), _without_bounds(outputs), shapes, limits)
         _check_sizes(axes)
         return axes
 
-    @property
+    @functools.cached_property
     def sizes(self) -> dict[str, int]:
         """The example's size for each axis that can vary by itself."""
         sizes = {
@@ -63,23 +73,41 @@ class DynamicAxes:
             for position, axis in axes.items()
         }
         sums = {axis for axis in sizes if "+" in axis and all(term in sizes for term in _terms(axis))}
-        return {axis: size for axis, size in sizes.items() if axis not in sums}
+        leaders = {Form.of(axis).symbol: axis for axis in reversed(sizes) if axis not in sums}
+        return {axis: size for axis, size in sizes.items() if axis in leaders.values()}
 
     def shapes(self, changes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
         """Return the inputs' shapes when some axes have other sizes."""
-        sizes = self.sizes | dict(changes)
+        values = {
+            Form.of(axis).symbol: Form.of(axis).value(size) for axis, size in (self.sizes | dict(changes)).items()
+        }
 
         def size(axis: str) -> int:
-            return sizes[axis] if axis in sizes else sum(sizes[term] for term in _terms(axis))
+            form = Form.of(axis)
+            return form.size(values[form.symbol]) if form.symbol in values else sum(map(size, _terms(axis)))
 
         return {
             name: tuple(size(axes[at]) if at in axes else own for at, own in enumerate(self.example_shapes[name]))
             for name, axes in self.inputs.items()
         }
 
+    def places_of(self, axis: str) -> list[tuple[str, int]]:
+        """List the inputs that have an axis, each with its position."""
+        return [(name, at) for name, axes in self.inputs.items() for at, other in axes.items() if other == axis]
+
+
+def _without_bounds(axes: dict[str, AxisNames]) -> dict[str, AxisNames]:
+    return {name: {at: without_bounds(text) for at, text in names.items()} for name, names in axes.items()}
+
 
 def _check_sizes(axes: DynamicAxes) -> None:
-    """Raise InputError if one axis name is used for two different sizes of the example."""
+    """Raise InputError if the example breaks an axis's limits, or if one name is used for two of its sizes."""
+    for name, names in axes.inputs.items():
+        for position, axis in names.items():
+            own = axes.example_shapes[name][position]
+            if not axes.limits.allows(axis, own):
+                message = f"Axis {position} of the example's {name} is {own}, which {axes.limits.text(axis)} rules out."
+                raise InputError(message, code="bad-option")
     for name, shape in axes.shapes({}).items():
         for position, (size, own) in enumerate(zip(shape, axes.example_shapes[name], strict=True)):
             if size != own:

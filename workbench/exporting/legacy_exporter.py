@@ -12,7 +12,7 @@ import onnx_ir as ir
 import torch
 
 from workbench.errors import ExportError, finding_from
-from workbench.exporting.capture_limits import CaptureLimits, limits_of_trace
+from workbench.exporting.checking.capture_limits import CaptureLimits, limits_of_trace
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
 from workbench.findings import Finding
@@ -58,7 +58,7 @@ def export_legacy(
         exported = ir.load(path)
         copy_weights(exported)
     _record_origins(exported, {path for path, _ in flat.named_modules(remove_duplicate=False)})
-    return exported, limits_of_trace(log.getvalue(), axes)
+    return exported, limits_of_trace(log.getvalue(), model, inputs, axes)
 
 
 def _explain(model: Model, error: Exception, log: str) -> Finding:

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
 from workbench import jobs
+from workbench.comparison.comparison import Comparison
 from workbench.comparison.exported_graph import ExportedGraph
 from workbench.errors import ExportError, InputError, listing
-from workbench.exporting.capture_limits import CaptureLimits
+from workbench.exporting.checking.capture_limits import CaptureLimits
+from workbench.exporting.checking.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.default_exporter import export_default
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.legacy_exporter import export_legacy
 from workbench.exporting.names import renames
 from workbench.exporting.optimizer import tidy
 from workbench.exporting.output_shapes import correct_output_shapes
-from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.workarounds.frozen_values import FrozenValues, frozen_by_tracer
 from workbench.exporting.workarounds.selection import Workarounds
 from workbench.findings import Finding, mention
-from workbench.graphs.graph import Graph, GraphMetadata, ir_of
+from workbench.graphs.graph import NOT_VERIFIED, UNVERIFIED_KEY, Graph, GraphMetadata, ir_of
 from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
 from workbench.graphs.provenance import finding_at, spread_origins
 from workbench.graphs.shapes.declared import fill_in_shapes
+from workbench.graphs.shapes.fourier import annotate_fourier_lengths
 from workbench.graphs.traversal import all_nodes, own_values
 from workbench.logs import ignoring
 from workbench.models.capture.flat_module import unwrapped
@@ -57,30 +58,52 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     legacy = _is_legacy(options.exporter, model, options.opset)
     new_names = renames(model, options.input_names, options.output_names)
     axes = DynamicAxes.of(model, options.dynamic, new_names)
-    verifier = Verifier.for_model(model, axes, options.autocast)
+    verifier = Verifier.for_model(model, axes, options, new_names)
 
     jobs.report("Exporting")
     frozen = workarounds.record_values(verifier.capture_inputs)
     exported, limits = _run_exporter(workarounds.for_capture(frozen), verifier, frozen, axes, options.opset, legacy)
     frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)
-    verifier.add_trials_beyond(limits)
     if frozen:
         frozen_lines = [*frozen.findings, *frozen_lines]
-        verifier.keep_trials(frozen.holds_for)
-
     versions = [exported] if legacy else _versions(exported)
+    if not options.verify:
+        version = next(iter(versions))
+        version.metadata_props[UNVERIFIED_KEY] = "true"
+        return _unverified(_as_graph(version, model, axes, new_names, [NOT_VERIFIED, *frozen_lines]), verifier)
+
+    verifier.add_trials_beyond(limits)
+    verifier.add_limits([*_state_findings(model), *(item for item in frozen_lines if item.code == "frozen-value")])
+    if frozen:
+        verifier.keep_trials(frozen.holds_for)
+    if any(node.op_type == "NonMaxSuppression" for node in all_nodes(exported)):
+        verifier.drop_impossible_boxes()
     wrong = []
     for version in versions:
         correct_output_shapes(version, verifier.baseline.trials, axes)
         unchecked = _as_graph(version, model, axes, new_names, frozen_lines)
-        comparison = verifier.judge(functools.partial(OnnxRuntime, unchecked))
-        graph = ExportedGraph(unchecked, comparison, verifier.baseline)
+        graph = ExportedGraph(unchecked, verifier.judge(OnnxRuntime(unchecked)), verifier.baseline)
         if graph.comparison.verdict != "mismatch":
             warn_if_inconclusive(graph.comparison)
             return graph
         wrong.append(graph)
-    suspects = [*_tie_suspects(wrong[0]), *limits.suspects, *frozen_lines]
-    raise ExportError(*wrong_export_findings(wrong[0].comparison, suspects), graph=wrong[0])
+    result = wrong[0].comparison
+    suspects = [
+        *_tie_suspects(wrong[0]),
+        *verifier.size_suspects(result, limits.guards),
+        *limits.suspects,
+        *frozen_lines,
+    ]
+    raise ExportError(*wrong_export_findings(result, suspects), graph=wrong[0])
+
+
+def _unverified(graph: Graph, verifier: Verifier) -> ExportedGraph:
+    result = Comparison("inconclusive", "The export was not verified.", "", "", (), (), (NOT_VERIFIED,))
+    return ExportedGraph(graph, result, verifier.baseline)
+
+
+def _state_findings(model: Model) -> list[Finding]:
+    return [finding for finding in model.findings if finding.code == "keeps-state"]
 
 
 def _check_opset(opset: int | None) -> None:
@@ -166,7 +189,8 @@ def _as_graph(
     for value in interface:
         _name_axes(value, axes)
     _name_weights(exported.graph, interface, new_names.values())
-    findings = [finding for finding in model.findings if finding.code == "keeps-state"]
+    exported.metadata_props.update(axes.limits.as_metadata())
+    findings = _state_findings(model)
     read = {value.name for value in exported.graph.inputs if value.uses() or value.is_graph_output()}
     unread = [tensor.name for tensor in model.inputs if tensor.name not in read]
     if unread:
@@ -176,6 +200,7 @@ def _as_graph(
     spread_origins(exported)
     name_by_origin(exported)
     fill_in_shapes(exported)
+    annotate_fourier_lengths(exported)
     tell_tensors_apart(exported)
     metadata = GraphMetadata(former_names={new: old for old, new in new_names.items()})
     return Graph(exported, model.name, [*findings, *frozen_lines], metadata)

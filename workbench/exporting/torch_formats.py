@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import io
 import pickletools
@@ -19,9 +20,9 @@ from workbench import jobs
 from workbench.comparison.comparison import Comparison
 from workbench.display import card, file_size
 from workbench.errors import ExportError, finding_from
-from workbench.exporting.capture_limits import CaptureLimits, limits_of_program, limits_of_trace
+from workbench.exporting.checking.capture_limits import CaptureLimits, limits_of_program, limits_of_trace
+from workbench.exporting.checking.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.dynamic_axes import DynamicAxes
-from workbench.exporting.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.file_kinds import FileKind, holds
 from workbench.files import StrPath, as_path
 from workbench.models.capture.context import capture_finding, capturing
@@ -29,8 +30,9 @@ from workbench.models.capture.flat_module import flat_module
 from workbench.models.console_output import collected_output
 from workbench.models.model import Model, caller_of, require_model
 from workbench.models.torch_private import sizes_of_one_allowed
-from workbench.options.export import GivenAxes
+from workbench.options.export import ExportOptions, GivenAxes, GivenRanges
 from workbench.runners.torch.programs import ProgramRunner
+from workbench.sampling.batches import GivenInputs
 from workbench.saving.rule import Output, unless
 from workbench.saving.transaction import replacing
 from workbench.source_lines import without_folders
@@ -72,13 +74,16 @@ def export_torchscript(
     autocast: str | None = None,
     keep_paths: bool = False,
     overwrite: bool = False,
+    inputs: GivenInputs | None = None,
+    ranges: GivenRanges = None,
 ) -> ExportedFile:
     """Trace a model into a TorchScript file, which is kept only if it agrees with the model when it is reloaded.
 
     A trace takes any size. ``dynamic`` names the axes at whose other sizes it is checked. See `export` for the rest.
     ``overwrite`` replaces a file of another kind too, or one that the model was loaded from.
     """
-    return _export(_TORCHSCRIPT, model, path, dynamic, autocast, keep_paths, overwrite)
+    options = ExportOptions(dynamic=dynamic, autocast=autocast, inputs=inputs, ranges=ranges)
+    return _export(_TORCHSCRIPT, model, path, options, keep_paths, overwrite)
 
 
 def export_pt2(
@@ -89,36 +94,34 @@ def export_pt2(
     autocast: str | None = None,
     keep_paths: bool = False,
     overwrite: bool = False,
+    inputs: GivenInputs | None = None,
+    ranges: GivenRanges = None,
 ) -> ExportedFile:
     """Capture a model into a .pt2 file, which is kept only if it agrees with the model when it is reloaded.
 
     See `export_torchscript` for the options.
     """
-    return _export(_PT2, model, path, dynamic, autocast, keep_paths, overwrite)
+    options = ExportOptions(dynamic=dynamic, autocast=autocast, inputs=inputs, ranges=ranges)
+    return _export(_PT2, model, path, options, keep_paths, overwrite)
 
 
 def _export(
-    form: _Format,
-    model: Model,
-    path: StrPath,
-    dynamic: GivenAxes,
-    autocast: str | None,
-    keep_paths: bool,
-    overwrite: bool,
+    form: _Format, model: Model, path: StrPath, options: ExportOptions, keep_paths: bool, overwrite: bool
 ) -> ExportedFile:
     model = require_model(model, "export")
     path = as_path(path)
-    axes = DynamicAxes.of(model, dynamic, {})
+    axes = DynamicAxes.of(model, options.dynamic, {})
     output = Output(path, unless(functools.partial(holds, form.kind), form.kind.value), caller_of(model).files)
     with replacing(output, overwrite=overwrite) as scratch:
-        verifier = Verifier.for_model(model, axes, autocast)
+        verifier = Verifier.for_model(model, axes, options, {})
         jobs.report("Exporting")
         with verifier.explaining_failures():
             reloaded, limits = form.write(model, verifier.capture_inputs, axes, scratch, keep_paths)
         verifier.add_trials_beyond(limits)
-        comparison = verifier.judge(functools.partial(ProgramRunner, reloaded, model, form.label))
+        comparison = verifier.judge(ProgramRunner(reloaded, model, form.label))
         if comparison.verdict == "mismatch":
-            raise ExportError(*wrong_export_findings(comparison, limits.suspects), graph=reloaded)
+            suspects = [*verifier.size_suspects(comparison, limits.guards), *limits.suspects]
+            raise ExportError(*wrong_export_findings(comparison, suspects), graph=reloaded)
     warn_if_inconclusive(comparison)
     return ExportedFile(path, comparison, ProgramRunner(reloaded, model, form.label))
 
@@ -140,7 +143,7 @@ def _write_torchscript(
         _write_without_folders(traced, path)
     traced.close()
     with collected_output(), path.open("rb") as saved:
-        return torch.jit.load(saved), limits_of_trace(log.getvalue(), axes)
+        return torch.jit.load(saved), limits_of_trace(log.getvalue(), model, inputs, axes)
 
 
 def _write_without_folders(traced: io.BytesIO, path: Path) -> None:
@@ -181,7 +184,8 @@ def _write_pt2(
         except Exception as error:
             raise ExportError(capture_finding(model, error, "export", log.getvalue())) from error
     path.write_bytes(saved.getbuffer())
-    return reloaded, limits
+    # The program tests its guards itself whenever it runs, so breaking one gives an error and no wrong result.
+    return reloaded, dataclasses.replace(limits, guards=())
 
 
 def _remove_folders(program: torch.export.ExportedProgram) -> None:

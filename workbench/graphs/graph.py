@@ -28,6 +28,7 @@ from workbench.graphs.shapes.typical import usual_shapes
 from workbench.graphs.tensors import Tensor, describe_tensor
 from workbench.graphs.traversal import all_nodes, all_values, named_bodies
 from workbench.graphs.validation import validate_draft
+from workbench.inputs.axis_limits import AxisLimits
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import TensorInfo, format_shape
 from workbench.saving.rule import Output
@@ -35,6 +36,13 @@ from workbench.saving.transaction import saving
 
 # Protobuf stops at 2 GiB, and the skeleton needs room too.
 _SINGLE_FILE_BYTES = 2_000_000_000
+UNVERIFIED_KEY = "onnx-workbench.unverified"  # in an ONNX model's metadata
+NOT_VERIFIED = Finding(
+    "export",
+    "This graph was exported without a check, so it may not compute what the model does.",
+    fix="Compare it with the model, or export it again with the check.",
+    code="not-verified",
+)
 
 
 @dataclass(frozen=True)
@@ -251,7 +259,17 @@ def graph_outputs(graph: Graph, path: Path, *, external_data: bool | None = None
 def typical_shapes_of(graph: Graph) -> dict[str, tuple[int, ...]]:
     """Return a shape for each input: that of the export's example if there was one, or else a guess."""
     batches = metadata_of(graph).renamed_batches
-    return usual_shapes(graph.inputs, batches[0].arrays if batches else {})
+    return usual_shapes(graph.inputs, batches[0].arrays if batches else {}, limits=axis_limits_of(graph))
+
+
+def axis_limits_of(graph: Graph) -> AxisLimits:
+    """Return the bounds that were stated for a graph's dynamic axes."""
+    return AxisLimits.from_metadata(ir_of(graph).model.metadata_props)
+
+
+def unverified_finding(graph: Graph) -> Finding | None:
+    """Return the finding for a graph whose export was not checked. Its edits and its files carry that mark too."""
+    return NOT_VERIFIED if UNVERIFIED_KEY in ir_of(graph).model.metadata_props else None
 
 
 def with_findings(graph: Graph, findings: Iterable[Finding]) -> Graph:

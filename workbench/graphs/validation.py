@@ -18,6 +18,7 @@ from workbench.graphs.naming import name_nodes
 from workbench.graphs.operators import opset_of, schema_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.shapes.declared import ONNX_ERRORS, StaleShapes, adopt, infer
+from workbench.graphs.shapes.fourier import annotate_fourier_lengths
 from workbench.graphs.traversal import all_nodes, proto_parts
 
 _INFERENCE_ERROR = re.compile(r"node name: (.*?)\): (?:\[\w+\] )?(.*)")
@@ -49,6 +50,7 @@ def validate_draft(draft: Draft, original: ir.Model) -> None:
         stale.refresh(inferred)
     else:
         adopt(edited.graph, inferred.graph)
+    annotate_fourier_lengths(edited)
     if not (draft.has_choice or draft.shows_failure):
         _reject_new_impossible_reshapes(edited, original)
 

@@ -17,12 +17,14 @@ class Batch:
         arrays: The inputs.
         slack: An absolute error, by output, that is known to be only rounding on these inputs.
         ignored: Outputs that mean nothing on these inputs.
+        needs_fp32: The values are too small for half precision, where they would show nothing but underflow.
     """
 
     label: str
     arrays: Arrays
     slack: Mapping[str, float] = field(default_factory=dict)
     ignored: frozenset[str] = frozenset()
+    needs_fp32: bool = False
 
     def renamed(self, former_names: Mapping[str, str]) -> Batch:
         """Return the batch with each array under the new name of its input."""

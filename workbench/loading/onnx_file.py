@@ -14,7 +14,7 @@ from workbench.display import count
 from workbench.errors import LoadError, first_line, listing
 from workbench.file_kinds import refuse_lfs_pointer
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, GraphMetadata
+from workbench.graphs.graph import NOT_VERIFIED, UNVERIFIED_KEY, Graph, GraphMetadata
 from workbench.graphs.io import protos, wire
 from workbench.graphs.io.lazy_weights import WeightsFile, is_large, replace_tensors
 from workbench.graphs.io.limits import check_limits, too_deep
@@ -41,6 +41,8 @@ def _read_graph(path: Path) -> Graph:
     if proto.training_info:
         message = f"{path.name} holds training_info, which files saved from it will lack."
         findings.append(Finding("load", message, code="training-info-dropped"))
+    if any(entry.key == UNVERIFIED_KEY for entry in proto.metadata_props):
+        findings.append(NOT_VERIFIED)
     annotated = bool(proto.graph.value_info)
     sparse = take_sparse(proto)
     model = _deserialize(proto, path.name)

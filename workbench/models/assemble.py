@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -62,11 +62,21 @@ def assemble(loaded: Loaded, options: LoadOptions) -> Model:
             jobs.report("Running the example")
             reader = ExampleReader(module, getattr(module, method), usage)
             caller = _with_working_example(caller, reader, options.example)
+            caller = dataclasses.replace(caller, has_own_example=_holds_values(options.example))
             findings += reader.findings
             if caller.keeps_state():
                 findings.append(_KEEPS_STATE)
         findings += report_missing_weights(caller, missing, allowed=options.allow_missing)
     return model_for(caller, findings)
+
+
+def _holds_values(example: Any) -> bool:
+    """Return whether an example has tensors of the user's, and no text that may stand for made-up ones."""
+    if isinstance(example, Mapping):
+        return all(map(_holds_values, example.values()))
+    if isinstance(example, list | tuple):
+        return all(_holds_values(item) for item in example if item is not None)
+    return example is not None and not isinstance(example, str)
 
 
 def _wanted_outputs(given: Sequence[str] | None) -> tuple[str, ...] | None:

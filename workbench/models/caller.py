@@ -31,6 +31,7 @@ class Caller:
         module: The module.
         method: The name of the method to call.
         example: The example arguments, or None if there are none yet.
+        has_own_example: Whether the user gave its tensors, and not just shapes or nothing.
         wanted_outputs: The names of the outputs to keep, or None for all.
         known_outputs: The outputs for the example. Empty until the module has run.
         free_axes: The axes that ``dynamic=True`` makes dynamic, by input.
@@ -42,6 +43,7 @@ class Caller:
     module: torch.nn.Module
     method: str = "forward"
     example: Arguments | None = None
+    has_own_example: bool = False
     wanted_outputs: tuple[str, ...] | None = None
     known_outputs: tuple[TensorInfo, ...] = ()
     free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)

@@ -28,6 +28,10 @@ class Taint(TorchDispatchMode):
         """Return whether a tensor, or any tensor in nested lists and tuples, is tainted."""
         return any(tensor.untyped_storage() in self._storages for tensor in _tensors_in(items))
 
+    def mark(self, items: Any) -> None:
+        """Taint a tensor, or each tensor in nested lists and tuples."""
+        self._storages.update(tensor.untyped_storage() for tensor in _tensors_in(items))
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
@@ -35,7 +39,7 @@ class Taint(TorchDispatchMode):
         reads_contents = not (name.endswith("_like") or name.startswith("new_"))
         is_random = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and "attention" not in name
         if is_random or (reads_contents and self.touches([args, list(kwargs.values())])):
-            self._storages.update(tensor.untyped_storage() for tensor in _tensors_in(result))
+            self.mark(result)
         return result
 
 

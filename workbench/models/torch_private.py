@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import traceback
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch.fx.proxy
 from torch.utils import _python_dispatch
 
+from workbench.logs import ignoring
 from workbench.models.call_stacks import model_frames
+
+
+class SizeGuard(NamedTuple):
+    """An assumption of a capture: whether it ``holds`` for the symbols' values, and the ``numbers`` in it."""
+
+    holds: Callable[[dict[str, int]], bool]
+    numbers: list[int]
+
 
 _Mode: Any = _python_dispatch.TorchDispatchMode
 
@@ -98,3 +108,37 @@ def untranslated_ops_listed() -> Iterator[list[torch.fx.Node]]:
 
     with mock.patch.object(_core, "_prepare_exported_program_for_export", prepare_and_list):
         yield missing
+
+
+def size_guards(tensors: Sequence[torch.Tensor]) -> tuple[dict[str, tuple[int, int]], list[SizeGuard]]:
+    """Read what a capture assumed about the sizes of its fake input tensors.
+
+    Returns:
+        The input and the axis that each symbol stands for, and the assumptions.
+    """
+    import sympy  # slow to import, and loading a model needs none of it
+    from torch.fx.experimental import symbolic_shapes
+
+    sizes: dict[tuple[int, int], Any] = {
+        (index, axis): size.node
+        for index, tensor in enumerate(tensors)
+        for axis, size in enumerate(getattr(tensor, "shape", ()))
+        if isinstance(size, torch.SymInt)
+    }
+    if not sizes:
+        return {}, []
+    places = {str(node._expr): place for place, node in sizes.items()}  # `expr` has equal sizes merged
+    environment = next(iter(sizes.values())).shape_env
+    conditions = [guard.expr for guard in environment.guards]
+    conditions += [item.expr for items in environment.deferred_runtime_asserts.values() for item in items]
+    conditions += [sympy.Eq(symbol, value) for symbol, value in environment.replacements.items()]
+    printer, guards = symbolic_shapes.SymExprPrinter(), {}
+    for condition in conditions:
+        symbols = set(map(str, condition.free_symbols))
+        if symbols and symbols <= places.keys() and condition not in guards:
+            with ignoring(Exception, outcome="torch can't write one of its own assumptions, so that is not tried."):
+                code = compile(printer.doprint(condition), "<guard>", "eval")
+                holds = functools.partial(eval, code, dict(symbolic_shapes.SYMPY_INTERP))  # as torch itself does
+                numbers = [abs(int(number)) for number in condition.atoms(sympy.Integer)]
+                guards[condition] = SizeGuard(holds, numbers)
+    return places, list(guards.values())

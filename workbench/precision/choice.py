@@ -91,7 +91,7 @@ def _trials(graph: Graph, inputs: GivenInputs | None) -> list[Trial]:
         raise RunError(
             "No inputs could be made up that this graph runs on; give your own.", *baseline.findings, code="no-inputs"
         )
-    return list({_digest(trial): trial for trial in baseline.trials}.values())
+    return list({_digest(trial): trial for trial in baseline.trials if not trial.batch.needs_fp32}.values())
 
 
 def _digest(trial: Trial) -> bytes:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from workbench import jobs
+from workbench.comparison.informative import why_uninformative
 from workbench.comparison.tensor_results import Verdict
-from workbench.comparison.verdicts import why_uninformative
 from workbench.display import card, count
 from workbench.edits.precision.convert import ConvertPrecision
 from workbench.edits.precision.exact_nodes import PRODUCTS

@@ -22,7 +22,7 @@ from workbench.findings import mention
 from workbench.graphs.draft import Target
 from workbench.logs import ignoring
 from workbench.options.definition import options_of
-from workbench.options.export import ExportOptions
+from workbench.options.export import ExportOptions, recordable
 from workbench.recipes.fingerprints import Fingerprint
 from workbench.saving.journal import finish_saves
 from workbench.saving.rule import Output, own_files
@@ -87,7 +87,12 @@ def as_text(steps: Sequence[RecipeStep], export: Mapping[str, Any]) -> str:
         }
         for step in steps
     ]
-    content = {"format": FORMAT.name, "version": FORMAT.version, "export": json_for(dict(export)), "steps": stored}
+    content = {
+        "format": FORMAT.name,
+        "version": FORMAT.version,
+        "export": json_for(recordable(export)),
+        "steps": stored,
+    }
     return json.dumps(content, indent=2, default=str) + "\n"
 
 

@@ -14,10 +14,11 @@ import jinja2
 from matplotlib.figure import Figure
 
 from workbench.comparison.comparison import Comparison
-from workbench.comparison.tables import describe_layers, output_table
+from workbench.comparison.tables import describe_coverage, describe_layers, output_table
 from workbench.display import count
-from workbench.errors import InputError
+from workbench.errors import InputError, listing
 from workbench.files import StrPath, as_path
+from workbench.inputs.tensors import is_float
 from workbench.logs import ignoring
 from workbench.reports.difference_plot import plot_differences, severity
 from workbench.reports.layer_plot import plot_layers
@@ -79,11 +80,30 @@ def write_report(
     sections += [*workflow, _environment()]
     about_layers = describe_layers(result.layers, result.first_divergence)
     page = jinja2.Environment(autoescape=True).from_string(template)
-    text = page.render(title=title, result=result, about_layers=about_layers, sections=sections)
+    coverage = describe_coverage(result.trials, result.sizes)
+    text = page.render(
+        title=title,
+        result=result,
+        coverage=coverage,
+        tolerances=_tolerances(result),
+        about_layers=about_layers,
+        sections=sections,
+    )
     path = as_path(path)
     with replacing(report_output(path), overwrite=overwrite) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
     return path
+
+
+def _tolerances(result: Comparison) -> str:
+    """Say how far each output was allowed to be off."""
+    parts = []
+    for output in result.outputs:
+        bound = "must be equal" if not is_float(output.reference) else f"relative {output.tolerance or 0:g}"
+        if output.atol:
+            bound += f" and absolute {output.atol:.3g}"
+        parts.append(f"{output.name}: {bound}")
+    return listing(parts, 50, "; ")
 
 
 def _outputs_section(result: Comparison) -> Section:

@@ -30,22 +30,29 @@ class RunnerFacts:
     Attributes:
         input_names: The names of the inputs, optional ones included.
         dtypes: Returns the number formats that the model computes in.
+        output_dtypes: Returns those behind each output, where that is known.
         random_outputs: Returns the outputs that depend on random numbers. None if only running twice can tell.
         former_names: The original name of each input and output that was renamed.
         has_real_speed: Whether the time of a run says anything about the model.
         graph: The ONNX graph, if the runner runs one.
         example: Returns the model's example inputs. None if it has no example.
         recorded_batches: If the runner only replays saved outputs, the inputs that it has outputs for.
+        nudged: Returns a runner that moves each operation's operands at random by some relative amount, anew in each
+            run, as another way of rounding would.
+        with_defaults: Returns the runner that people get with the runtime's default settings, if this is another.
     """
 
     input_names: Set[str]
     dtypes: Callable[[], Set[str]]
+    output_dtypes: Callable[[], Mapping[str, Set[str]]] = dict
     random_outputs: Callable[[], Set[str]] | None = None
     former_names: Mapping[str, str] = field(default_factory=dict)
     has_real_speed: bool = True
     graph: Graph | None = None
     example: Callable[[], Arrays] | None = None
     recorded_batches: tuple[Batch, ...] = ()
+    nudged: Callable[[float], Runner] | None = None
+    with_defaults: Callable[[], Runner] | None = None
 
 
 class Runner(abc.ABC):

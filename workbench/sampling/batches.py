@@ -20,13 +20,19 @@ _OneBatch = Mapping[str, Any] | StrPath
 GivenInputs = _OneBatch | Sequence[_OneBatch]
 
 
-def given_batches(inputs: GivenInputs, reference: Runner, candidate: Runner) -> list[Batch]:
-    """Read the ``inputs`` argument as batches that fit the reference, or raise InputError."""
+def given_batches(
+    inputs: GivenInputs, reference: Runner, candidate: Runner, aliases: Mapping[str, str] | None = None
+) -> list[Batch]:
+    """Read the ``inputs`` argument as batches that fit the reference, or raise InputError.
+
+    ``aliases`` has the reference's name for each other name that an input may be given by.
+    """
     sources = _batch_sources(inputs)
     batches = []
     for number, source in enumerate(sources, start=1):
         label = "your inputs" if len(sources) == 1 else f"batch {number} of your inputs"
         arrays = _read_batch(source, reference) if isinstance(source, Path) else source
+        arrays = {(aliases or {}).get(name, name): array for name, array in arrays.items()}
         try:
             batches.append(Batch(label, checked_arrays(arrays, reference, candidate)))
         except InputError as error:

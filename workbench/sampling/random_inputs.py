@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import InputError
-from workbench.graphs.graph import Graph, ir_of, typical_shapes_of
+from workbench.graphs.graph import Graph, axis_limits_of, ir_of, typical_shapes_of
 from workbench.graphs.shapes.typical import usual_shapes
 from workbench.inputs.batches import Batch
 from workbench.inputs.parsing import MOST_ELEMENTS
@@ -27,19 +27,25 @@ _OTHER_SIZES = (224, 4, 1, 512, 16000)
 
 
 def usual_batches(graph: Graph) -> list[Batch]:
-    """Generate three batches. In the last, each dynamic axis has another size, to reveal one that is really fixed."""
+    """Generate a few batches. In the third, each dynamic axis has another size, to reveal one that is really fixed."""
     usual = typical_shapes_of(graph)
-    varied = usual_shapes(graph.inputs, {}, varied=True)
+    varied = usual_shapes(graph.inputs, {}, varied=True, limits=axis_limits_of(graph))
     batches = [Batch(f"generated inputs {seed}", generate_inputs(graph, usual, seed)) for seed in (1, 2)]
     label = "generated inputs 3" if varied == usual else "generated inputs of other sizes"
-    return [*batches, Batch(label, generate_inputs(graph, varied, 3))]
+    batches.append(Batch(label, generate_inputs(graph, varied, 3)))
+    full = batches[0].arrays
+    lengths = [name for name, array in full.items() if array.dtype.kind == "i" and _LENGTHS.search(name)]
+    halved = {name: np.asarray((full[name] + 1) // 2) for name in lengths}
+    if halved:
+        batches.append(Batch("generated inputs with shorter lengths", {**full, **halved}))
+    return batches
 
 
 def other_batches(graph: Graph) -> Iterator[list[Batch]]:
     """Generate batches of one row, at other sizes that models often require."""
     tried = [typical_shapes_of(graph)]
     for size in (None, *_OTHER_SIZES):
-        shapes = usual_shapes(graph.inputs, {}, batch=1, size=size)
+        shapes = usual_shapes(graph.inputs, {}, batch=1, size=size, limits=axis_limits_of(graph))
         if shapes not in tried and all(math.prod(shape) < 10_000_000 for shape in shapes.values()):
             tried.append(shapes)
             label = f"of size {size}" if size else "of one row"

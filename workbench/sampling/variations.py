@@ -25,7 +25,7 @@ def fresh(example: Arrays, seed: int, shapes: Mapping[str, tuple[int, ...]] | No
     """Draw new values in the range of the example's, for its shapes or for others."""
     rng = np.random.default_rng(seed)
     return {
-        name: np.asarray(_like(name, array, (shapes or {}).get(name, array.shape), rng)).astype(array.dtype)
+        name: _as_boxes(_like(name, array, (shapes or {}).get(name, array.shape), rng), array)
         for name, array in example.items()
     }
 
@@ -58,9 +58,35 @@ def stretched_to(example: Arrays, inputs: Iterable[TensorInfo]) -> dict[str, Arr
 def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:
     """Multiply the floating-point inputs, except masks, by a factor."""
     return {
-        name: np.asarray(array * factor).astype(array.dtype) if is_float(array) and not is_mask_name(name) else array
+        name: _as_boxes(array * factor, array) if is_float(array) and not is_mask_name(name) else array
         for name, array in inputs.items()
     }
+
+
+def with_smaller_integers(example: Arrays) -> dict[str, Array]:
+    """Move integers halfway to their smallest, and keep their order. Fresh ones nearly always reach the largest."""
+
+    def lowered(name: str, array: Array) -> Array:
+        if array.dtype.kind not in "iu" or not array.size or is_mask_name(name) or array.max() <= 1:
+            return array
+        return np.asarray(array.min() + (array - array.min()) // 2)
+
+    return {name: lowered(name, array) for name, array in example.items()}
+
+
+def _as_boxes(values: Array, example: Array) -> Array:
+    """Give values the example's type. Where that holds boxes as two corners, put the corners in order too."""
+    array = np.array(values).astype(example.dtype)
+    if example.ndim < 2 or not example.size or not 4 <= example.shape[-1] <= 6 or array.shape[-1] != example.shape[-1]:
+        return array
+    if not is_float(example) or example.size // example.shape[-1] < 2:
+        return array
+    for start in range(example.shape[-1] - 3):
+        first, second = (..., slice(start, start + 2)), (..., slice(start + 2, start + 4))
+        if (example[first] < example[second]).all():
+            array[first], array[second] = np.sort([array[first], array[second]], axis=0)
+            break
+    return array
 
 
 def _like(name: str, example: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

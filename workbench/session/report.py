@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from workbench.comparison.comparison import Comparison
+from workbench.comparison.comparison import Comparison, limits_of
 from workbench.display import count, model_summary
 from workbench.files import StrPath
 from workbench.reports.html_report import Section, write_report
@@ -37,4 +37,6 @@ def write_session_report(state: SessionState, result: Comparison, path: StrPath,
 
 
 def _verdict_cells(comparison: Comparison | None) -> tuple[str, str]:
-    return (comparison.verdict, comparison.reason) if comparison else ("not checked", "")
+    if comparison is None:
+        return "not checked", ""
+    return comparison.verdict, " ".join([comparison.reason, *(finding.message for finding in limits_of(comparison))])

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.comparison.compare import compare
-from workbench.comparison.comparison import Comparison
-from workbench.comparison.edit_checker import EditChecker
+from workbench.comparison.comparison import Comparison, with_doubt
+from workbench.comparison.edit_checker import UNVERIFIED_DOUBT, EditChecker
 from workbench.doctor.diagnose import diagnose
 from workbench.doctor.repair import repair
 from workbench.doctor.results import Diagnosis, Repair
@@ -22,7 +22,7 @@ from workbench.engines.engine import Engine
 from workbench.errors import EditError, InputError, listing
 from workbench.files import StrPath, as_path
 from workbench.graphs.diff import GraphDiff, diff_graphs
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, unverified_finding
 from workbench.loading.load import load
 from workbench.precision.change import PrecisionChange, find_precision
 from workbench.precision.mixed_precision import MixedPrecision, source_graph_of
@@ -297,6 +297,9 @@ class Session:
 
     def _compare_afresh(self, steps: Sequence[Step], options: dict[str, Any]) -> Comparison:
         result = compare(self.model or steps[0].graph, steps[-1].graph, **options)
+        unverified = unverified_finding(steps[-1].graph)
+        if unverified and self.model is None:
+            result = with_doubt(result, unverified, UNVERIFIED_DOUBT)
         used = {name: value for name, value in options.items() if value is not False and value is not None}
         self._update(compare_options=used)
         return result

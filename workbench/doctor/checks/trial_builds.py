@@ -16,7 +16,7 @@ from workbench.engines.build import run_build
 from workbench.engines.profiles import Profiles, with_ranks
 from workbench.errors import BuildError, EditError, InputError, RunError
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.graph import Graph, axis_limits_of, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.shapes.symbolic import attributes_key
 from workbench.graphs.shapes.typical import usual_shapes
@@ -114,7 +114,7 @@ class _TrialBuilder:
         usual = usual_shapes(part.inputs, self._sample or {})
         # A part's new inputs have the sizes of the sample, so its other inputs get those too.
         fixed = [{name: (shape, shape, shape) for name, shape in usual.items() if shape}]
-        profiles = Profiles(self._settings.shapes if is_whole else fixed, part.inputs, usual)
+        profiles = Profiles(self._settings.shapes if is_whole else fixed, part.inputs, usual, axis_limits_of(part))
         try:
             with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
                 run_build(part, Path(folder, "trial.engine"), self._settings, profiles)

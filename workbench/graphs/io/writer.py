@@ -18,9 +18,9 @@ _ALIGNMENT = 64
 
 
 def drop_inferable_shapes(skeleton: onnx.ModelProto) -> None:
-    """Remove all shape annotations but those of custom nodes' outputs. Mutates the skeleton."""
+    """Remove all shape annotations but those that ONNX can't infer: of custom nodes and DFT. Mutates the skeleton."""
     for part in proto_parts(skeleton):
-        custom = {name for node in part.node if node.domain for name in node.output}
+        custom = {name for node in part.node if node.domain or node.op_type == "DFT" for name in node.output}
         kept = [onnx.ValueInfoProto.FromString(i.SerializeToString()) for i in part.value_info if i.name in custom]
         part.ClearField("value_info")
         part.value_info.extend(kept)

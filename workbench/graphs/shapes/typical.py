@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from workbench.inputs.axis_limits import AxisLimits, Form
 from workbench.inputs.tensors import Arrays, Dimension, TensorInfo
 from workbench.number_formats import UINT8
 
@@ -14,10 +15,17 @@ _IMAGE_SIDE = 64
 _SIGNAL = 4096
 _CHANNELS = 3
 _SUM = re.compile(r"\w+(\s*\+\s*\w+)+")
+_NO_LIMITS = AxisLimits()
 
 
 def usual_shapes(
-    inputs: Sequence[TensorInfo], example: Arrays, *, varied: bool = False, batch: int = _BATCH, size: int | None = None
+    inputs: Sequence[TensorInfo],
+    example: Arrays,
+    *,
+    varied: bool = False,
+    batch: int = _BATCH,
+    size: int | None = None,
+    limits: AxisLimits = _NO_LIMITS,
 ) -> dict[str, tuple[int, ...]]:
     """Choose a shape for each input, the example's where that fits. Axes that share a name get the same size.
 
@@ -27,8 +35,10 @@ def usual_shapes(
         varied: Guess sizes that differ from the usual ones, and between neighbouring axes.
         batch: The size of batch axes.
         size: The size of all other dynamic axes.
+        limits: The bounds that guessed sizes keep to.
     """
     named: dict[str, int] = {}
+    symbols: dict[str, int] = {}  # h and 8*h follow each other
 
     def choose(tensor: TensorInfo, position: int, axis: Dimension) -> int:
         if isinstance(axis, int):
@@ -52,7 +62,12 @@ def usual_shapes(
             chosen = _guess(tensor) * 2 if position % 2 else _guess(tensor) * 3 // 2
         else:
             chosen = _guess(tensor)
-        return named.setdefault(axis, chosen) if axis else chosen
+        if not axis:
+            return chosen
+        if seen is None or not tensor.accepts(seen.shape):
+            form = Form.of(axis)
+            chosen = form.size(symbols.setdefault(form.symbol, form.value(limits.nearest(axis, chosen))))
+        return named.setdefault(axis, chosen)
 
     return {
         tensor.name: tuple(choose(tensor, position, axis) for position, axis in enumerate(tensor.shape or ()))

@@ -43,6 +43,11 @@ class Execution:
         """The names of the graph's inputs, including those that have a default value."""
         return frozenset(value.name or "" for value in ir_of(self.graph).model.graph.inputs)
 
+    @property
+    def differs_from_defaults(self) -> bool:
+        """Whether this is the graph itself on the CPU, with only the optimizer turned off."""
+        return self.executed is self.graph and self.provider == sessions.CPU and not self.optimize
+
     def start_session(self, cleanup: contextlib.ExitStack, profile: Path | None = None) -> Any:
         """Start a session for the whole graph. Drop it before closing ``cleanup``, which deletes the files it maps."""
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import onnxruntime as ort
 
 from workbench.files import StrPath
-from workbench.graphs.dependence import random_outputs
+from workbench.graphs.dependence import float_types_behind, random_outputs
 from workbench.graphs.graph import Graph, ir_of, metadata_of
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
@@ -17,6 +18,7 @@ from workbench.runners.layers import Layers
 from workbench.runners.ort import sessions
 from workbench.runners.ort.execution import Execution
 from workbench.runners.ort.graph_layers import GraphLayers
+from workbench.runners.ort.nudging import nudged_graph
 from workbench.runners.runner import Runner, RunnerFacts, UnsupportedError
 
 
@@ -76,7 +78,21 @@ class OnnxRuntime(Runner):
             random_outputs=lambda: random_outputs(ir_of(graph).model),
             former_names=metadata_of(graph).former_names,
             graph=graph,
+            output_dtypes=lambda: float_types_behind(ir_of(graph).model) if len(ir_of(graph).float_types) > 1 else {},
+            nudged=self._nudged,
+            with_defaults=self._with_defaults if self._execution.differs_from_defaults else None,
         )
+
+    def _nudged(self, amount: float) -> Runner:
+        return self._with(executed=nudged_graph(self._execution.executed, amount), optimize=False)
+
+    def _with_defaults(self) -> Runner:
+        return self._with(optimize=True)
+
+    def _with(self, **changes: Any) -> OnnxRuntime:
+        runner = OnnxRuntime(self._execution.graph)
+        runner._execution = dataclasses.replace(self._execution, **changes)
+        return runner
 
     def _layers(self, inputs: Arrays) -> Layers:
         return GraphLayers(self._execution, inputs)

@@ -16,10 +16,12 @@ from workbench.models.arrays import dtype_name, to_array, to_tensor
 from workbench.models.model import Model, caller_of, require_model
 from workbench.models.signature import Tensors
 from workbench.models.state_guard import guarded_state
-from workbench.number_formats import HALF_FORMATS, precision_label
+from workbench.models.taint import Taint
+from workbench.number_formats import FP32, HALF_FORMATS, precision_label
 from workbench.runners.layers import Layers
 from workbench.runners.runner import ProviderError, Runner, RunnerFacts
 from workbench.runners.torch.module_layers import record_layers
+from workbench.runners.torch.nudging import Nudging
 
 
 class PyTorch(Runner):
@@ -76,7 +78,23 @@ class PyTorch(Runner):
             return super()._timed_run(inputs)
 
     def _facts(self) -> RunnerFacts:
-        return dataclasses.replace(super()._facts(), dtypes=self._dtypes, example=lambda: self._model.example)
+        return dataclasses.replace(
+            super()._facts(),
+            dtypes=self._dtypes,
+            output_dtypes=self._output_dtypes,
+            example=lambda: self._model.example,
+            nudged=lambda amount: _Nudged(self._model, self._autocast, amount),
+        )
+
+    def _output_dtypes(self) -> dict[str, set[str]]:
+        """For a model with weights of several precisions, find the outputs that no half-precision tensor reaches."""
+        if self._autocast or FP32.name not in self._dtypes() or self._dtypes().isdisjoint(HALF_FORMATS):
+            return {}
+        tensors = caller_of(self._model).fresh_tensors()
+        sources = [*self._model.module.parameters(), *tensors.values()]
+        with Taint(tensor for tensor in sources if dtype_name(tensor.dtype) in HALF_FORMATS) as half:
+            outputs = self._call(tensors)
+        return {name: {FP32.name} for name, tensor in outputs.items() if not half.touches(tensor)}
 
     def _layers(self, inputs: Arrays) -> Layers | None:
         return record_layers(self._model.module, lambda: self.run(inputs))
@@ -84,6 +102,17 @@ class PyTorch(Runner):
     def _dtypes(self) -> set[str]:
         tensors = [*self._model.module.parameters(), *caller_of(self._model).arguments.tensors.values()]
         return {dtype_name(tensor.dtype) for tensor in tensors} | {self._autocast or ""}
+
+
+class _Nudged(PyTorch):
+    def __init__(self, model: Model, autocast: str | None, amount: float) -> None:
+        super().__init__(model, autocast=autocast)
+        self._amount = amount
+        self._generator = torch.Generator().manual_seed(0)
+
+    def _call(self, tensors: Tensors) -> Tensors:
+        with Nudging(tensors.values(), self._amount, self._generator):
+            return super()._call(tensors)
 
 
 def _on_device(model: Model, device: str | None) -> Model:

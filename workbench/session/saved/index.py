@@ -34,6 +34,7 @@ class StoredBatch(pydantic.BaseModel):
     names: list[str]
     slack: dict[str, float]
     ignored: list[str]
+    needs_fp32: bool = False
 
 
 class Index(pydantic.BaseModel):
@@ -102,7 +103,13 @@ def index_of(state: SessionState) -> Index:
             if step.engine
         },
         batches=[
-            StoredBatch(label=item.label, names=list(item.arrays), slack=dict(item.slack), ignored=sorted(item.ignored))
+            StoredBatch(
+                label=item.label,
+                names=list(item.arrays),
+                slack=dict(item.slack),
+                ignored=sorted(item.ignored),
+                needs_fp32=item.needs_fp32,
+            )
             for item in metadata.batches
         ],
         former_names=dict(metadata.former_names),

@@ -172,7 +172,7 @@ def _read_graph(folder: Path, index: Index) -> Graph:
         inputs = {
             name: array.astype(dtypes.get(name, array.dtype)) for name, array in zip(item.names, arrays, strict=False)
         }
-        batches.append(Batch(item.label, inputs, item.slack, frozenset(item.ignored)))
+        batches.append(Batch(item.label, inputs, item.slack, frozenset(item.ignored), item.needs_fp32))
     metadata = dataclasses.replace(metadata_of(graph), batches=tuple(batches), former_names=index.former_names)
     return Graph(ir_of(graph).model, index.name, graph.findings, metadata)
 

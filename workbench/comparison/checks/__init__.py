@@ -1,0 +1,1 @@
+"""What is checked besides the outputs on the usual inputs."""

@@ -1,0 +1,82 @@
+"""Finding the lines and sizes at which a captured model may differ from the real one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from workbench.exporting.checking.guards import Guard, Shapes
+from workbench.exporting.checking.traced_guards import guards_in_text, traced_guards
+from workbench.exporting.dynamic_axes import DynamicAxes
+from workbench.findings import Finding
+from workbench.models.capture.context import tracer_suspects
+from workbench.models.model import Model
+from workbench.models.torch_private import SizeGuard, size_guards
+
+_NO_BOUND = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class CaptureLimits:
+    """Where a capture may be wrong.
+
+    Attributes:
+        suspects: The lines at which a value was frozen.
+        sizes: Axes, each with a size at which the model may take another branch.
+        guards: The conditions on sizes that the capture took for granted.
+    """
+
+    suspects: Sequence[Finding] = ()
+    sizes: Sequence[tuple[str, int]] = ()
+    guards: Sequence[Guard] = ()
+
+
+def limits_of_program(program: torch.export.ExportedProgram, names: Sequence[str], axes: DynamicAxes) -> CaptureLimits:
+    """Read the bounds and the guards that torch.export put on the axes. An ONNX file has no place for them."""
+    bounds = {str(symbol): limits for symbol, limits in program.range_constraints.items()}
+    given = set(program.graph_signature.user_inputs)
+    tensors = [node.meta["val"] for node in program.graph.nodes if node.op == "placeholder" and node.name in given]
+    sizes = []
+    for name, tensor in zip(names, tensors, strict=False):
+        for position, axis in axes.inputs.get(name, {}).items():
+            limits = bounds.get(str(tensor.shape[position]))
+            if not limits:
+                continue
+            if limits.upper < _NO_BOUND:
+                sizes.append((axis, int(limits.upper) + 1))
+            if limits.lower > 2:
+                sizes.append((axis, int(limits.lower) - 1))
+    places, assumptions = size_guards(tensors)
+    symbols = {symbol: (names[index], position) for symbol, (index, position) in places.items()}
+    return CaptureLimits(sizes=sizes, guards=[_as_guard(assumption, symbols) for assumption in assumptions])
+
+
+def _as_guard(assumption: SizeGuard, symbols: Mapping[str, tuple[str, int]]) -> Guard:
+    def condition(shapes: Shapes) -> bool:
+        return assumption.holds(_SymbolValues(symbols, shapes))  # type: ignore[arg-type]
+
+    return Guard(condition, assumption.numbers)
+
+
+@dataclass(frozen=True)
+class _SymbolValues:
+    """Looks up only the symbols that a guard has. A model with a cache has hundreds."""
+
+    symbols: Mapping[str, tuple[str, int]]
+    shapes: Shapes
+
+    def __getitem__(self, symbol: str) -> int:
+        name, position = self.symbols[symbol]
+        return self.shapes[name][position]
+
+
+def limits_of_trace(log: str, model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes) -> CaptureLimits:
+    """Read the tracer's warnings, and find the guards behind them. Not all can be found, so far sizes are tried too."""
+    suspects = tracer_suspects(log)
+    if not suspects or not axes.inputs:
+        return CaptureLimits(suspects)
+    large_sizes = [(axis, factor * max(size, 2) + 1) for axis, size in axes.sizes.items() for factor in (4, 16)]
+    guards = [*traced_guards(model, inputs, axes), *guards_in_text(suspects, axes)]
+    return CaptureLimits(suspects, large_sizes, guards)
