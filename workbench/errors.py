@@ -13,7 +13,9 @@ from workbench.findings import Finding
 from workbench.source_lines import own_line, source_line
 
 MEMORY_ADVICE = "There is too little memory. Use smaller inputs, or a machine with more."
-_OUT_OF_MEMORY = re.compile(r"MemoryError|bad[_ ]alloc|out of memory|(can't|cannot|to) allocate memory", re.I)
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|bad[_ ]alloc|out of memory|failed to map segment|(can't|cannot|to) allocate memory", re.I
+)
 
 
 class WorkbenchError(Exception):
@@ -124,4 +126,5 @@ def finding_from(
     details = "".join(traceback.format_exception(error)) + log
     if isinstance(error, MemoryError) or says_out_of_memory(first_line(error)):
         code, fix = "out-of-memory", MEMORY_ADVICE
-    return Finding(stage, f"{lead}: {first_line(error)}", source=source, fix=fix, details=details, code=code)
+    cause = f"it calls sys.exit({error.code!r})" if isinstance(error, SystemExit) else first_line(error)
+    return Finding(stage, f"{lead}: {cause}", source=source, fix=fix, details=details, code=code)

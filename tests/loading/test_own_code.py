@@ -68,6 +68,7 @@ def stale(model):
     [
         ("pkg/net.py:Net", "import layers", False),
         ("pkg/net.py:Net", "from . import layers", True),
+        ("pkg/net.py:Net", "from . import layers", False),
         ("pkg.net:Net", "from pkg import layers", True),
         ("pkg.net:Net", "from . import layers", False),
     ],
@@ -103,6 +104,14 @@ def test_two_versions_each_use_their_own_files(style):
     net("v3")
     with pytest.raises(wb.LoadError, match="No module named 'layers'"):
         load("v3/net.py:Net")
+
+
+def test_a_pickled_module_gets_the_code_beside_it():
+    for factor in (2, 1):
+        net(f"v{factor}")
+        layers(f"v{factor}", factor)
+        torch.save(load(f"v{factor}/net.py:Net").module, f"v{factor}/whole.pt")
+    assert factor_of(wb.load("v2/whole.pt", trust=True, example=(torch.ones(1),))) == 2
 
 
 def test_the_notebooks_modules_and_libraries_are_left_alone():
@@ -174,6 +183,9 @@ def test_a_config_is_found_above_the_checkpoint_and_an_unrelated_one_does_no_har
     Path("run/models").mkdir()
     torch.save(torch.nn.Linear(1, 5).state_dict(), "run/models/best.ckpt")
     assert wb.load("net.py:make", weights="run/models/best.ckpt").module.out_features == 5
+    write("run/models/config.json", '{"wandb": 1}')
+    assert wb.load("net.py:make", weights="run/models/best.ckpt").module.out_features == 5
+    Path("run/models/config.json").unlink()
     write("run/config.yaml", "{broken")
     assert wb.load("net.py:make", weights="run/models/best.ckpt", config={"width": 5}).module.out_features == 5
     with pytest.raises(wb.LoadError, match=r"config\.yaml"):

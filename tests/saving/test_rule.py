@@ -192,3 +192,10 @@ def test_steps_that_a_save_would_lose_are_kept_as_a_recipe():
     wb.Session(product()).save("work")
     assert len(wb.Session.open("work").history) == 1
     assert not wb.diff(wb.Recipe.open("work/earlier-steps.json").replay(product()), session.graph)
+    session.undo()
+    session.apply(ScaleWeight("w", 2), check=False)
+    for _ in range(2):
+        session.save("work")
+        wb.Session(product()).save("work")
+    backups = [str(wb.Recipe.open(path).steps[0]) for path in sorted(Path("work").glob("earlier-*"), reverse=True)]
+    assert backups == ["Remove clip", str(session.history[1])]

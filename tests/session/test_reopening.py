@@ -68,7 +68,7 @@ def test_a_step_that_fails_costs_itself_and_the_later_ones(session, fault):
     else:
         steps = Path("work/steps.json")
         steps.write_text(steps.read_text().replace('"Transform"', '"Teleport"'))
-    with pytest.warns(UserWarning, match="Only 1 of the 3 saved steps"):
+    with pytest.warns(UserWarning, match="2 saved steps of 3"):
         again = wb.Session.open("work", trust=True)
     assert ([node.name for node in again.graph.nodes], codes(again)) == (["scale", "relu", "flip"], ["steps-lost"])
     assert again.compare().verdict == "match"

@@ -14,10 +14,10 @@ from workbench.cli.build import build
 from workbench.cli.compare import compare
 from workbench.cli.convert import convert
 from workbench.cli.doctor import doctor
-from workbench.cli.exit_status import BAD_INPUT
+from workbench.cli.exit_status import BAD_INPUT, INTERRUPTED
 from workbench.cli.inspect import inspect
 from workbench.cli.lab import lab
-from workbench.cli.output import Outcome, reserve_stdout
+from workbench.cli.output import INTERRUPTION, Outcome, reserve_stdout
 from workbench.cli.replay import replay
 from workbench.finding_codes import Code
 from workbench.findings import Finding
@@ -67,8 +67,14 @@ for command in (convert, doctor, build, compare, inspect, replay):
     app.command()(command)
 
 
-def main() -> None:
-    """Run the command."""
-    if _wants_json(sys.argv[1:]):
+def main(*, is_interrupted: bool = False) -> None:
+    """Run the command, unless Ctrl-C has been pressed already."""
+    wants_json = _wants_json(sys.argv[1:])
+    if wants_json:
         reserve_stdout()
+    if is_interrupted:
+        outcome = Outcome(wants_json)
+        outcome.record_error([INTERRUPTION])
+        outcome.finish(INTERRUPTED)
+        sys.exit(INTERRUPTED)
     app()

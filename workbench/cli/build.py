@@ -59,6 +59,7 @@ def build(
         failed = [model for model in result.models if model.status == "failed"]
         if failed:
             outcome.facts["error"] = "\n".join(f"{model.name}: {model.findings[0]}" for model in failed)
+            outcome.facts["findings"] += [finding_as_data(model.findings[0]) for model in failed]
         return _status(result)
 
     outcome.run(work)

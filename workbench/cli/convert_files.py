@@ -20,10 +20,15 @@ def convert_outputs(folder: Path, source: str, graph: Graph | None = None) -> li
     path = folder / "model.onnx"
     model, *weights = graph_outputs(graph, path) if graph else onnx_outputs(path, has_weights_file=False)
     recipe = recipe_output(folder / "recipe.json")
-    model = written_with(model, [recipe], "the result of an earlier conversion")
-    outputs = [model, *weights, recipe, report_output(folder / "report.html")]
+    report = report_output(folder / "report.html")
+    engine, record = engine_outputs(folder / "model.engine")
+    # People save graphs and recipes under these names too. A conversion leaves both, and a report or an engine.
+    role = "from an earlier conversion"
+    model_of_ours = written_with(written_with(model, [recipe], role), [report, record], role)
+    recipe_of_ours = written_with(written_with(recipe, [model], role), [report, record], role)
+    outputs = [model_of_ours, *weights, recipe_of_ours, report]
     if not why_no_tensorrt():
-        outputs += engine_outputs(folder / "model.engine")
+        outputs += [engine, record]
     address = parse_address(source)
     sources = {Path(address.place): "the model that is being converted"} if address.kind == "file" else {}
     return [dataclasses.replace(output, sources=sources) for output in outputs]

@@ -38,6 +38,7 @@ _SPECIAL_FLAGS = {
     for name, option in options_of(options).items()
     if option.flag
 }
+INTERRUPTION = Finding("command", "Interrupted.", code="cancelled")
 _QUOTES = "'\""
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -97,7 +98,7 @@ class Outcome:
         except KeyboardInterrupt:
             log_ignored("The command was interrupted.")
             status = INTERRUPTED
-            self._report([Finding("command", "Interrupted.", code="cancelled")])
+            self._report([INTERRUPTION])
         except (Exception, SystemExit) as error:
             status = BAD_INPUT
             lead = "Out of memory" if isinstance(error, MemoryError) else f"Unexpected {type(error).__name__}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import os
 import weakref
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from workbench.errors import LoadError, listing
-from workbench.file_kinds import kind_of
+from workbench.file_kinds import FileKind, kind_of
 from workbench.files import split_section
 from workbench.findings import Finding, mention
 from workbench.loading.addresses import Address
@@ -36,14 +37,26 @@ _UNTRAINED = Finding("load", "The weights are untrained, so the outputs mean not
 
 def load_pytorch(source: Any, options: LoadOptions) -> Model:
     """Load any source but an ONNX file."""
-    if _source_kind(source) != "factory":
+    own_code = _own_code_for(source, options)
+    if own_code is None:
         return _load(source, options, None)
     with model_lock:
-        own_code = own_code_for(source.place.rpartition(":")[0])
         with own_code.active():
             model = _load(source, options, own_code)
         own_code_of[model.module] = weakref.ref(own_code)
     return dataclasses.replace(model, findings=(*own_code.findings, *model.findings))
+
+
+def _own_code_for(source: Any, options: LoadOptions) -> OwnCode | None:
+    """Prepare to import the person's files, for a source that names some: a factory, or a pickled module."""
+    kind = _source_kind(source)
+    if kind == "factory":
+        with model_lock:
+            return own_code_for(source.place.rpartition(":")[0])
+    if kind == "file" and options.trust and kind_of(Path(source.place)) is FileKind.CHECKPOINT:
+        importlib.invalidate_caches()
+        return OwnCode([Path(source.place).parent, Path.cwd()], may_borrow=True)
+    return None
 
 
 def _load(source: Any, options: LoadOptions, own_code: OwnCode | None) -> Model:
@@ -117,7 +130,7 @@ def _load_module(source: Any, options: LoadOptions, untrained: bool, own_code: O
         return Loaded(source, type(source).__name__)
     if kind == "callable":
         return call_factory(source, getattr(source, "__name__", "The factory"), config, checkpoint)
-    if own_code:
+    if kind == "factory" and own_code:
         place, _, attribute = source.place.rpartition(":")
         return load_named_factory(place, attribute, own_code, config, checkpoint)
     if kind == "demo":

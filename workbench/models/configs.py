@@ -126,16 +126,18 @@ def factory_arguments(
 def _found_near(checkpoint: Path, factory: _Factory, *, is_needed: bool) -> tuple[dict[str, Any], Finding] | None:
     """Take arguments from a config beside the checkpoint, or else in the folder above it."""
     beside = find_config_in(checkpoint.parent, checkpoint)
-    if beside:
-        return _arguments_from_file(beside, factory, was_given=False)
+    found = _arguments_from_file(beside, factory, was_given=False) if beside else None
+    if found and found[0]:
+        return found
     # The folder above may be anything, such as the home folder. So it stops no model that can do without it.
     harmless = (OSError,) if is_needed else (OSError, LoadError)
     with ignoring(*harmless, outcome="The config in the folder above the checkpoint is not used."):
         above = find_config_in(checkpoint.parent.parent, checkpoint)
         if above:
             taken, finding = _arguments_from_file(above, factory, was_given=False, by_path=True)
-            return (taken, finding) if taken else None
-    return None
+            if taken:
+                return taken, finding
+    return found
 
 
 def _parts(config: GivenConfig) -> list[Mapping[str, Any] | StrPath]:

@@ -92,7 +92,8 @@ def replayed_graphs(recipe: Recipe, graph: Graph) -> Iterator[Graph]:
             graph = graph.apply(*step.edits)
         except EditError as error:
             first, *others = error.findings
-            message = f"Step {number} ({step}) doesn't fit this graph. {first.message}"
+            problem = "fails" if first.code == "user-code-failed" else "doesn't fit this graph"
+            message = f"Step {number} ({step}) {problem}. {first.message}"
             raise EditError(dataclasses.replace(first, message=message, code="replay-mismatch"), *others) from error
         yield graph
 

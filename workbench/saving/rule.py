@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -79,6 +80,9 @@ def check_outputs(outputs: Sequence[Output], *, overwrite: bool) -> None:
     """Raise InputError, with a finding for each file that must not be replaced."""
     for output in outputs:
         _check_name(output.path)
+    for path, times in Counter(output.path for output in outputs).items():
+        if times > 1:
+            raise InputError(f"{path} is the name of two results; give each its own.", code="bad-output-path")
     if overwrite:
         return
     existing = [output for output in outputs if os.path.isfile(output.path) and output.path.stat().st_size]  # noqa: PTH113

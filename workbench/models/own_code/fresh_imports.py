@@ -43,8 +43,15 @@ class OwnCode:
         findings: Where the code that runs is not the code on disk.
     """
 
-    def __init__(self, roots: Sequence[Path], projects: Sequence[Path] = ()) -> None:
-        """``projects`` are further places of the model's code, which are on the import path already."""
+    def __init__(self, roots: Sequence[Path], projects: Sequence[Path] = (), *, may_borrow: bool = False) -> None:
+        """Start with no modules.
+
+        Args:
+            roots: See the class.
+            projects: Further places of the model's code, which are on the import path already.
+            may_borrow: A module that is nowhere on the path may come from the file that an earlier load used.
+        """
+        self._may_borrow = may_borrow
         self.roots = tuple(roots)
         self._places = (*roots, *projects)
         self.findings: list[Finding] = []
@@ -123,7 +130,9 @@ class OwnCode:
         """Find a file that the notebook imported from a place which is not on the import path."""
         theirs = (self._set_aside or {}).get(name)
         file = getattr(theirs, "__file__", None)
-        if file is None or "." in name or theirs in _left_behind or not Path(file).is_file():
+        if file is None or "." in name or not Path(file).is_file():
+            return None
+        if theirs in _left_behind and not self._may_borrow:
             return None
         return importlib.util.spec_from_file_location(name, file)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,12 @@ def _file_of(place: str) -> Path | None:
 
 def _import_root(file: Path) -> Path:
     """Return the folder around a file's outermost package, or its own folder if it is in none."""
-    return next((folder for folder in file.parents if not (folder / "__init__.py").is_file()), file.parent)
+    levels = [0]
+    with ignoring(OSError, outcome="Importing the file will say what is wrong."):
+        # Relative imports show that it is in a package, even if that has no __init__.py.
+        levels += map(len, re.findall(rb"^\s*from (\.+)", file.read_bytes(), re.MULTILINE))
+    outside = list(file.parents)[max(levels) :]
+    return next((folder for folder in outside if not (folder / "__init__.py").is_file()), file.parent)
 
 
 def _home_of(package: str) -> Path | None:

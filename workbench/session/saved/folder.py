@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import filecmp
 import functools
+import itertools
 from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,6 @@ from workbench.recipes import recipe_file
 from workbench.saving.rule import Output, own_files, unless
 from workbench.session.saved.index import (
     BATCHES,
-    EARLIER_STEPS,
     FORMAT,
     GRAPH,
     INDEX,
@@ -56,14 +57,22 @@ class WorkFolder:
             outputs += graph_outputs(graph, self.path / GRAPH)
             if metadata_of(graph).batches:
                 outputs.append(Output(self.path / BATCHES, unless(_has_unnamed_arrays, "the inputs of saved work")))
-        if self.loses_steps:
-            outputs.append(recipe_file.recipe_output(self.path / EARLIER_STEPS))
+        if self.backup:
+            outputs.append(recipe_file.recipe_output(self.backup))
         return outputs
 
     @functools.cached_property
-    def loses_steps(self) -> bool:
-        """Whether the folder has more steps than the session."""
-        return self._old_step_count() > self._step_count
+    def backup(self) -> Path | None:
+        """Where to keep the folder's steps, if it has more than the session and no copy of them yet."""
+        if self._old_step_count() <= self._step_count or not (self.path / STEPS).is_file():
+            return None
+        for number in itertools.count(1):
+            path = self.path / ("earlier-steps.json" if number == 1 else f"earlier-steps-{number}.json")
+            if not path.exists():
+                return path
+            if filecmp.cmp(path, self.path / STEPS, shallow=False):
+                break
+        return None
 
     def refuse_if_not_ours(self) -> None:
         """Raise InputError for a folder that not even ``overwrite`` replaces."""

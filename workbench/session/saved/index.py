@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 FORMAT = FileFormat("onnx-workbench session", 1, "index of saved work")
 INDEX = "session.json"
 GRAPH, STEPS, BATCHES = "original.onnx", "steps.json", "inputs.npz"
-EARLIER_STEPS = "earlier-steps.json"
 
 
 class StoredBatch(pydantic.BaseModel):

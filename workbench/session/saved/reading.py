@@ -114,7 +114,7 @@ def _history(graph: Graph, files: _Files, about_model: Sequence[Finding]) -> His
         if number in range(len(steps)) and number not in changed:
             steps[number] = dataclasses.replace(steps[number], engine=_engine(path, digest))
 
-    losses = []
+    losses = list(about_model)
     if changed:
         losses.append(_changed_graph(changed[0], steps[changed[0]]))
     saved_count = max(files.step_count, len(saved_hashes) - 1)
@@ -125,9 +125,9 @@ def _history(graph: Graph, files: _Files, about_model: Sequence[Finding]) -> His
             warnings.warn(finding.message, stacklevel=4)
 
     current = min(max(saved_count - files.index.undone, 0), len(made))
-    for number, findings in {current: losses, 0: [*about_model, *losses]}.items():
-        if findings:
-            steps[number] = dataclasses.replace(steps[number], graph=with_findings(steps[number].graph, findings))
+    if losses:
+        for number in {0, current}:
+            steps[number] = dataclasses.replace(steps[number], graph=with_findings(steps[number].graph, losses))
     return History(tuple(steps[: current + 1]), tuple(steps[current + 1 :]))
 
 
@@ -141,7 +141,7 @@ def _changed_graph(number: int, step: Step) -> Finding:
 
 def _lost_steps(made: int, saved: int, problem: WorkbenchError | None) -> Finding:
     cause = problem.findings[0] if problem else Finding("load", f"{STEPS} lacks the others.", code="damaged-file")
-    message = f"Only {made} of the {count(saved, 'saved step')} could be made again. {cause.message}"
+    message = f"{count(saved - made, 'saved step')} of {saved} can't be made again. {cause.message}"
     fix = f"All of them are still in {STEPS}. Mend the cause, and open the work again."
     return dataclasses.replace(cause, stage="load", message=message, fix=fix if problem else None, code="steps-lost")
 

@@ -19,7 +19,7 @@ from workbench.saving.journal import finish_saves
 from workbench.saving.transaction import saving, write_errors
 from workbench.session.history import History, recipe_of
 from workbench.session.saved.folder import WorkFolder
-from workbench.session.saved.index import BATCHES, EARLIER_STEPS, GRAPH, INDEX, STEPS, Index
+from workbench.session.saved.index import BATCHES, GRAPH, INDEX, STEPS, Index
 from workbench.session.state import SessionState
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ def write(path: Path, state: SessionState, known: Set[str], *, overwrite: bool) 
         finish_saves(path)
         folder.refuse_if_not_ours()
     with saving(folder.outputs(), overwrite=overwrite) as transaction:
-        if folder.loses_steps:
-            shutil.copyfile(path / STEPS, transaction.scratch_for(path / EARLIER_STEPS))
+        if folder.backup:
+            shutil.copyfile(path / STEPS, transaction.scratch_for(folder.backup))
         recipe_of(steps, state.export_options).save(path / STEPS)
         if steps:
             steps[0].graph.save(path / GRAPH)
