@@ -131,3 +131,9 @@ def test_the_command_line_takes_inputs_and_no_verify():
     assert (report["status"], report["trials"][-1], "zeros" in report["trials"]) == (0, "your inputs", False)
     report = report_of("convert demo:overflow -o out --exporter legacy --no-verify")
     assert (report["status"], [finding["code"] for finding in report["findings"]]) == (3, ["not-verified"])
+
+
+def test_a_frozen_branch_on_the_datas_scale_is_caught():
+    model = load_function(lambda self, x: x / 255 if x.max() > 2 else x + 1, torch.rand(2, 4))
+    with pytest.raises(wb.ExportError, match="times 30"):
+        wb.export(model, exporter="legacy")

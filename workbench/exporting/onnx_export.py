@@ -64,6 +64,7 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     frozen = workarounds.record_values(verifier.capture_inputs)
     exported, limits = _run_exporter(workarounds.for_capture(frozen), verifier, frozen, axes, options.opset, legacy)
     frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)
+    has_frozen_data = bool(frozen_lines)
     if frozen:
         frozen_lines = [*frozen.findings, *frozen_lines]
     versions = [exported] if legacy else _versions(exported)
@@ -72,7 +73,7 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
         version.metadata_props[UNVERIFIED_KEY] = "true"
         return _unverified(_as_graph(version, model, axes, new_names, [NOT_VERIFIED, *frozen_lines]), verifier)
 
-    verifier.add_trials_beyond(limits)
+    verifier.add_trials_beyond(limits, has_frozen_data=has_frozen_data)
     verifier.add_limits([*_state_findings(model), *(item for item in frozen_lines if item.code == "frozen-value")])
     if frozen:
         verifier.keep_trials(frozen.holds_for)

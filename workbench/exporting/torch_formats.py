@@ -23,6 +23,7 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.checking.capture_limits import CaptureLimits, limits_of_program, limits_of_trace
 from workbench.exporting.checking.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.dynamic_axes import DynamicAxes
+from workbench.exporting.workarounds.frozen_values import frozen_by_tracer
 from workbench.file_kinds import FileKind, holds
 from workbench.files import StrPath, as_path
 from workbench.models.capture.context import capture_finding, capturing
@@ -117,7 +118,9 @@ def _export(
         jobs.report("Exporting")
         with verifier.explaining_failures():
             reloaded, limits = form.write(model, verifier.capture_inputs, axes, scratch, keep_paths)
-        verifier.add_trials_beyond(limits)
+        frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)
+        verifier.add_trials_beyond(limits, has_frozen_data=bool(frozen_lines))
+        verifier.add_limits(frozen_lines)
         comparison = verifier.judge(ProgramRunner(reloaded, model, form.label))
         if comparison.verdict == "mismatch":
             suspects = [*verifier.size_suspects(comparison, limits.guards), *limits.suspects]

@@ -17,7 +17,7 @@ class Batch:
         arrays: The inputs.
         slack: An absolute error, by output, that is known to be only rounding on these inputs.
         ignored: Outputs that mean nothing on these inputs.
-        needs_fp32: The values are too small for half precision, where they would show nothing but underflow.
+        needs_fp32: The values are so small or large that half precision would show nothing but its range.
     """
 
     label: str

@@ -91,6 +91,15 @@ class TrialPlan:
             fix = f"Give {mention('inputs')} a batch of that size, or give the axis bounds that rule it out."
             self.findings.append(Finding("export", message, fix=fix, code="size-not-tried"))
 
+    def add_other_scales(self) -> None:
+        """Add far larger values, for a model that is known to branch on its data. Bytes in place of 0 to 1 are such."""
+        if self._own_batches or self._ranges.by_input:
+            return
+        for factor in (30, 1000):
+            far = variations.scaled(self._example, factor)
+            if changed_inputs(self._example, far):
+                self._keep_first([(f"the example times {factor}", far)], only_finite=True, needs_fp32=True)
+
     def capture_inputs(self) -> Arrays:
         """Return the inputs to capture with: the example, but with no dynamic axis of size 1, which tracers fix."""
         grown = {axis: self._axes.limits.nearest(axis, 2) for axis, size in self._axes.sizes.items() if size < 2}

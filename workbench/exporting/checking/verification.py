@@ -91,9 +91,11 @@ class Verifier:
             error.findings += self.baseline.findings
             raise
 
-    def add_trials_beyond(self, limits: CaptureLimits) -> None:
-        """Add trials at the sizes where a capture may be wrong."""
+    def add_trials_beyond(self, limits: CaptureLimits, *, has_frozen_data: bool = False) -> None:
+        """Add trials at the sizes, and with ``has_frozen_data`` at the values, where a capture may be wrong."""
         known = len(self._plan.findings)
+        if has_frozen_data:
+            self._plan.add_other_scales()
         self._plan.add_beyond(limits)
         self.baseline = self.baseline.with_trials(self._plan.trials, self._plan.findings[known:])
 
