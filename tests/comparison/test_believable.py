@@ -69,7 +69,7 @@ def test_an_edit_in_a_branch_that_was_not_taken_is_inconclusive(text):
         "branch-not-taken",
         "rare",
     )
-    assert "takes the branch with rare" in str(result)
+    assert "reaches all of rare" in str(result)
     assert session.compare(inputs={"x": noise(2, 4), "sr": 8000}).verdict == "mismatch"
 
 
@@ -105,3 +105,11 @@ def test_figures_over_all_batches():
     assert (output.top_k_agreement(), output.top_k_agreement(overall=True)) == (0, 0.75)
     assert (output.max_error, output.overall.max_error, output.overall.mean_error) == (2, 9, 15 / 12)
     assert output.overall.relative_l2 == pytest.approx((93 / 272) ** 0.5)
+
+
+@pytest.mark.parametrize(("row", "verdict"), [(1, "mismatch"), (7, "inconclusive")])
+def test_a_changed_row_that_nothing_looks_up_is_not_taken_for_checked(row, verdict):
+    table = noise(10, 4)
+    graph = open_text("(int64[2] ids) => (float[2,4] y) { y = Gather(table, ids) }", table=table)
+    edited = graph.apply(wb.edits.SetWeight("table", np.where(np.arange(10)[:, None] == row, 0, table)))
+    assert wb.compare(graph, edited, inputs=[{"ids": [0, 1]}, {"ids": [2, 3]}]).verdict == verdict

@@ -109,8 +109,8 @@ class Baseline:
             random=self.random_outputs,
             constant={names.get(name, name) for name in _constant_outputs(facts.graph)},
             precisions=self._precisions(facts, names),
-            probe=self._probe or _probe_of(candidate, names),
-            probes_reference=self._probe is not None,
+            reference_probe=self._probe,
+            candidate_probe=_probe_of(candidate, names),
         )
         labels = tuple(trial.batch.label for trial in trials)
         sizes = _sizes_tried(candidate, [trial.batch.renamed(names) for trial, _ in runs])

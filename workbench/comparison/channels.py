@@ -12,6 +12,7 @@ from workbench.inputs.tensors import Array
 _ROUNDING_STEPS = 4  # a cancellation leaves this many steps of rounding, also in the smallest channel
 _FEW_ELEMENTS = 4  # with fewer, a channel may be small by chance
 _MOST_COLUMNS = 32  # a longer axis of single elements is a signal or a list of classes, and not a record's fields
+_HIGHEST_FLOOR = 5e-5  # a few steps of half precision would hide a whole channel of small values
 _SAMPLE = 65536
 
 
@@ -40,13 +41,13 @@ class ChannelBound:
         tolerance: The relative bound.
         atol: The absolute bound.
         epsilon: The relative step between numbers in the least precise format behind the tensor.
-        fewest_elements: Channels with fewer elements get no bound of their own.
+        can_measure_noise: Whether an error outside the bound gets a second look. If not, the bound must be wider.
     """
 
     tolerance: float
     atol: float
     epsilon: float
-    fewest_elements: int = 1
+    can_measure_noise: bool = True
 
     def check(self, reference: Array, candidate: Array, noise: Array | None = None) -> ChannelError | None:
         """Find the elements outside the bound. Each may be off by the largest ``noise`` in its channel on top."""
@@ -74,18 +75,21 @@ class ChannelBound:
         return ChannelError(count, position, float(errors[position]), peak)
 
     def _axes_of(self, array: Array) -> list[int]:
+        fewest = 1 if self.can_measure_noise else 2 * _FEW_ELEMENTS
         return [
             axis
             for axis, length in enumerate(array.shape)
             if length > 1
-            and array.size // length >= self.fewest_elements
+            and array.size // length >= fewest
             and (array.size // length >= _FEW_ELEMENTS or length <= _MOST_COLUMNS)
         ]
 
     def _floor(self, array: Array, axis: int) -> float:
         """Return the error that is always allowed, as a share of the tensor's usual size."""
-        rounding = _ROUNDING_STEPS * self.epsilon
-        return rounding if array.size // array.shape[axis] >= _FEW_ELEMENTS else max(rounding, self.tolerance / 16)
+        floor = _ROUNDING_STEPS * self.epsilon
+        if array.size // array.shape[axis] < _FEW_ELEMENTS:
+            floor = max(floor, self.tolerance / 16)
+        return min(floor, _HIGHEST_FLOOR) if self.can_measure_noise else floor
 
 
 def _finite_sizes(array: Array) -> Array:

@@ -41,5 +41,5 @@ def would_match(first: Array, other: Array, precision: NumberFormat) -> bool:
     """Return whether an output's values for two inputs are so alike that one would pass for the other."""
     if measure("", "", first, other, precision.tolerance).verdict != "match":
         return False
-    bound = ChannelBound(precision.tolerance, 0, precision.epsilon)
+    bound = ChannelBound(precision.tolerance, 0, precision.epsilon, can_measure_noise=False)
     return not is_float(first) or not first.size or bound.check(first, other) is None

@@ -24,7 +24,6 @@ from workbench.inputs.tensors import Arrays, is_float
 from workbench.number_formats import FP32, NumberFormat
 
 _STILL_TELLING = 0.01  # a relative L2 error below this counts as agreement if rounding explains it
-_FEWEST_WITHOUT_NOISE = 8  # elements in a channel, where nothing shows whether it is small by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +55,8 @@ class Evidence:
         random: The outputs that differ from run to run.
         constant: The outputs that a graph computes without the inputs' contents.
         precisions: The least precise number format behind each output, on either side.
-        probe: Measures the rounding noise of one side, if either can be nudged.
-        probes_reference: Whether that side is the reference. Only its noise excuses an error beyond the tolerance.
+        reference_probe: Measures the reference's rounding noise, if that can be nudged.
+        candidate_probe: The same for the candidate. Its noise counts only within the tensor's own bound.
     """
 
     runs: Sequence[tuple[Trial, Arrays]]
@@ -67,8 +66,8 @@ class Evidence:
     random: Collection[str]
     constant: Collection[str]
     precisions: Mapping[str, NumberFormat]
-    probe: NoiseProbe | None
-    probes_reference: bool
+    reference_probe: NoiseProbe | None
+    candidate_probe: NoiseProbe | None
 
     def judge(self, tolerances: Tolerances) -> Judgement:
         """Reach a verdict."""
@@ -115,9 +114,9 @@ class Evidence:
         precision = self.precisions[result.name]
         # In half precision a large error is the very fault to find, whatever causes it.
         may_be_noise = precision is FP32 or (result.relative_l2 or math.inf) < precision.tolerance / 5
-        if self.probe is None or not self.probes_reference or not may_be_noise:
+        if self.reference_probe is None or not may_be_noise:
             return result
-        noise = self.probe.noise_of(batch, precision.epsilon, result)
+        noise = self.reference_probe.noise_of(batch, precision.epsilon, result)
         if noise is None or not noise.explains(result):
             return result
         if precision is not FP32 or (not noise.breaks and (result.relative_l2 or math.inf) < _STILL_TELLING):
@@ -130,14 +129,15 @@ class Evidence:
         assert result.candidate is not None
         epsilon = self.precisions[result.name].epsilon
         bound = ChannelBound(tolerance, atol, epsilon)
-        if bound.check(result.reference, result.candidate) is None:
-            return result
-        noise = self.probe.noise_of(batch, epsilon, result) if self.probe else None
-        if noise is None or noise.spread.shape != result.reference.shape:
-            bound = dataclasses.replace(bound, fewest_elements=_FEWEST_WITHOUT_NOISE)
-            wrong = bound.check(result.reference, result.candidate)
-        else:
-            wrong = bound.check(result.reference, result.candidate, MARGIN * noise.spread)
+        wrong = bound.check(result.reference, result.candidate)
+        spreads = []
+        for probe in (self.reference_probe, self.candidate_probe):
+            noise = probe.noise_of(batch, epsilon, result) if probe and wrong else None
+            if noise and noise.spread.shape == result.reference.shape:
+                spreads.append(noise.spread)
+                wrong = bound.check(result.reference, result.candidate, MARGIN * np.maximum.reduce(spreads))
+        if wrong and not spreads:
+            wrong = dataclasses.replace(bound, can_measure_noise=False).check(result.reference, result.candidate)
         if wrong is None:
             return result
         reason = (

@@ -22,6 +22,7 @@ from workbench.exporting.output_shapes import correct_output_shapes
 from workbench.exporting.workarounds.frozen_values import FrozenValues, frozen_by_tracer
 from workbench.exporting.workarounds.selection import Workarounds
 from workbench.findings import Finding, mention
+from workbench.graphs.dependence import branches_on_data
 from workbench.graphs.graph import NOT_VERIFIED, UNVERIFIED_KEY, Graph, GraphMetadata, ir_of
 from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
 from workbench.graphs.provenance import finding_at, spread_origins
@@ -64,7 +65,7 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     frozen = workarounds.record_values(verifier.capture_inputs)
     exported, limits = _run_exporter(workarounds.for_capture(frozen), verifier, frozen, axes, options.opset, legacy)
     frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)
-    has_frozen_data = bool(frozen_lines)
+    has_data_branch = bool(frozen_lines or branches_on_data(exported))
     if frozen:
         frozen_lines = [*frozen.findings, *frozen_lines]
     versions = [exported] if legacy else _versions(exported)
@@ -73,7 +74,7 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
         version.metadata_props[UNVERIFIED_KEY] = "true"
         return _unverified(_as_graph(version, model, axes, new_names, [NOT_VERIFIED, *frozen_lines]), verifier)
 
-    verifier.add_trials_beyond(limits, has_frozen_data=has_frozen_data)
+    verifier.add_trials_beyond(limits, has_data_branch=has_data_branch)
     verifier.add_limits([*_state_findings(model), *(item for item in frozen_lines if item.code == "frozen-value")])
     if frozen:
         verifier.keep_trials(frozen.holds_for)

@@ -119,7 +119,7 @@ def _export(
         with verifier.explaining_failures():
             reloaded, limits = form.write(model, verifier.capture_inputs, axes, scratch, keep_paths)
         frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)
-        verifier.add_trials_beyond(limits, has_frozen_data=bool(frozen_lines))
+        verifier.add_trials_beyond(limits, has_data_branch=bool(frozen_lines))
         verifier.add_limits(frozen_lines)
         comparison = verifier.judge(ProgramRunner(reloaded, model, form.label))
         if comparison.verdict == "mismatch":

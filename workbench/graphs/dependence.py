@@ -46,6 +46,13 @@ def data_values(model: ir.Model) -> set[ir.Value]:
     return data
 
 
+def branches_on_data(model: ir.Model) -> list[ir.Node]:
+    """List the If nodes of the main graph whose choice depends on the inputs' contents."""
+    branching = [node for node in model.graph if node.op_type == "If"]
+    data = data_values(model) if branching else set()
+    return [node for node in branching if node.inputs[0] in data]
+
+
 def float_types_behind(model: ir.Model) -> dict[str, frozenset[str]]:
     """For each value of the main graph, name the floating-point types that it was computed in, its own included."""
     types: dict[ir.Value, frozenset[str]] = {}

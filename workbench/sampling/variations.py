@@ -8,6 +8,8 @@ import numpy as np
 
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
 
+_ROWS_BEYOND_CHANCE = 6  # fewer rows are taken for boxes only if their values look like pixels
+
 
 def is_mask_name(name: str) -> bool:
     """Return whether an input's name suggests that it is a mask."""
@@ -56,9 +58,11 @@ def stretched_to(example: Arrays, inputs: Iterable[TensorInfo]) -> dict[str, Arr
 
 
 def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:
-    """Multiply the floating-point inputs, except masks, by a factor."""
+    """Multiply the floating-point inputs by a factor, except masks and boxes, which would no longer be valid."""
     return {
-        name: _as_boxes(array * factor, array) if is_float(array) and not is_mask_name(name) else array
+        name: np.asarray(array * factor).astype(array.dtype)
+        if is_float(array) and not is_mask_name(name) and _box_column(array) is None
+        else array
         for name, array in inputs.items()
     }
 
@@ -77,16 +81,22 @@ def with_smaller_integers(example: Arrays) -> dict[str, Array]:
 def _as_boxes(values: Array, example: Array) -> Array:
     """Give values the example's type. Where that holds boxes as two corners, put the corners in order too."""
     array = np.array(values).astype(example.dtype)
-    if example.ndim < 2 or not example.size or not 4 <= example.shape[-1] <= 6 or array.shape[-1] != example.shape[-1]:
-        return array
-    if not is_float(example) or example.size // example.shape[-1] < 2:
-        return array
-    for start in range(example.shape[-1] - 3):
+    start = _box_column(example)
+    if start is not None and array.shape[-1] == example.shape[-1]:
         first, second = (..., slice(start, start + 2)), (..., slice(start + 2, start + 4))
-        if (example[first] < example[second]).all():
-            array[first], array[second] = np.sort([array[first], array[second]], axis=0)
-            break
+        array[first], array[second] = np.sort([array[first], array[second]], axis=0)
     return array
+
+
+def _box_column(example: Array) -> int | None:
+    """Find the column at which each row has the two corners of a box, if there is one."""
+    if not is_float(example) or example.ndim < 2 or not 4 <= example.shape[-1] <= 6:
+        return None
+    rows = example.reshape(-1, example.shape[-1])
+    if len(rows) < 2 or (len(rows) < _ROWS_BEYOND_CHANCE and (rows.min() < 0 or rows.max() < 16)):
+        return None
+    columns = range(example.shape[-1] - 3)
+    return next((at for at in columns if (rows[:, at : at + 2] < rows[:, at + 2 : at + 4]).all()), None)
 
 
 def _like(name: str, example: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -62,8 +62,9 @@ def _with_coverage(evidence: Evidence, graph: Graph, base: Graph | None, runs: R
     if not idle:
         return evidence
     nodes = listing((node.name or "" for node in idle), 3)
-    message = f"None of the inputs that were tried takes the branch with {nodes}, so that was not checked."
-    fix = f"Give {mention('inputs')} batches that take it."
+    message = f"None of the inputs that were tried reaches all of {nodes}, so that was not checked."
+    fix = f"Give {mention('inputs')} batches that do."
     finding = finding_at(idle[0], "compare", message, fix, code="branch-not-taken")
-    doubt = "The outputs agree, but a changed node never counted, so that proves nothing about it." if base else None
+    part = "a changed node never counted" if base else "a branch never ran"
+    doubt = f"The outputs agree, but {part}, so that proves nothing about it."
     return dataclasses.replace(evidence, findings=(*evidence.findings, finding), doubt=doubt)

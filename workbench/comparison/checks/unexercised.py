@@ -1,19 +1,19 @@
-"""Finding the nodes that no trial gave a say: those in a branch that never ran, or that a Where never chose."""
+"""Finding the nodes that no trial gave a say: in a branch that never ran, behind a Where, or in a table's rows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from workbench.errors import RunError
-from workbench.graphs.dependence import data_values
+from workbench.graphs.dependence import branches_on_data
 from workbench.graphs.diff import diff_graphs
 from workbench.graphs.graph import Graph, ir_of, metadata_of
 from workbench.graphs.naming import FreshNames
 from workbench.graphs.traversal import all_nodes, all_values, nodes_in, subgraphs_of, values_read_by
-from workbench.inputs.tensors import Arrays
+from workbench.inputs.tensors import Array, Arrays
 from workbench.logs import ignoring
 from workbench.runners.selection import runner_for
 
@@ -24,11 +24,12 @@ def unexercised_edits(base: Graph, graph: Graph, runs: Sequence[tuple[Arrays, Ar
     """List the changed nodes whose results never counted. ``runs`` are the graph's inputs with its outputs."""
     model = ir_of(graph).model
     in_bodies, behind_where = _in_bodies(model.graph), _only_behind_where(model)
+    unread_rows = [node for node, rows in _partly_changed_tables(base, graph) if not _is_read(graph, node, rows, runs)]
     if not in_bodies and not behind_where:
-        return []
+        return unread_rows
     diff = diff_graphs(base, graph)
     changed = {node.name for node in diff.added} | {change.after.name for change in diff.changed}
-    never_ran = _never_ran(graph, [node for node in in_bodies if node.name in changed], runs)
+    never_ran = unread_rows + _never_ran(graph, [node for node in in_bodies if node.name in changed], runs)
     selected = [node for node in behind_where if node.name in changed]
     if len(selected) > _MOST_TESTED:  # a change of the whole graph, such as its precision
         return never_ran
@@ -37,10 +38,7 @@ def unexercised_edits(base: Graph, graph: Graph, runs: Sequence[tuple[Arrays, Ar
 
 def unexercised_branches(graph: Graph, runs: Sequence[tuple[Arrays, Arrays]]) -> list[ir.Node]:
     """List the nodes that never ran, in the branches that the inputs' contents choose between."""
-    model = ir_of(graph).model
-    branching = [node for node in model.graph if node.op_type == "If"]
-    data = data_values(model) if branching else set()
-    return _never_ran(graph, _in_bodies(node for node in branching if node.inputs[0] in data), runs)
+    return _never_ran(graph, _in_bodies(branches_on_data(ir_of(graph).model)), runs)
 
 
 def _in_bodies(nodes: Iterable[ir.Node]) -> list[ir.Node]:
@@ -79,13 +77,47 @@ def _only_behind_where(model: ir.Model) -> list[ir.Node]:
     return found
 
 
+def _partly_changed_tables(base: Graph, graph: Graph) -> Iterator[tuple[ir.Node, Array]]:
+    """Yield each lookup in a table of which only some rows were changed, with a mask of those rows."""
+    for node in ir_of(graph).model.graph:
+        table = node.inputs[0] if node.op_type == "Gather" and not node.attributes.get_int("axis", 0) else None
+        if table is None or table.const_value is None or not table.const_value.dtype.is_floating_point():
+            continue
+        new, earlier = table.const_value, ir_of(base).values.get(table.name or "")
+        old = None if earlier is None else earlier.const_value
+        if old is None or old is new or (old.dtype, old.shape) != (new.dtype, new.shape) or not new.size:
+            continue
+        rows = (old.numpy() != new.numpy()).reshape(len(new.numpy()), -1).any(axis=1)
+        if rows.any() and not rows.all():
+            yield node, rows
+
+
+def _is_read(graph: Graph, node: ir.Node, rows: Array, runs: Sequence[tuple[Arrays, Arrays]]) -> bool:
+    """Return whether any output changes if some rows of a node's table are NaN."""
+    model = ir_of(graph).editable_copy()
+    table = _same_node(model, node).inputs[0]
+    assert table is not None
+    assert table.const_value is not None
+    values = table.const_value.numpy().copy()
+    values[rows] = np.nan
+    table.const_value = ir.tensor(values, name=table.name)
+    return _changes_outputs(model, graph, runs)
+
+
 def _has_effect(graph: Graph, node: ir.Node, runs: Sequence[tuple[Arrays, Arrays]]) -> bool:
     """Return whether any output changes if a node gives NaN."""
     model = ir_of(graph).editable_copy()
-    value = next(item for item in model.graph if item.name == node.name).outputs[0]
-    _poison(model, value)
+    _poison(model, _same_node(model, node).outputs[0])
+    return _changes_outputs(model, graph, runs)
+
+
+def _same_node(model: ir.Model, node: ir.Node) -> ir.Node:
+    return next(item for item in model.graph if item.name == node.name)
+
+
+def _changes_outputs(model: ir.Model, graph: Graph, runs: Sequence[tuple[Arrays, Arrays]]) -> bool:
     poisoned = Graph(model, graph.name, metadata=metadata_of(graph))
-    with ignoring(RunError, outcome="The NaN stops the run, so the node counts."), runner_for(poisoned) as runner:
+    with ignoring(RunError, outcome="The NaN stops the run, so it counts."), runner_for(poisoned) as runner:
         return any(_differ(runner.run(inputs), outputs) for inputs, outputs in runs)
     return True
 

@@ -91,10 +91,10 @@ class Verifier:
             error.findings += self.baseline.findings
             raise
 
-    def add_trials_beyond(self, limits: CaptureLimits, *, has_frozen_data: bool = False) -> None:
-        """Add trials at the sizes, and with ``has_frozen_data`` at the values, where a capture may be wrong."""
+    def add_trials_beyond(self, limits: CaptureLimits, *, has_data_branch: bool = False) -> None:
+        """Add trials at the sizes, and with ``has_data_branch`` at the values, where a capture may be wrong."""
         known = len(self._plan.findings)
-        if has_frozen_data:
+        if has_data_branch:
             self._plan.add_other_scales()
         self._plan.add_beyond(limits)
         self.baseline = self.baseline.with_trials(self._plan.trials, self._plan.findings[known:])
