@@ -161,7 +161,7 @@ def test_convert_writes_a_mixed_graph_and_a_recipe_that_makes_it_again(overflow_
     assert [item["node"] for item in facts["precision"]["pinned"]] == in_fp32(written) != []
     again = wb.Recipe.open("out/recipe.json").replay(overflow_graph)
     assert in_fp32(again) == in_fp32(written)
-    assert invoke("convert demo:overflow --inputs batches -o out").exit_code == 2
+    assert invoke("convert demo:overflow --keep op:Mul -o out").exit_code == 2
 
 
 @pytest.mark.hub

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,8 +104,8 @@ def recordable(options: Mapping[str, Any]) -> dict[str, Any]:
     """Return export options as a recipe stores them: axes as text, and no inputs but those in files."""
     stored = {name: axes_as_text(value) if name == "dynamic" else value for name, value in options.items()}
     given = stored.get("inputs")
-    files = given if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(file, str | os.PathLike) for file in files):
+    batches = given if isinstance(given, list | tuple) else [given]
+    if any(isinstance(item, Mapping) for item in batches):
         stored.pop("inputs", None)
     return stored
 

@@ -26,19 +26,21 @@ _ROUNDING_OPS = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Exp", "Log", "Pow", "Sqrt", "Sin", "Cos", "Tan", "DFT", "STFT"), 1),
     **dict.fromkeys(("Erf", "Gelu", "Sigmoid", "Softplus", "Tanh", "Reciprocal"), 1),
 }
-_FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
 _FIRST_OPSET_WITH_FLOAT_EQUAL = 11
 
 
 def nudged_graph(graph: Graph, amount: float) -> Graph:
-    """Return a graph in which the operands of each operation that rounds are multiplied by about ``1 ± amount``."""
+    """Return a graph in which the operands of each operation that rounds are multiplied by about ``1 ± amount``.
+
+    Operands in float64 stay as they are, since a model uses that type just where fp32 would not do.
+    """
     model = ir_of(graph).editable_copy()
     nudger = _Nudger(model, amount)
     data = data_values(model)
     for outer in [node for node in model.graph if not data.isdisjoint(node.outputs)]:
         for node in [outer, *(inner for body in subgraphs_of(outer) for inner in nodes_in(body))]:
             for position, value in enumerate(node.inputs[: _ROUNDING_OPS.get(node.op_type, 0)]):
-                if value is not None and value.dtype in _FLOATS and not _is_large_weight(value):
+                if value is not None and value.dtype == ir.DataType.FLOAT and not _is_large_weight(value):
                     node.replace_input_with(position, nudger.nudged(value, before=node))
     return Graph(model, graph.name)
 
@@ -66,8 +68,7 @@ class _Nudger:
             return node.outputs[0]
 
         def number(size: float) -> ir.Value:
-            assert value.dtype is not None
-            return add("Constant", value=ir.tensor(np.array(size, value.dtype.numpy())))
+            return add("Constant", value=ir.tensor(np.array(size, np.float32)))
 
         factors = add("RandomNormalLike", value, mean=1.0, scale=self._amount, seed=float(next(self._seeds)))
         moved = add("Mul", value, factors)

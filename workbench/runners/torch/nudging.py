@@ -21,7 +21,7 @@ _ROUNDING_OPS = re.compile(
 class Nudging(Taint):
     """While it is active, each operation that rounds gets its operands multiplied by about ``1 ± amount``.
 
-    Only operations on the data are nudged, and not those that work out sizes or positions.
+    Only operations on the data are nudged, and not those on sizes, positions or float64 values.
     """
 
     def __init__(self, inputs: Iterable[torch.Tensor], amount: float, generator: torch.Generator) -> None:
@@ -39,7 +39,7 @@ class Nudging(Taint):
     def _nudged(self, item: Any) -> Any:
         if not isinstance(item, torch.Tensor) or not item.is_floating_point() or item.layout != torch.strided:
             return item
-        if item.numel() > MOST_WEIGHT_ELEMENTS and not self.touches(item):
+        if item.dtype == torch.float64 or (item.numel() > MOST_WEIGHT_ELEMENTS and not self.touches(item)):
             return item
         factors = 1 + self._amount * torch.randn(item.shape, generator=self._generator).to(item.device)
         steps = item * STEPS_PER_UNIT
