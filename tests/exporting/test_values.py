@@ -10,6 +10,7 @@ import workbench as wb
 from support.cli import report_of
 from support.graphs import needs_tensorrt, noise
 from support.models import load_function
+from workbench.graphs.graph import metadata_of
 
 
 def test_lengths_that_all_fall_short_of_the_padding_are_tried():
@@ -137,3 +138,12 @@ def test_a_frozen_branch_on_the_datas_scale_is_caught():
     model = load_function(lambda self, x: x / 255 if x.max() > 2 else x + 1, torch.rand(2, 4))
     with pytest.raises(wb.ExportError, match="times 30"):
         wb.export(model, exporter="legacy")
+
+
+def test_lengths_grow_with_their_axis():
+    def forward(self, steps, lengths):
+        return (steps * (torch.arange(steps.shape[1]) < lengths[:, None])).sum(1)
+
+    model = load_function(forward, torch.ones(2, 6), torch.tensor([6, 3]))
+    graph = wb.export(model, exporter="legacy", dynamic="steps:1=time")
+    assert max(batch.arrays["lengths"].tolist() for batch in metadata_of(graph).batches) == [24, 12]

@@ -33,7 +33,7 @@ from workbench.runners.runner import (
 )
 from workbench.sampling.batches import inputs_for
 
-_DEFAULTS = Tolerances()
+DEFAULT_TOLERANCES = Tolerances()
 
 
 class Baseline:
@@ -71,7 +71,7 @@ class Baseline:
     def judge(
         self,
         candidate: Runner,
-        tolerances: Tolerances = _DEFAULTS,
+        tolerances: Tolerances = DEFAULT_TOLERANCES,
         *,
         known: Mapping[Batch, Arrays] | None = None,
         failures: Sequence[Finding] = (),
@@ -138,7 +138,8 @@ class Baseline:
         return {
             name
             for name, array in first.expected.items()
-            if measure(name, "", array, again.get(name), *_DEFAULTS.of(name, tolerance, array)).verdict != "match"
+            if measure(name, "", array, again.get(name), *DEFAULT_TOLERANCES.of(name, tolerance, array)).verdict
+            != "match"
         }
 
 

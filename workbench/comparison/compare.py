@@ -9,7 +9,7 @@ from typing import Any
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.checks.freed_axes import FreedSizes, try_freed_axes
-from workbench.comparison.checks.thorough import confirmed
+from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.comparison import Comparison, evidence_of, failing_batch
 from workbench.comparison.layers.divergence import find_divergence
 from workbench.comparison.layers.scan import LayerScan, scan_layers
@@ -66,8 +66,7 @@ def _judged(
     if inputs is None and graph and baseline.trials:
         freed = try_freed_axes(baseline, reference, base, graph, candidate)
     baseline = baseline.with_trials([*baseline.trials, *freed.trials], freed.findings)
-    result = baseline.judge(candidate, tolerances, failures=freed.failures)
-    result = confirmed(result, candidate, baseline.names_for(candidate), tolerances, base)
+    result = judged_thoroughly(baseline, candidate, base, tolerances, failures=freed.failures)
     return result, [trial.batch for trial in baseline.trials]
 
 
@@ -149,8 +148,8 @@ def _layer_by_layer(
         with ignoring(RunError, outcome="Both sides are run whole, which reports the failure."):
             scan = scan_layers(reference, candidate, batches[0], tolerances)
     baseline = _run_reference(reference, [batches], scan.reference_outputs if scan else {}, strict=True)
-    result = baseline.judge(candidate, tolerances, known=scan.candidate_outputs if scan else {})
-    result = confirmed(result, candidate, baseline.names_for(candidate), tolerances, facts_of(reference).graph)
+    known = scan.candidate_outputs if scan else {}
+    result = judged_thoroughly(baseline, candidate, facts_of(reference).graph, tolerances, known=known)
     return _with_layers(result, scan, reference, candidate, batches, tolerances)
 
 

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.checks.freed_axes import by_original_name, try_freed_axes
-from workbench.comparison.checks.thorough import confirmed
+from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.compare import baseline_for
 from workbench.comparison.comparison import Comparison, with_doubt
 from workbench.comparison.exported_graph import export_baseline
-from workbench.comparison.tolerances import Tolerances
 from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
@@ -67,8 +66,9 @@ class EditChecker:
         kept = trials[0].expected.keys() if trials else ()
         for trial in freed.trials:
             trials.append(Trial(trial.batch, {name: array for name, array in trial.expected.items() if name in kept}))
-        result = baseline.with_trials(trials, [*findings, *freed.findings]).judge(candidate, failures=freed.failures)
-        return confirmed(result, candidate, baseline.names_for(candidate), Tolerances(), base)
+        return judged_thoroughly(
+            baseline.with_trials(trials, [*findings, *freed.findings]), candidate, base, failures=freed.failures
+        )
 
     def _earlier_mismatch(self, graphs: Sequence[Graph]) -> Comparison | None:
         """Judge the steps before the base graph. Comparing only with the base would hide their errors."""

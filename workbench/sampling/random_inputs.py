@@ -16,11 +16,10 @@ from workbench.inputs.batches import Batch
 from workbench.inputs.parsing import MOST_ELEMENTS
 from workbench.inputs.tensors import Array
 from workbench.sampling.index_limits import index_limit
-from workbench.sampling.variations import is_mask_name, padding_mask
+from workbench.sampling.variations import is_lengths_name, is_mask_name, padding_mask
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-_LENGTHS = re.compile(r"(^|[_\W])(len|lens|lengths?)$", re.I)
 _SAMPLE_RATE = re.compile(r"sr|sampl\w*_?rate", re.I)
 _POSITIVE = re.compile(r"(^|_)(scales?|speed|temperature|sigmas?|std|variance)$", re.I)
 _OTHER_SIZES = (224, 4, 1, 512, 16000)
@@ -34,7 +33,7 @@ def usual_batches(graph: Graph) -> list[Batch]:
     label = "generated inputs 3" if varied == usual else "generated inputs of other sizes"
     batches.append(Batch(label, generate_inputs(graph, varied, 3)))
     full = batches[0].arrays
-    lengths = [name for name, array in full.items() if array.dtype.kind == "i" and _LENGTHS.search(name)]
+    lengths = [name for name, array in full.items() if array.dtype.kind == "i" and is_lengths_name(name)]
     halved = {name: np.asarray((full[name] + 1) // 2) for name in lengths}
     if halved:
         batches.append(Batch("generated inputs with shorter lengths", {**full, **halved}))
@@ -93,7 +92,7 @@ def _draw_numbers(
     if dtype.bitwidth == 8:
         return rng.integers(int(dtype.min), int(dtype.max), shape, endpoint=True)  # pixels, most likely
     lengths = [other[1] for other in shapes.values() if len(other) > 1]
-    if _LENGTHS.search(name) and lengths:
+    if is_lengths_name(name) and lengths:
         return np.full(shape, lengths[0])
     if _SAMPLE_RATE.fullmatch(name):
         return np.full(shape, 16000)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, is_float
 
+_LENGTHS = re.compile(r"(^|[_\W])(len|lens|lengths?)$", re.I)
 _ROWS_BEYOND_CHANCE = 6  # fewer rows are taken for boxes only if their values look like pixels
 
 
@@ -65,6 +67,25 @@ def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:
         else array
         for name, array in inputs.items()
     }
+
+
+def is_lengths_name(name: str) -> bool:
+    """Return whether an input's name suggests that it holds the lengths of sequences."""
+    return _LENGTHS.search(name) is not None
+
+
+def rescaled_lengths(example: Arrays, shapes: Mapping[str, tuple[int, ...]], old: int, new: int) -> dict[str, Array]:
+    """Return the inputs that hold lengths along an axis, for another size of that axis. Their order is kept."""
+    rescaled = {}
+    for name, array in stretched(example, shapes).items():
+        given = example[name]
+        if given.dtype.kind not in "iu" or given.ndim > 1 or not given.size:
+            continue
+        if 0 <= given.min() <= given.max() <= old and (is_lengths_name(name) or given.max() == old):
+            lengths = np.asarray(-(-array.astype(np.int64) * new // old), given.dtype)
+            is_descending = given.ndim == 1 and (given[:-1] >= given[1:]).all()
+            rescaled[name] = np.sort(lengths)[::-1].copy() if is_descending else lengths
+    return rescaled
 
 
 def with_smaller_integers(example: Arrays) -> dict[str, Array]:

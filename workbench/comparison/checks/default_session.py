@@ -17,7 +17,7 @@ from workbench.logs import log_ignored
 from workbench.runners.runner import Runner, UnsupportedError, facts_of
 
 _FAR_OFF = 0.01  # relative L2; the optimizer may round otherwise, but not by this much
-_MOST_SHAPES = 4
+_MOST_SHAPES = 3
 _ADVICE = "The graph's stored shapes may be wrong; wb.edits.RepairShapes() works them out again."
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from workbench.comparison.baseline import DEFAULT_TOLERANCES, Baseline
 from workbench.comparison.checks.default_session import failure_with_defaults
 from workbench.comparison.checks.unexercised import unexercised_branches, unexercised_edits
 from workbench.comparison.comparison import Comparison, evidence_of, judged_again
 from workbench.comparison.tolerances import Tolerances
 from workbench.comparison.verdicts import Evidence
 from workbench.errors import listing
-from workbench.findings import mention
+from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph
 from workbench.graphs.provenance import finding_at
 from workbench.inputs.batches import Batch
@@ -22,18 +24,29 @@ from workbench.sampling.batches import inputs_for
 Runs = list[tuple[Batch, Arrays]]  # under the candidate's own names
 
 
-def confirmed(
+def judged_thoroughly(
+    baseline: Baseline,
+    candidate: Runner,
+    base: Graph | None,
+    tolerances: Tolerances = DEFAULT_TOLERANCES,
+    *,
+    known: Mapping[Batch, Arrays] | None = None,
+    failures: Sequence[Finding] = (),
+) -> Comparison:
+    """Do as `Baseline.judge`. A graph that agrees must also work in a default session, and have been reached whole.
+
+    ``base`` is the graph that the candidate is an edit of, if one is known. Only its changes need to be reached then.
+    """
+    with contextlib.ExitStack() as stack:
+        if facts_of(candidate).with_defaults:
+            stack.enter_context(candidate)  # so that both of its sessions read one file
+        result = baseline.judge(candidate, tolerances, known=known, failures=failures)
+        return _confirmed(result, candidate, baseline.names_for(candidate), tolerances, base)
+
+
+def _confirmed(
     result: Comparison, candidate: Runner, names: Mapping[str, str], tolerances: Tolerances, base: Graph | None
 ) -> Comparison:
-    """Check that a graph which agrees also works in a default session, and that the trials reached its changes.
-
-    Args:
-        result: The verdict on the outputs.
-        candidate: The runner that it is about.
-        names: The reference's name for each of its inputs and outputs that has another.
-        tolerances: What the verdict was reached with.
-        base: The graph that the candidate is an edit of, if one is known.
-    """
     evidence, graph = evidence_of(result), facts_of(candidate).graph
     if evidence is None or graph is None or result.verdict == "mismatch" or not evidence.runs:
         return result

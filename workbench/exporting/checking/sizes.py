@@ -36,12 +36,14 @@ def multiples(axes: DynamicAxes) -> Iterator[list[Change]]:
 
 def ends(axes: DynamicAxes) -> Iterator[list[Change]]:
     """Yield the ends of the range: those that were stated, or else those that a build would propose."""
+    has_inner_axes = not all(is_batch_axis(axes, axis) for axis in axes.sizes)
     lowest, highest = {}, {}
     for axis, size in axes.sizes.items():
         low, high = axes.limits.of(axis)
         is_batch = is_batch_axis(axes, axis)
         lowest[axis] = 1 if is_batch else size // 2
-        highest[axis] = max(8, size) if is_batch else 4 * size
+        # A large batch would multiply the cost of long inputs, and show nothing more.
+        highest[axis] = max(size, 1 if has_inner_axes else 8) if is_batch else 4 * size
         for stated, proposed in ((low, lowest), (high, highest)):
             if stated is not None:
                 proposed[axis] = stated

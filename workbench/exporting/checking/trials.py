@@ -12,7 +12,7 @@ from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError, listing
 from workbench.exporting.checking import sizes
 from workbench.exporting.checking.capture_limits import CaptureLimits
-from workbench.exporting.checking.guards import Change, breaking_changes
+from workbench.exporting.checking.guards import Change, breaking_changes, is_batch_axis
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
@@ -194,14 +194,27 @@ class TrialPlan:
         """Yield fresh inputs, and then ones that keep the example's integers, which may have a meaning."""
         shapes = self._axes.shapes(change)
         if self._own_batches:
-            yield variations.stretched(self._own_batches[0].arrays, shapes)
+            own = self._own_batches[0].arrays
+            yield from self._with_lengths(variations.stretched(own, shapes), own, change)
             return
         fresh = self._ranges.clipped(variations.fresh(self._example, len(self.trials), shapes))
-        yield fresh
+        yield from self._with_lengths(fresh, self._example, change)
         integers = {name for name, array in fresh.items() if not is_float(array)}
         if integers:
             kept = variations.stretched(self._example, shapes)
             yield {name: kept[name] if name in integers else array for name, array in fresh.items()}
+
+    def _with_lengths(self, inputs: Arrays, origin: Arrays, change: Mapping[str, int]) -> Iterable[Arrays]:
+        """Yield inputs with any lengths grown along with their axis, or the rest would be padding; then unchanged."""
+        for axis, size in change.items():
+            name, position = self._axes.places_of(axis)[0]
+            old = origin[name].shape[position]
+            if old and not is_batch_axis(self._axes, axis):
+                lengths = variations.rescaled_lengths(origin, self._axes.shapes(change), old, size)
+                if lengths:
+                    yield self._ranges.clipped({**inputs, **lengths})
+                    break
+        yield inputs
 
     def _keep_first(
         self,

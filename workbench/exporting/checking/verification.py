@@ -12,9 +12,8 @@ import torch
 
 from workbench import jobs
 from workbench.comparison.baseline import Baseline, on_batch
-from workbench.comparison.checks.thorough import confirmed
+from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.comparison import Comparison, failing_batch
-from workbench.comparison.tolerances import Tolerances
 from workbench.errors import ExportError, InputError, RunError, listing
 from workbench.exporting.checking.boxes import has_only_real_boxes
 from workbench.exporting.checking.capture_limits import CaptureLimits
@@ -127,7 +126,7 @@ class Verifier:
 
     def judge(self, runner: Runner) -> Comparison:
         """Compare an export with the model."""
-        return confirmed(self.baseline.judge(runner), runner, self.baseline.names_for(runner), Tolerances(), None)
+        return judged_thoroughly(self.baseline, runner, None)
 
     def size_suspects(self, result: Comparison, guards: Sequence[Guard]) -> list[Finding]:
         """Name the lines that test a size which the failing trial changed, and say how to rule such sizes out."""

@@ -50,9 +50,16 @@ class Execution:
 
     def start_session(self, cleanup: contextlib.ExitStack, profile: Path | None = None) -> Any:
         """Start a session for the whole graph. Drop it before closing ``cleanup``, which deletes the files it maps."""
+        return self.open_session(self.save_copy(cleanup), profile)
+
+    def save_copy(self, cleanup: contextlib.ExitStack) -> Path:
+        """Write the executed graph to a file that lasts until ``cleanup`` is closed."""
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True))
-        path = self.executed.save(Path(folder, "model.onnx"), external_data=True)
-        return sessions.start(path, self.graph, self.provider, optimize=self.optimize, profile=profile)
+        return self.executed.save(Path(folder, "model.onnx"), external_data=True)
+
+    def open_session(self, copy: Path, profile: Path | None = None) -> Any:
+        """Start a session for a file from `save_copy`."""
+        return sessions.start(copy, self.graph, self.provider, optimize=self.optimize, profile=profile)
 
     def run(self, session: Any, inputs: Arrays) -> dict[str, Array]:
         """Run a session from `start_session`, and return the graph's outputs."""

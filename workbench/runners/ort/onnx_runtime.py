@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import onnxruntime as ort
 
@@ -34,6 +35,8 @@ class OnnxRuntime(Runner):
         graph = as_graph(graph, type(self).__name__)
         self._execution = Execution(graph, graph, sessions.installed_provider(provider), optimize)
         self._session: Any = None
+        self._copy: Path | None = None
+        self._open_blocks = 0
         self._nodes_on_cpu = 0
         self._cleanup = contextlib.ExitStack()
 
@@ -61,14 +64,22 @@ class OnnxRuntime(Runner):
                 "ONNX Runtime can't exchange bfloat16 arrays with NumPy.", code="unsupported-by-runner"
             )
         if self._session is None:
-            session = self._execution.start_session(self._cleanup)
+            self._copy = self._copy or self._execution.save_copy(self._cleanup)
+            session = self._execution.open_session(self._copy)
             self._nodes_on_cpu = sessions.nodes_left_to_cpu(session, self._execution.provider)
             self._session = session
         return self._execution.run(self._session, inputs)
 
+    def __enter__(self) -> Self:
+        self._open_blocks += 1
+        return self
+
     def __exit__(self, *_: object) -> None:
         self._session = None  # first, because it maps the weights file
-        self._cleanup.close()
+        self._open_blocks = max(self._open_blocks - 1, 0)
+        if not self._open_blocks:  # an outer block keeps the file for further sessions
+            self._copy = None
+            self._cleanup.close()
 
     def _facts(self) -> RunnerFacts:
         graph = self._execution.graph
@@ -87,7 +98,9 @@ class OnnxRuntime(Runner):
         return self._with(executed=nudged_graph(self._execution.executed, amount), optimize=False)
 
     def _with_defaults(self) -> Runner:
-        return self._with(optimize=True)
+        runner = self._with(optimize=True)
+        runner._copy = self._copy if self._open_blocks else None
+        return runner
 
     def _with(self, **changes: Any) -> OnnxRuntime:
         runner = OnnxRuntime(self._execution.graph)
