@@ -154,6 +154,7 @@ Code = Literal[
     "node-refused",
     "parse-failed",
     "build-failed",
+    "shape-differs",
     "setting-refused",
     "tensorrt-crashed",
     "tensorrt-exited",

@@ -50,7 +50,7 @@ def test_only_a_change_rebuilds():
 def test_version_1_of_a_record_opens_and_a_later_one_says_so():
     record = Path(shutil.copy(Path(__file__).parents[1] / "samples/record-1.json", "a.engine.json"))
     data, opened = json.loads(record.read_text()), Record.read(Path("a.engine"))
-    assert opened.model_dump(mode="json") == data
+    assert opened.model_dump(mode="json") == data | {"shapes_compared": False}
     assert (str(opened.inputs[0]), opened.shapes[0]["x"][2]) == ("x: float32 [N, 64]", (8, 64))
     record.write_text(json.dumps(data | {"version": 2}))
     with pytest.raises(wb.LoadError, match="newer"):

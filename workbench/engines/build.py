@@ -16,8 +16,18 @@ from workbench.engines.engine import Engine, engine_from_record
 from workbench.engines.installation import installed_modules, why_no_tensorrt
 from workbench.engines.profiles import Profiles, with_ranks
 from workbench.engines.records import Builder, Record, engine_outputs, hash_file, hash_graph, record_path
+from workbench.engines.shape_check import ShapeCheck, has_doubtful_shapes, with_doubtful_nodes_in_view
 from workbench.engines.trtexec import command_for
-from workbench.engines.worker.protocol import BuildTask, Built, Parsed, ProbeTask, SettingIgnored, Started, WriteFailed
+from workbench.engines.worker.protocol import (
+    BuildTask,
+    Built,
+    Parsed,
+    ProbeTask,
+    SettingIgnored,
+    ShapesTold,
+    Started,
+    WriteFailed,
+)
 from workbench.engines.worker_process import Transcript, WorkerProcess
 from workbench.errors import BuildError, InputError, LoadError
 from workbench.file_kinds import refuse_lfs_pointer
@@ -48,7 +58,7 @@ def build(graph: Graph | StrPath, path: StrPath, options: BuildOptions, *, overw
         options: See `BuildOptions`.
 
     Raises:
-        BuildError: TensorRT is missing, refuses the graph, crashes or runs out of time.
+        BuildError: TensorRT is missing, refuses the graph, gives a tensor another shape, crashes or runs out of time.
         InputError: A setting is wrong or doesn't fit the graph, or the file can't be written.
     """
     loaded = as_graph(graph, "build")
@@ -107,6 +117,8 @@ class BuildRequest:
         """Return whether the settings, profiles, graph, engine file and TensorRT are still those in the record."""
         if record.settings != self._recorded_settings or not self._profiles(self.source).may_become(record.shapes):
             return False
+        if not record.shapes_compared and has_doubtful_shapes(self.source):
+            return False
         with WorkerProcess(ProbeTask(installed_modules())) as worker:  # it starts up while the hashes are computed
             jobs.report("Checking the engine that is there")
             if record.model_hash != self._model_hash or record.engine_hash != hash_file(self.path):
@@ -161,6 +173,7 @@ class BuildRequest:
                 command=self._command(builder, profiles.complete),
                 findings=all_findings,
                 log=transcript.log,
+                shapes_compared=True,
             )
             jobs.report("Built", 1.0)
             transaction.scratch_for(record_path(self.path)).write_text(record.model_dump_json(indent=2), "utf-8")
@@ -212,11 +225,17 @@ def run_build(
     """
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         jobs.report("Handing the graph to TensorRT", 0.0)
-        onnx_file = file or graph.save(Path(folder, "model.onnx"), external_data=True)
+        given, graph = graph, with_doubtful_nodes_in_view(graph)
+        onnx_file = file if file and graph is given else graph.save(Path(folder, "model.onnx"), external_data=True)
         cache = Path(folder, "timing.cache")
         while True:
-            task = BuildTask(installed_modules(), onnx_file, engine, cache, settings, profiles.complete)
+            check = ShapeCheck(graph, profiles.complete)
+            task = BuildTask(installed_modules(), onnx_file, engine, cache, settings, profiles.complete, check.query)
             with WorkerProcess(task, settings.timeout) as worker:
+                told = worker.wait_for(ShapesTold)
+                difference = told and check.first_difference(told)  # while TensorRT builds
+                if difference:
+                    raise BuildError(difference, *profiles.findings)
                 transcript = worker.transcript()
             if transcript.of_kind(Built):
                 break

@@ -91,6 +91,7 @@ class Record(pydantic.BaseModel, frozen=True):
         shapes: The profiles that were built, proposed ones included.
         dtypes: The types that the engine computes in.
         verdict: The verdict of the conversion to half precision that came before the build, if there was one.
+        shapes_compared: Whether TensorRT's shapes were compared with the graph's. Older records lack it.
     """
 
     format: str = FORMAT.name
@@ -108,6 +109,7 @@ class Record(pydantic.BaseModel, frozen=True):
     command: str
     findings: tuple[_RecordedFinding, ...]
     log: str
+    shapes_compared: bool = False
 
     @classmethod
     def read(cls, engine: Path) -> Record:

@@ -42,7 +42,9 @@ def examine_graph(graph: Graph, settings: BuildSettings) -> Examination:
         skipped = [*run.skipped, *build.skipped]
     # ONNX Runtime's failures are left out where they only follow from an invalid graph, or from float64.
     if invalid:
-        found = [*invalid, *refused, *doubles]
+        # ONNX's checker counts a pooling's windows as TensorRT does, and so takes the right shape for a stale one.
+        differing = [blocker for blocker in refused if blocker.code == "shape-differs"]
+        found = [*differing, *invalid, *refused, *doubles]
     elif doubles and any(blocker.code == "missing-kernel" for blocker in run.blockers):
         found = [*baked, *refused, *doubles]
     else:

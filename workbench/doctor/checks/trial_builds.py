@@ -30,6 +30,7 @@ from workbench.runners.selection import runner_for
 _MOST_ROUNDS = 8
 _CAUSED_BY_A_NODE = ("tensorrt-crashed", "build-failed", "parse-failed")  # and not by a setting
 _CAUSED_BY_AN_INPUT = ("profile-mismatch", "unsupported-input")
+_NOT_ALIKE_FOR_ALL = ("tensorrt-crashed", "shape-differs")  # these may spare a node that looks the same
 _ADVICE = "Write that line with other operations, or replace the node with an edit."
 
 
@@ -174,7 +175,7 @@ def _new_blockers(
         blocker = Blocker.of(failure, fix=failure.fix or (_ADVICE if failure.node else None))
         blockers.append(blocker)
         # If TensorRT stopped at one node, it would refuse the identical nodes too.
-        if len(failures) == 1 and not is_input_failure and failure.code != "tensorrt-crashed":
+        if len(failures) == 1 and not is_input_failure and failure.code not in _NOT_ALIKE_FOR_ALL:
             blockers += _at_identical_nodes(graph, blocker)
     known = {name for blocker in earlier for name in blocker.nodes}
     return [blocker for blocker in blockers if blocker.node not in known]

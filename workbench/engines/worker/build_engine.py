@@ -21,6 +21,7 @@ from workbench.engines.worker.protocol import (
     SettingRefused,
     WriteFailed,
 )
+from workbench.engines.worker.tell_shapes import tell_shapes
 
 if TYPE_CHECKING:
     from workbench.options.build import BuildSettings
@@ -36,8 +37,11 @@ class _RefusedError(Exception):
 
 def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
     """Parse the graph, configure the builder and write the engine. On success, the last event is `Built`."""
+    is_trying_shapes = False
 
     def send_and_stop_at_broken_profile(event: Logged) -> None:
+        if is_trying_shapes:  # complaints about sizes that are only tried say nothing about the build
+            return
         send(event)
         # TensorRT only warns, and goes on to build an engine that fails when it runs.
         if BROKEN_PROFILE in event.text:
@@ -50,9 +54,15 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
         _load_plugins(builder, task.settings.plugins)
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlive the build
-        if not parser.parse_from_file(str(task.onnx_file)):
+        is_parsed = parser.parse_from_file(str(task.onnx_file))
+        if not is_parsed:
             for index in range(parser.num_errors):
                 send(_parser_error(parser.get_error(index)))
+        if task.shape_query:  # after a failure too, since a wrong shape may be why a later node was refused
+            is_trying_shapes = True
+            send(tell_shapes(network, parser, task.shape_query))
+            is_trying_shapes = False
+        if not is_parsed:
             return
         inputs = [network.get_input(index) for index in range(network.num_inputs)]
         outputs = [network.get_output(index) for index in range(network.num_outputs)]

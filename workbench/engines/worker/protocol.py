@@ -27,6 +27,26 @@ class ProbeTask:
     modules: list[str]
 
 
+InputShapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class NodeOutput:
+    """A tensor of the graph: the ``node`` that computes it, its ``index`` among that node's outputs, and its name."""
+
+    node: str
+    index: int
+    name: str
+
+
+@dataclass(frozen=True)
+class ShapeQuery:
+    """The ``tensors`` whose shapes TensorRT is to tell, once for each entry of ``inputs``."""
+
+    tensors: list[NodeOutput]
+    inputs: list[InputShapes]
+
+
 @dataclass(frozen=True)
 class BuildTask:
     """A request to build an engine.
@@ -38,6 +58,7 @@ class BuildTask:
         new_cache_file: Where to write the updated timing cache, if the settings name one.
         settings: The build options.
         profiles: The profiles to build. Unlike ``settings.shapes``, they include the proposed ranges.
+        shape_query: What to tell about the network's shapes before the build.
     """
 
     modules: list[str]
@@ -46,6 +67,7 @@ class BuildTask:
     new_cache_file: Path
     settings: BuildSettings
     profiles: list[Profile]
+    shape_query: ShapeQuery | None = None
 
 
 @dataclass(frozen=True)
@@ -134,6 +156,13 @@ class Parsed:
 
 
 @dataclass(frozen=True)
+class ShapesTold:
+    """The answer to a `ShapeQuery`: for each of its inputs, the shapes that TensorRT knows, with -1 for open sizes."""
+
+    shapes: list[dict[str, list[int]]]
+
+
+@dataclass(frozen=True)
 class SettingRefused:
     """A setting can't be met, so nothing is built."""
 
@@ -187,6 +216,7 @@ Event = (
     | Logged
     | ParserError
     | Parsed
+    | ShapesTold
     | SettingRefused
     | SettingIgnored
     | Progress
