@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 
@@ -135,13 +136,76 @@ def test_an_error_that_a_class_hides_is_found():
     assert (result.verdict, result.first_divergence.node) == ("match", "first")
 
 
-def test_rounding_that_adds_up_leads_to_the_node_that_magnifies_it():
+def test_rounding_that_adds_up_leads_to_the_node_that_magnifies_it(tmp_path):
     text = """(float[4,16] x) => (float[4,16] y) <float big = {1000}> {
         a = MatMul(x, w0) b = Mul(a, big) [wave] c = Sin(b) y = Neg(c)
     }"""
-    found = wb.compare(stack(text), stack(text, w0=1.00002), layers=True).first_divergence
+    result = wb.compare(stack(text), stack(text, w0=1.00002), layers=True)
+    found = result.first_divergence
     assert found.node == "wave"
     assert "magnifies" in found.reason
+    assert reproduce(result, tmp_path / "bug") == 1
+
+
+def reproduce(result, folder, **options):
+    """Save a reproducer, and return the exit status of its script."""
+    folder = result.save_reproducer(folder, **options)
+    return runpy.run_path(str(folder / "reproduce.py"))["main"](folder)
+
+
+def test_an_error_within_the_tolerance_is_found_when_later_layers_make_it_matter(tmp_path):
+    model = wb.load("demo:overflow")
+    graph = wb.export(model)
+    wrong = graph.apply(E.ScaleWeight("amplify.bias", 1.5))
+    for reference, candidate in [(model, wrong), (graph, wrong), (wrong, graph)]:
+        result = wb.compare(reference, candidate, layers=True)
+        assert [layer.node for layer in result.layers if layer.status == "introduced"] == ["amplify/Gemm"]
+        assert (result.verdict, result.first_divergence.node) == ("mismatch", "amplify/Gemm")
+        assert reproduce(result, tmp_path / "bug") == 1
+    assert reproduce(result, tmp_path / "bug", layer="head") == 0
+    other = wb.load("demo:overflow")
+    other.module.amplify.bias.data *= 1.5
+    assert wb.compare(model, other, layers=True).first_divergence.module == "amplify"
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+def test_an_error_in_one_small_channel_is_found(rows, tmp_path):
+    text = f"""(float[{rows},16] x) => (float[{rows},16] y) {{
+        [first] a = MatMul(x, w0) b = Neg(a) [restore] c = Div(b, w1) y = MatMul(c, w2)
+    }}"""
+    sizes, off = np.ones((2, 16), np.float32)
+    sizes[3], off[3] = 1e-5, 1.2
+    good, bad = (open_text(text, w0=noise(16, 16) * sizes * by, w1=sizes, w2=noise(16, 16)) for by in (1, off))
+    result = wb.compare(good, bad, layers=True)
+    assert (result.first_divergence.node, reproduce(result, tmp_path / "bug")) == ("first", 1)
+
+
+def test_half_precision_elsewhere_does_not_widen_a_layers_tolerance():
+    text = """(float[4,16] x) => (float[4,16] y) {
+        [first] a = MatMul(x, w0) [round] h = Cast<to=10>(a) y = Cast<to=1>(h)
+    }"""
+    result = wb.compare(stack(text), stack(text, w0=1.005), layers=True)
+    assert [(layer.status, layer.tolerance) for layer in result.layers] == [
+        ("introduced", 2e-4),
+        *[("match", 2e-2)] * 2,
+    ]
+
+
+def test_an_overflow_has_one_culprit_whatever_the_reference_and_its_reproducer_shows_it(tmp_path, capsys):
+    model = wb.load("demo:overflow")
+    graph = wb.export(model)
+    half = graph.apply(E.ConvertPrecision())
+    for reference in (graph, model):
+        result = wb.compare(reference, half, layers=True)
+        assert result.first_divergence.node == "norm/Mul"
+        assert reproduce(result, tmp_path / "bug") == 1
+        assert "Simulated half precision" in capsys.readouterr().out
+        assert reproduce(result, tmp_path / "bug", layer="amplify") == 0
+
+
+def test_a_bf16_reproducer_runs(tmp_path):
+    result = wb.compare(stack(), stack(w1=2).apply(E.ConvertPrecision("bf16")), layers=True)
+    assert [reproduce(result, tmp_path / "bug", layer=layer) for layer in ("first", "second")] == [0, 1]
 
 
 def test_a_node_that_fails_is_the_divergence(tmp_path):

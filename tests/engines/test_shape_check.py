@@ -86,7 +86,8 @@ def test_a_stale_annotation_neither_fails_a_build_nor_hides_a_difference():
 @pytest.mark.parametrize(
     "body",
     [
-        f"{{ [bad] p = AveragePool{PADDED[:-1]}, count_include_pad=1>(x) f = Flatten(p) y = MatMul(f, w) }}",  # the parser refuses the MatMul
+        # The parser refuses the MatMul, for the pooling's fault.
+        f"{{ [bad] p = AveragePool{PADDED[:-1]}, count_include_pad=1>(x) f = Flatten(p) y = MatMul(f, w) }}",
         f"""{{ y = If(c) <then_branch = t () => (float[] u) {{ [bad] p = MaxPool{PADDED}(x) u = GlobalMaxPool(p) }},
                           else_branch = e () => (float[] v) {{ v = GlobalMaxPool(x) }}> }}""",
         "<int64[0] axes = {}> { [bad] y = Squeeze(x, axes) }",

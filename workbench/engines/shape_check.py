@@ -191,7 +191,8 @@ class _Walk:
 def _finding(difference: _Difference, inputs: InputShapes) -> Finding:
     node = difference.node
     theirs = format_shape([size if size >= 0 else None for size in difference.in_tensorrt])
-    message = f"TensorRT gives this {node.op_type} the shape {theirs}, but in the graph it has {format_shape(difference.in_graph)}"
+    ours = format_shape(difference.in_graph)
+    message = f"TensorRT gives this {node.op_type} the shape {theirs}, but in the graph it has {ours}"
     fix = _POOLING_ADVICE if may_drop_a_window(node) else "Write that line with other operations."
     if inputs:
         message += ", when " + " and ".join(f"{name} is {format_shape(shape)}" for name, shape in inputs.items())

@@ -17,11 +17,13 @@ class Layers(abc.ABC):
 
     Attributes:
         graph: The graph that they belong to, if there is one.
+        simulation: The graph that really runs, if half precision is simulated.
         roles: For a PyTorch run, the modules that took or returned each tensor.
         outputs: The run's outputs, once it has ended.
     """
 
     graph: Graph | None = None
+    simulation: Graph | None = None
     roles: Mapping[str, Sequence[Role]] = {}
     outputs: Arrays | None = None
 
@@ -53,6 +55,10 @@ class Layers(abc.ABC):
 
     def rerun(self, name: str, given: Arrays) -> Array:
         """Compute one tensor of the graph again, with the given values in place of some earlier tensors."""
+        raise NotImplementedError
+
+    def on_the_way_to(self, name: str, given: Arrays, *, rounding: bool = True) -> Arrays:
+        """Do the same, and return all tensors that it takes. A simulation's ``rounding`` can be left out."""
         raise NotImplementedError
 
     def weights(self, sizes: Collection[int]) -> Iterable[Array]:

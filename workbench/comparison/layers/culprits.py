@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from workbench.comparison.metrics import measure
 from workbench.graphs.dtypes import HALF_TYPES
 from workbench.graphs.graph import ir_of
 from workbench.graphs.operators import stored_tensor
-from workbench.inputs.tensors import Array, is_float
+from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.runners.layers import Layers
 
 _MOVERS = {"Cast", "Constant", "Expand", "Flatten", "Identity", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"}
@@ -29,6 +30,24 @@ def culprit(nodes: Sequence[ir.Node], other: Layers) -> ir.Node:
     if len(nodes) == 1:
         return nodes[0]
     return main_node(_readers_of_new_weights(nodes, other) or _new_nodes(nodes, other) or nodes)
+
+
+def spoiled_by_rounding(
+    nodes: Sequence[ir.Node], rounded: Arrays, unrounded: Arrays, tolerance: float
+) -> list[ir.Node]:
+    """List the node at which rounding starts an unbroken chain of errors to the last node, if it does."""
+
+    def differs(value: ir.Value) -> bool:
+        name = value.name or ""
+        if not isinstance(rounded.get(name), np.ndarray):
+            return False
+        return measure(name, "", unrounded[name], rounded[name], tolerance).verdict == "mismatch"
+
+    spoiled = [node for node in nodes[-1:] if any(map(differs, node.outputs))]
+    for node in reversed(nodes[:-1]):
+        if any(set(value.consumers()) & set(spoiled) and differs(value) for value in node.outputs):
+            spoiled.append(node)
+    return spoiled[-1:]
 
 
 def _readers_of_new_weights(nodes: Sequence[ir.Node], other: Layers) -> list[ir.Node]:

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from workbench.comparison.layers.faint_errors import faint_origin
 from workbench.comparison.layers.paired_runs import fetch
+from workbench.comparison.layers.rounding import NOISE_SHARE, relative_errors
 from workbench.comparison.layers.scan import LayerScan
 from workbench.comparison.tensor_results import LayerComparison
 from workbench.errors import RunError
 from workbench.logs import ignoring
 
 _MOST_ORIGINS_TESTED = 6
+_UNSTABLE_GAIN = 100
 
 
 def find_divergence(
@@ -22,11 +25,19 @@ def find_divergence(
 ) -> tuple[tuple[LayerComparison, ...], LayerComparison | None]:
     """Return all layers, and the first divergence if there is one."""
     suspects = _suspects(scan, outputs_differ=outputs_differ)
-    by_name = scan.layers | {layer.name: layer for layer in suspects}
-    layers = list(by_name.values())
-    if scan.failure and scan.failure not in layers:
-        layers.append(scan.failure)
-    return tuple(layers), _first_that_matters(scan, suspects) if suspects else None
+    first = _first_that_matters(scan, suspects) if suspects else None
+    layers = dict(scan.layers)
+    if outputs_differ and not scan.failure:
+        faint, amplifier = faint_origin(scan, first), _amplifier(scan)
+        if faint and amplifier and not first and _is_outdone(scan, faint, amplifier):
+            faint = None
+        if faint and first and first.node is None:  # it was blamed only for being the first to differ
+            layers[first.name] = dataclasses.replace(first, status="inherited")
+        first = faint or first or amplifier
+    for layer in (scan.failure, first):
+        if layer:
+            layers[layer.name] = layer
+    return tuple(layers.values()), first
 
 
 def _suspects(scan: LayerScan, *, outputs_differ: bool) -> list[LayerComparison]:
@@ -40,7 +51,7 @@ def _suspects(scan: LayerScan, *, outputs_differ: bool) -> list[LayerComparison]
     suspects = [layer for layer in origins if layer.name in reaching]
     if suspects or not outputs_differ:
         return suspects
-    return origins or _amplifier(scan, reaching)
+    return origins
 
 
 def _reaching_outputs(scan: LayerScan) -> set[str]:
@@ -56,21 +67,33 @@ def _reaching_outputs(scan: LayerScan) -> set[str]:
     return reaching
 
 
-def _amplifier(scan: LayerScan, reaching: Collection[str]) -> list[LayerComparison]:
+def _amplifier(scan: LayerScan) -> LayerComparison | None:
     """Return the layer that magnifies rounding errors most, for when none is wrong by itself."""
+    reaching = _reaching_outputs(scan)
     layers = [layer for layer in scan.layers.values() if layer.name in reaching]
     if not layers:
-        return []
+        return None
     layer = max(layers, key=lambda layer: _gain(scan, layer))
     reason = f"{layer.reason}; no node is wrong by itself, but this one magnifies small errors most"
-    return [dataclasses.replace(layer, status="introduced", reason=reason)]
+    return dataclasses.replace(layer, status="introduced", reason=reason)
+
+
+def _is_outdone(scan: LayerScan, faint: LayerComparison, amplifier: LayerComparison) -> bool:
+    """Return whether a layer is nearly right throughout, and another so unstable that rounding alone could fail it."""
+    if faint.name == amplifier.name or _gain(scan, amplifier) < _UNSTABLE_GAIN:
+        return False
+    values = scan.values(faint)
+    if values.candidate is None:
+        return False
+    noise = NOISE_SHARE * scan.runs.default_tolerance(faint.name)
+    return bool(relative_errors(values.candidate, values.reference).max() <= noise)
 
 
 def _gain(scan: LayerScan, layer: LayerComparison) -> float:
     """Return a layer's error over the largest error of the layers that it reads."""
     before = [scan.layers[read].relative_l2 or 0 for read in scan.reads[layer.name] if read in scan.layers]
     error = math.inf if layer.relative_l2 is None else layer.relative_l2
-    return error / max(*before, scan.runs.default_tolerance / 10, 1e-30)
+    return error / max(*before, NOISE_SHARE * scan.runs.default_tolerance(layer.name), 1e-30)
 
 
 def _first_that_matters(scan: LayerScan, suspects: Sequence[LayerComparison]) -> LayerComparison:
@@ -91,7 +114,7 @@ def _first_that_matters(scan: LayerScan, suspects: Sequence[LayerComparison]) ->
             repaired = own.rerun(output, {layer.name: right_values})
             if layer.name == output:
                 return layer
-            if not np.allclose(repaired, unrepaired, runs.default_tolerance / 100, 0, equal_nan=True):
+            if not np.allclose(repaired, unrepaired, runs.default_tolerance(output) / 100, 0, equal_nan=True):
                 return layer
         return suspects[len(tested)]
     return suspects[0]

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cached_property
 
 import onnx_ir as ir
 
 from workbench.comparison.metrics import measure
 from workbench.comparison.tensor_results import OutputComparison
 from workbench.comparison.tolerances import Tolerances
+from workbench.graphs.dependence import float_types_behind
 from workbench.graphs.graph import ir_of
 from workbench.graphs.regions import nodes_behind
 from workbench.inputs.tensors import Array, Arrays
+from workbench.number_formats import default_tolerance
 from workbench.runners.layers import Layers
-from workbench.runners.runner import Runner, UnsupportedError, layers_of
+from workbench.runners.runner import Runner, UnsupportedError, facts_of, layers_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,19 @@ class Side:
             with layers:
                 yield layers
 
+    def types_behind(self, name: str) -> Set[str]:
+        """Name the number formats that a tensor was computed in. Without a graph, that may be any of the model's."""
+        return self._types_by_tensor.get(name, self._all_types)
+
+    @cached_property
+    def _types_by_tensor(self) -> Mapping[str, Set[str]]:
+        graph = facts_of(self.runner).graph
+        return {} if graph is None else float_types_behind(ir_of(graph).model)
+
+    @cached_property
+    def _all_types(self) -> Set[str]:
+        return facts_of(self.runner).dtypes()
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PairedRuns:
@@ -49,7 +65,6 @@ class PairedRuns:
         pairs: The other side's name for each layer, in the order of the own side's run.
         batch_label: What the batch is called.
         tolerances: The tolerances that the user set.
-        default_tolerance: The tolerance of the least precise type on either side.
     """
 
     reference: Side
@@ -58,7 +73,6 @@ class PairedRuns:
     pairs: Mapping[str, str]
     batch_label: str
     tolerances: Tolerances
-    default_tolerance: float
 
     @property
     def own(self) -> Side:
@@ -80,12 +94,16 @@ class PairedRuns:
         """List the nodes that compute a tensor from the layers before it."""
         return [] if own.graph is None else nodes_behind(ir_of(own.graph).values[name], self.pairs)
 
+    def default_tolerance(self, name: str) -> float:
+        """Return the tolerance of the least precise type that lies behind a layer, on either side."""
+        return default_tolerance(*self.own.types_behind(name), *self.other.types_behind(self.pairs[name]))
+
     def measure(self, name: str, mine: Array, theirs: Array) -> OutputComparison:
         """Compare a layer's values on the own side with those on the other."""
         if mine.size == theirs.size and name != self.pairs[name]:
             theirs = theirs.reshape(mine.shape)
         reference, candidate = (theirs, mine) if self.own_is_candidate else (mine, theirs)
-        bounds = self.tolerances.of(name, self.default_tolerance, mine, theirs)
+        bounds = self.tolerances.of(name, self.default_tolerance(name), mine, theirs)
         return measure(name, self.batch_label, reference, candidate, *bounds)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from workbench.comparison.layers.culprits import culprit, main_node
+from workbench.comparison.layers.culprits import culprit, main_node, spoiled_by_rounding
 from workbench.comparison.layers.paired_runs import PairedRuns, Side, fetch
 from workbench.comparison.layers.pairing import pair_layers
 from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Status, metrics_of
@@ -25,9 +25,8 @@ from workbench.graphs.regions import outer_reads
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.logs import ignoring
-from workbench.number_formats import default_tolerance
 from workbench.runners.layers import Layers
-from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases_between, facts_of
+from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases_between
 from workbench.sampling.batches import inputs_for
 
 
@@ -68,7 +67,6 @@ class LayerScan:
 
 def scan_layers(reference: Runner, candidate: Runner, batch: Batch, tolerances: Tolerances) -> LayerScan:
     """Run both sides on one batch, and compare each inner tensor that they share."""
-    default = default_tolerance(*facts_of(reference).dtypes(), *facts_of(candidate).dtypes())
     names = aliases_between(candidate, reference)
     reference_side = Side(reference, batch.arrays)
     candidate_side = Side(candidate, inputs_for(candidate, batch, names))
@@ -86,7 +84,6 @@ def scan_layers(reference: Runner, candidate: Runner, batch: Batch, tolerances: 
             pairs=_layer_pairs(own, other, names),
             batch_label=batch.label,
             tolerances=tolerances,
-            default_tolerance=default,
         )
         walk = _Walk(runs, own, other)
         failure = walk.compare_all()
@@ -184,14 +181,25 @@ class _Walk:
             status = "introduced" if self._introduces_error(result, theirs) else "inherited"
         place: dict[str, Any] = {}
         if nodes:
-            node = culprit(nodes, self._other) if status == "introduced" else main_node(nodes)
-            place = _place(node, nodes)
+            node = self._culprit(name, nodes, theirs) if status == "introduced" else main_node(nodes)
+            place = place_of(node, nodes)
         counterpart = self._runs.pairs[name]
         roles = self._own.roles.get(name) or self._other.roles.get(counterpart)
         if roles and place.get("module") is None:
             place["module"] = roles[0][0]
         shape = result.reference.shape
         return LayerComparison(name, counterpart, status, result.reason, shape, **place, **metrics_of(result))
+
+    def _culprit(self, name: str, nodes: Sequence[ir.Node], theirs: Array) -> ir.Node:
+        """Choose the node to blame. If half precision is the cause, that is known, and needn't be guessed."""
+        if len(nodes) > 1 and self._own.simulation is not None:
+            given = {read: self._kept[read] for read in self.reads[name] if read in self._kept}
+            with ignoring(RunError, outcome="The likeliest of the layer's nodes is blamed."):
+                unrounded = self._own.on_the_way_to(name, given, rounding=False)
+                if self._runs.measure(name, unrounded[name], theirs).verdict == "match":
+                    rounded = self._own.on_the_way_to(name, given)
+                    nodes = spoiled_by_rounding(nodes, rounded, unrounded, self._runs.default_tolerance(name)) or nodes
+        return culprit(nodes, self._other)
 
     def _introduces_error(self, result: OutputComparison, theirs: Array) -> bool:
         """Return whether a layer that differs would also differ without the errors of earlier layers."""
@@ -217,7 +225,7 @@ class _Walk:
         if node is None or not self._runs.own_is_candidate or isinstance(error, UnsupportedError | ProviderError):
             raise error
         reason = f"can't be computed: {finding.message.rstrip('.')}"
-        return LayerComparison(node.outputs[0].name or "", None, "introduced", reason, None, **_place(node, [node]))
+        return LayerComparison(node.outputs[0].name or "", None, "introduced", reason, None, **place_of(node, [node]))
 
 
 def _overflows(result: OutputComparison | LayerComparison) -> bool:
@@ -225,7 +233,7 @@ def _overflows(result: OutputComparison | LayerComparison) -> bool:
     return in_candidate > in_reference
 
 
-def _place(node: ir.Node, nodes: Sequence[ir.Node]) -> dict[str, Any]:
+def place_of(node: ir.Node, nodes: Sequence[ir.Node]) -> dict[str, Any]:
     """Return the fields of a `LayerComparison` that say where the layer is."""
     return {
         "node": node.name,

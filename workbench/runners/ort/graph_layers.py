@@ -34,6 +34,7 @@ class GraphLayers(Layers):
 
     def __init__(self, execution: Execution, inputs: Arrays) -> None:
         self.graph = execution.graph
+        self.simulation = None if execution.executed is execution.graph else execution.executed
         self._execution = execution
         self._inputs = execution.to_feed(inputs)
         self._executed = ir_of(execution.executed)
@@ -86,9 +87,13 @@ class GraphLayers(Layers):
         self._keep_outputs(live)
 
     def rerun(self, name: str, given: Arrays) -> Array:
-        known = self._inputs | {key: self._as_substitute(key, array) for key, array in given.items()}
-        result: Array = self._run(nodes_behind(self._executed.values[name], known), known)[name]
+        known = self._known(given)
+        result: Array = self._run(nodes_behind(self._executed.values[name], known), known, only=name)[name]
         return result
+
+    def on_the_way_to(self, name: str, given: Arrays, *, rounding: bool = True) -> Arrays:
+        known = self._known(given)
+        return self._run(nodes_behind(self._executed.values[name], known), known, rounding=rounding)
 
     def weights(self, sizes: Collection[int]) -> Iterable[Array]:
         stored = ir_of(self._execution.graph).stored_tensors
@@ -101,6 +106,9 @@ class GraphLayers(Layers):
         if is_same_as_whole and all(name in live for name in names):
             self.outputs = self._execution.to_outputs({name: live[name] for name in names})
 
+    def _known(self, given: Arrays) -> dict[str, Array]:
+        return self._inputs | {name: self._as_substitute(name, array) for name, array in given.items()}
+
     def _as_substitute(self, name: str, array: Array) -> Array:
         """Convert another run's values to the type that the tensor has here."""
         dtype = self._execution.graph.tensor(name).dtype
@@ -112,15 +120,19 @@ class GraphLayers(Layers):
         # A simulation keeps the values that would overflow, or the node after an overflow would be blamed too.
         return np.where(np.isinf(fed), array, fed).astype(fed.dtype)
 
-    def _run(self, nodes: Sequence[ir.Node], known: Mapping[str, Any]) -> dict[str, Any]:
-        """Run some nodes as a model of their own, and return their outputs."""
+    def _run(
+        self, nodes: Sequence[ir.Node], known: Mapping[str, Any], *, only: str | None = None, rounding: bool = True
+    ) -> dict[str, Any]:
+        """Run some nodes as a model of their own, and return their outputs, or ``only`` one of them."""
         model = onnx.ModelProto()
         model.CopyFrom(self._empty_model)
         model.graph.name = "part"
-        model.graph.node.extend(self._protos[node] for node in nodes)
+        model.graph.node.extend(self._protos[node] if rounding else self._without_rounding(node) for node in nodes)
         feed = self._add_inputs(model.graph, nodes, known)
         outputs = [value for node in nodes for value in node.outputs if value.name and _can_leave_step(value)]
-        model.graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in outputs)
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=value.name) for value in outputs if only in (None, value.name)
+        )
         for tensor in proto_tensors(model):
             weight = take_weight(tensor, self._executed.weights)
             if weight:
@@ -129,6 +141,12 @@ class GraphLayers(Layers):
             return {}
         session = sessions.start(model.SerializeToString(), self._execution.graph, self._execution.provider)
         return sessions.run(session, feed, self._execution.graph)
+
+    def _without_rounding(self, node: ir.Node) -> onnx.NodeProto:
+        proto: onnx.NodeProto = self._protos[node]
+        if any(value.meta.get(ROUNDING_MARK) for value in node.outputs):
+            return onnx.helper.make_node("Identity", proto.input, proto.output, proto.name)
+        return proto
 
     def _add_inputs(self, graph: onnx.GraphProto, nodes: Sequence[ir.Node], known: Mapping[str, Any]) -> dict[str, Any]:
         """Add to ``graph`` all that the nodes read from outside, and return the values to feed it."""
