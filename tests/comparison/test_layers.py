@@ -180,6 +180,15 @@ def test_an_error_in_one_small_channel_is_found(rows, tmp_path):
     assert (result.first_divergence.node, reproduce(result, tmp_path / "bug")) == ("first", 1)
 
 
+def test_a_harmless_difference_does_not_hide_a_faint_error():
+    text = """(float[4,16] x) => (float[4,16] y) <float low = {LOW}, float zero = {0}, float sharp = {8}> {
+        keep = Greater(x, zero) [mask] m = Where(keep, zero, low)
+        [first] a = MatMul(x, w0) b = Mul(a, sharp) s = Add(b, m) y = Softmax(s)
+    }"""
+    result = wb.compare(stack(text.replace("LOW", "-1e9")), stack(text.replace("LOW", "-1e4"), w0=1.00015), layers=True)
+    assert (result.verdict, result.first_divergence.node) == ("mismatch", "first")
+
+
 def test_half_precision_elsewhere_does_not_widen_a_layers_tolerance():
     text = """(float[4,16] x) => (float[4,16] y) {
         [first] a = MatMul(x, w0) [round] h = Cast<to=10>(a) y = Cast<to=1>(h)

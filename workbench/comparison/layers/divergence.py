@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.comparison.layers.faint_errors import faint_origin
 from workbench.comparison.layers.paired_runs import fetch
-from workbench.comparison.layers.rounding import NOISE_SHARE, relative_errors
+from workbench.comparison.layers.rounding import NOISE_SHARE
 from workbench.comparison.layers.scan import LayerScan
 from workbench.comparison.tensor_results import LayerComparison
 from workbench.errors import RunError
@@ -28,9 +28,9 @@ def find_divergence(
     first = _first_that_matters(scan, suspects) if suspects else None
     layers = dict(scan.layers)
     if outputs_differ and not scan.failure:
-        faint, amplifier = faint_origin(scan, first), _amplifier(scan)
-        if faint and amplifier and not first and _is_outdone(scan, faint, amplifier):
-            faint = None
+        amplifier = _amplifier(scan)
+        is_unstable = amplifier is not None and _gain(scan, amplifier) > _UNSTABLE_GAIN
+        faint = faint_origin(scan, first, is_unstable=is_unstable)
         if faint and first and first.node is None:  # it was blamed only for being the first to differ
             layers[first.name] = dataclasses.replace(first, status="inherited")
         first = faint or first or amplifier
@@ -76,17 +76,6 @@ def _amplifier(scan: LayerScan) -> LayerComparison | None:
     layer = max(layers, key=lambda layer: _gain(scan, layer))
     reason = f"{layer.reason}; no node is wrong by itself, but this one magnifies small errors most"
     return dataclasses.replace(layer, status="introduced", reason=reason)
-
-
-def _is_outdone(scan: LayerScan, faint: LayerComparison, amplifier: LayerComparison) -> bool:
-    """Return whether a layer is nearly right throughout, and another so unstable that rounding alone could fail it."""
-    if faint.name == amplifier.name or _gain(scan, amplifier) < _UNSTABLE_GAIN:
-        return False
-    values = scan.values(faint)
-    if values.candidate is None:
-        return False
-    noise = NOISE_SHARE * scan.runs.default_tolerance(faint.name)
-    return bool(relative_errors(values.candidate, values.reference).max() <= noise)
 
 
 def _gain(scan: LayerScan, layer: LayerComparison) -> float:

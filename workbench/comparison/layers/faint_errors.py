@@ -10,22 +10,27 @@ import bisect
 import dataclasses
 import math
 
+import numpy as np
+
 from workbench import jobs
 from workbench.comparison.layers.culprits import culprit
 from workbench.comparison.layers.paired_runs import fetch
-from workbench.comparison.layers.rounding import NOISE_SHARE, beyond_rounding, relative_errors
+from workbench.comparison.layers.rounding import NOISE_SHARE, beyond_rounding, errors_for_own_size, relative_errors
 from workbench.comparison.layers.scan import LayerScan, place_of
 from workbench.comparison.tensor_results import LayerComparison
 from workbench.errors import RunError
-from workbench.inputs.tensors import Array, is_float
+from workbench.inputs.tensors import Array
 from workbench.logs import ignoring
 from workbench.runners.layers import Layers
 
 _JUMP = 20  # an error that is this many times any earlier one is taken to be new
 
 
-def faint_origin(scan: LayerScan, suspect: LayerComparison | None) -> LayerComparison | None:
-    """Return the layer that causes the outputs' mismatch, unless that is ``suspect``, or nothing but rounding."""
+def faint_origin(scan: LayerScan, suspect: LayerComparison | None, *, is_unstable: bool) -> LayerComparison | None:
+    """Return the layer that causes the outputs' mismatch, unless that is ``suspect``, or nothing but rounding.
+
+    In a model that ``is_unstable``, rounding alone could cause the mismatch, so more is taken for rounding.
+    """
     if not any(layer.node for layer in scan.layers.values()):
         return _first_jump(scan, suspect)
     finals = [scan.layers[name] for name in scan.final_layers if scan.layers[name].max_error]
@@ -34,9 +39,9 @@ def faint_origin(scan: LayerScan, suspect: LayerComparison | None) -> LayerCompa
     output = max(finals, key=lambda layer: (layer.status != "match", layer.relative_l2 or 0))
     with scan.runs.open() as (own, other), ignoring(RunError, ValueError, outcome="No faint error is looked for."):
         search = _Search(scan, own, other, output.name)
-        if suspect and search.is_explained_by(suspect):
+        if suspect and search.comes_from(suspect):
             return None
-        return search.origin()
+        return search.origin(generous=is_unstable)
     return None
 
 
@@ -52,13 +57,17 @@ class _Search:
         self._expected = self._their_values([output])[output]
         self._error = self._error_of(own.rerun(output, {}))
 
-    def is_explained_by(self, layer: LayerComparison) -> bool:
-        """Return whether the output's error is gone once the layers up to this one are right."""
+    def comes_from(self, layer: LayerComparison) -> bool:
+        """Return whether a layer has a part in the output's error, and the layers before it not the most."""
         if not math.isfinite(self._error):
             return True
-        return layer.name in self._names and self._is_repaired_through(self._names.index(layer.name))
+        if layer.name not in self._names:
+            return False
+        index = self._names.index(layer.name)
+        before = self._error_after(index - 1) if index else self._error
+        return before >= self._error / 2 and self._error_after(index) < 0.9 * before
 
-    def origin(self) -> LayerComparison | None:
+    def origin(self, *, generous: bool) -> LayerComparison | None:
         """Return the layer that the output's error comes from, if it does more than round and wasn't blamed yet."""
         index = bisect.bisect_left(range(len(self._names) - 1), True, key=self._is_repaired_through)
         layer = self._scan.layers[self._names[index]]
@@ -68,9 +77,16 @@ class _Search:
         expected = given.pop(layer.name)
         actual = self._own.rerun(layer.name, given)
         runs = self._scan.runs
-        at = beyond_rounding(actual, expected, runs.default_tolerance(layer.name)) if is_float(actual) else None
+        if runs.measure(layer.name, actual, expected).verdict == "mismatch":
+            return None  # the scan has passed over it, as the second of two overflows
+        tolerance = runs.default_tolerance(layer.name)
+        at = beyond_rounding(actual, expected, tolerance, generous=generous)
         if at is None:
-            return None
+            # A channel may be a single value, as in a batch of one. Only its effect tells that from noise near zero.
+            errors = errors_for_own_size(actual, expected, tolerance)
+            if not errors.any() or not self._is_repaired_through(index, np.where(errors, expected, actual)):
+                return None
+            at = int(errors.argmax())
         error = abs(float(actual.flat[at]) - float(expected.flat[at]))
         reason = (
             f"is off by {error:.3g} in a value of {float(expected.flat[at]):.3g} by itself, which is within the "
@@ -81,15 +97,20 @@ class _Search:
         place["module"] = place["module"] or layer.module
         return dataclasses.replace(layer, status="introduced", reason=reason, **place)
 
-    def _is_repaired_through(self, index: int) -> bool:
-        """Return whether half of the output's error goes when the layers up to ``index`` have the right values."""
+    def _is_repaired_through(self, index: int, values: Array | None = None) -> bool:
+        return self._error_after(index, values) < self._error / 2
+
+    def _error_after(self, index: int, values: Array | None = None) -> float:
+        """Return the output's error when the layers up to ``index`` are right. The last can get other ``values``."""
         jobs.report("Looking for the first wrong layer")
         later = self._names[index + 1 :]
         if not later:
-            return True
+            return 0.0 if values is None else self._error_of(values)
         crossing = {read for name in later for read in self._reads(name)}.difference(later)
         given = self._their_values([name for name in self._names if name in crossing])
-        return self._error_of(self._own.rerun(self._output, given)) < self._error / 2
+        if values is not None:
+            given[self._names[index]] = values
+        return self._error_of(self._own.rerun(self._output, given))
 
     def _error_of(self, actual: Array) -> float:
         return float(relative_errors(actual, self._expected).max())

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.comparison.layers.paired_runs import PairedRuns, Side, fetch
-from workbench.comparison.layers.rounding import beyond_rounding, relative_errors
+from workbench.comparison.layers.rounding import beyond_rounding, errors_for_own_size, relative_errors
 from workbench.comparison.tensor_results import LayerComparison
 from workbench.edits.extract import Extract
 from workbench.errors import InputError
@@ -109,23 +109,32 @@ def _record(runs: PairedRuns, layer: LayerComparison, own: Layers, other: Layers
     check = _Check(*runs.tolerances.of(layer.name, runs.default_tolerance(layer.name), expected), runs.own.runner.label)
     if layer.max_error is not None:
         expected = expected.reshape(layer.shape or ())
-    if layer.status == "introduced" and layer.max_error:
-        check.fault = _fault(runs, own, layer.name, entering, expected)
-        if check.fault is None:  # the layer is right by itself, and magnifies the errors that it is given
-            entering, check.has_inputs_with_errors = mine, True
-            check.fault = _fault(runs, own, layer.name, entering, expected)
+    if layer.status != "introduced" or not layer.max_error:
+        return entering, {layer.name: expected}, check
+    actual = own.rerun(layer.name, entering)
+    if actual.shape != expected.shape:  # which the script sees unaided
+        return entering, {layer.name: expected}, check
+    if layer.share_outside and _clear_fault(runs, layer.name, actual, expected) is None:
+        # The layer is right by itself, and magnifies the errors that it is given.
+        entering, check.has_inputs_with_errors = mine, True
+        actual = own.rerun(layer.name, entering)
+    check.fault = _fault(runs, layer.name, actual, expected)
     return entering, {layer.name: expected}, check
 
 
-def _fault(runs: PairedRuns, own: Layers, name: str, entering: Arrays, expected: Array) -> _Fault | None:
-    """Compute a layer from the values that enter it, and return the element that shows its error best."""
-    actual = own.rerun(name, entering)
-    if actual.shape != expected.shape or not actual.size:
-        return None
-    at = beyond_rounding(actual, expected, runs.default_tolerance(name))
-    if at is None and runs.measure(name, actual, expected).verdict == "mismatch":
-        at = int(relative_errors(actual, expected).argmax())
-    return None if at is None else _Fault(at, abs(float(actual.flat[at]) - float(expected.flat[at])))
+def _fault(runs: PairedRuns, name: str, actual: Array, expected: Array) -> _Fault:
+    """Return the element that shows a layer's error best."""
+    at = _clear_fault(runs, name, actual, expected)
+    if at is None:
+        at = int(errors_for_own_size(actual, expected, runs.default_tolerance(name)).argmax())
+    return _Fault(at, abs(float(actual.flat[at]) - float(expected.flat[at])))
+
+
+def _clear_fault(runs: PairedRuns, name: str, actual: Array, expected: Array) -> int | None:
+    """Return the flat index of the worst element, if a layer mismatches or does more than round."""
+    if runs.measure(name, actual, expected).verdict == "mismatch":
+        return int(relative_errors(actual, expected).argmax())
+    return beyond_rounding(actual, expected, runs.default_tolerance(name))
 
 
 def _simulation_of(part: Graph, inputs: Arrays) -> bytes | None:

@@ -22,17 +22,17 @@ def relative_errors(actual: Array, expected: Array) -> Array:
     return np.where(is_same, 0.0, relative)
 
 
-def beyond_rounding(actual: Array, expected: Array, tolerance: float) -> int | None:
+def beyond_rounding(actual: Array, expected: Array, tolerance: float, *, generous: bool = False) -> int | None:
     """Return the flat index of an element whose error is more than one layer's rounding, if there is one."""
-    if not actual.size:
-        return None
+    noise = NOISE_SHARE * tolerance if generous or tolerance > FP32.tolerance else _FP32_NOISE
     relative = relative_errors(actual, expected)
-    if relative.max() > (_FP32_NOISE if tolerance <= FP32.tolerance else NOISE_SHARE * tolerance):
-        return int(relative.argmax())
-    # A channel may be one value, as in a batch of one. Rounding seldom has its largest error in so small an element.
+    return int(relative.argmax()) if relative.max(initial=0) > noise else None
+
+
+def errors_for_own_size(actual: Array, expected: Array, tolerance: float) -> Array:
+    """Return the errors of the elements that are outside the tolerance for their own size, and 0 for the others."""
     errors = np.abs(_finite(actual) - _finite(expected))
-    largest = int(errors.argmax())
-    return largest if errors.flat[largest] > tolerance * abs(float(expected.flat[largest])) else None
+    return np.where(errors > tolerance * np.abs(_finite(expected)), errors, 0.0)
 
 
 def _finite(values: Array) -> Array:

@@ -48,7 +48,9 @@ class GraphLayers(Layers):
     @property
     def names(self) -> Sequence[str]:
         nodes = (node for node in ir_of(self._execution.graph).model.graph if node.op_type != "Constant")
-        return [value.name for node in nodes for value in node.outputs if value.name and _is_numpy_tensor(value)]
+        values = (value for node in nodes for value in node.outputs)
+        simulated = self._execution.simulated_types  # NumPy has no bf16, but a simulation holds it as fp32
+        return [value.name for value in values if value.name and (_is_numpy_tensor(value) or value.name in simulated)]
 
     def stream(self) -> Iterator[tuple[str, Array]]:
         graph = self._executed.model.graph
