@@ -183,9 +183,9 @@ def test_an_error_in_one_small_channel_is_found(rows, tmp_path):
 def test_a_harmless_difference_does_not_hide_a_faint_error():
     text = """(float[4,16] x) => (float[4,16] y) <float low = {LOW}, float zero = {0}, float sharp = {8}> {
         keep = Greater(x, zero) [mask] m = Where(keep, zero, low)
-        [first] a = MatMul(x, w0) b = Mul(a, sharp) s = Add(b, m) y = Softmax(s)
+        [first] a = MatMul(x, w0) b = Mul(a, sharp) s = Add(b, m) y = Exp(s)
     }"""
-    result = wb.compare(stack(text.replace("LOW", "-1e9")), stack(text.replace("LOW", "-1e4"), w0=1.00015), layers=True)
+    result = wb.compare(stack(text.replace("LOW", "-1e9")), stack(text.replace("LOW", "-1e4"), w0=1.0001), layers=True)
     assert (result.verdict, result.first_divergence.node) == ("mismatch", "first")
 
 
