@@ -15,7 +15,7 @@ from onnx_ir.passes.common import InlinePass
 
 from workbench.engines.worker.protocol import InputShapes, NodeOutput, ShapeQuery, ShapesTold
 from workbench.findings import Finding, mention
-from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.graph import Graph, axis_limits_of, ir_of
 from workbench.graphs.operators import constant_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.shapes.exact import exact_shape, may_drop_a_window
@@ -49,6 +49,7 @@ class ShapeCheck:
         ranges = [{name: shapes for name, shapes in profile.items() if name in dynamic} for profile in profiles or [{}]]
         usual, smallest, largest = (_at(ranges, position) for position in (1, 0, 2))
         between = [shapes for each in ranges for shapes in _between(each)] if any(map(may_drop_a_window, nodes)) else []
+        between = [_on_steps(graph, shapes) for shapes in between]
         distinct = {tuple(shapes.items()): shapes for shapes in (*usual, *smallest, *largest, *between)}
         tensors = [
             NodeOutput(node.name or "", index, value.name)
@@ -110,6 +111,19 @@ def _between(ranges: Profile) -> Iterator[InputShapes]:
     for seed in range(_DRAWN_SIZES):
         share = random.Random(seed).random()
         yield {name: tuple(low + round(share * (high - low)) for low, _, high in axes[name]) for name in axes}
+
+
+def _on_steps(graph: Graph, shapes: InputShapes) -> InputShapes:
+    """Round each size down to one that its axis allows, as a multiple of 8 for ``8*h``."""
+    limits = axis_limits_of(graph)
+    return {
+        item.name: tuple(
+            limits.nearest(axis, size, upwards=False) if isinstance(axis, str) and size else size
+            for axis, size in zip(item.shape or (), shapes[item.name], strict=True)
+        )
+        for item in graph.inputs
+        if item.name in shapes
+    }
 
 
 @dataclass(frozen=True)
