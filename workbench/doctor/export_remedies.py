@@ -12,6 +12,7 @@ from workbench.exporting.names import renames
 from workbench.exporting.workarounds.frozen_values import record
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
 from workbench.exporting.workarounds.selection import TITLES
+from workbench.exporting.workarounds.translations import calls_translated_op
 from workbench.findings import Finding
 from workbench.inputs.axis_limits import without_bounds
 from workbench.logs import ignoring
@@ -62,16 +63,16 @@ def remedies_for(failure: Finding, model: Model, options: Options) -> Iterator[R
     if failure.code == "data-dependent-value":
         if not _reads_input_contents(model, failure.source):
             yield from _workaround("freeze_sizes", options)
+        yield from _translations(model, options)
         yield from _workaround("freeze_values", options, narrows=True)
     else:
-        if failure.code == "missing-translation":
-            yield from _workaround("translations", options)
         yield from other_forms(model, options)
     yield from _static_axes(model, options)
 
 
 def other_forms(model: Model, options: Options) -> Iterator[Remedy]:
     """Yield the changes that export the same model as a different graph."""
+    yield from _translations(model, options)
     if any("scaled_dot_product" in call.op for call in OpLog.from_run(model).calls):
         yield from _workaround("eager_attention", options)
     if uses_cache(model):
@@ -98,6 +99,12 @@ def _workaround(name: Workaround, options: Options, *, narrows: bool = False) ->
     present = list(options.get("workarounds") or ())
     if name not in present:
         yield Remedy(name, TITLES[name], {"workarounds": [*present, name]}, narrows)
+
+
+def _translations(model: Model, options: Options) -> Iterator[Remedy]:
+    for remedy in _workaround("translations", options):
+        if calls_translated_op(model):
+            yield remedy
 
 
 def _static_axes(model: Model, options: Options) -> Iterator[Remedy]:

@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.logs import log_ignored
+from workbench.logs import ignoring, log_ignored
+from workbench.models.model import Model, caller_of
+from workbench.models.state_guard import guarded_state
 
 _LARGEST_MATRIX = 32
 _BY_NAME: dict[str, Callable[..., Any]] = {}
@@ -20,6 +22,8 @@ _BY_NAME: dict[str, Callable[..., Any]] = {}
 class Translations(torch.overrides.TorchFunctionMode):
     """Replaces each call that has a translation for its arguments."""
 
+    is_used = False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "").removeprefix("special_").removeprefix("linalg_")
@@ -27,8 +31,19 @@ class Translations(torch.overrides.TorchFunctionMode):
         if translation and _accepts(translation, args, kwargs):
             result = translation(*args, **kwargs)
             if result is not None:
+                self.is_used = True
                 return result
         return func(*args, **kwargs)
+
+
+def calls_translated_op(model: Model) -> bool:
+    """Run a model, and return whether it makes any call that has a translation."""
+    caller, mode = caller_of(model), Translations()
+    with ignoring(Exception, outcome="A translation fails. The export with it reports why."):
+        with guarded_state(caller.module), mode:
+            caller.call_bare(caller.fresh_tensors())
+        return mode.is_used
+    return True
 
 
 def _accepts(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
