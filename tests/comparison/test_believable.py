@@ -3,9 +3,12 @@
 import numpy as np
 import onnx
 import pytest
+import torch
+from torch import nn
 
 import workbench as wb
 from support.graphs import noise, open_text
+from support.models import load_function
 from support.runners import compare_arrays
 from workbench.edits import ChangeOp, ConvertPrecision, InsertNode, ScaleWeight, SetDimension
 
@@ -113,3 +116,42 @@ def test_a_changed_row_that_nothing_looks_up_is_not_taken_for_checked(row, verdi
     graph = open_text("(int64[2] ids) => (float[2,4] y) { y = Gather(table, ids) }", table=table)
     edited = graph.apply(wb.edits.SetWeight("table", np.where(np.arange(10)[:, None] == row, 0, table)))
     assert wb.compare(graph, edited, inputs=[{"ids": [0, 1]}, {"ids": [2, 3]}]).verdict == verdict
+
+
+class ScoresBesideBoxes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.boxes, self.scores = nn.Linear(8, 4), nn.Linear(8, 3)
+
+    def forward(self, x):
+        return torch.cat([self.boxes(x).sigmoid() * 640, (self.scores(x) - 4).sigmoid()], -1)
+
+
+def test_noise_in_half_precision_excuses_no_tenth_of_a_score():
+    torch.manual_seed(0)
+    graph = wb.export(wb.load(ScoresBesideBoxes(), example=torch.randn(1, 50, 8)), exporter="legacy")
+    weight = [node for node in graph.nodes if node.op_type == "MatMul"][1].inputs[1].name
+    assert wb.compare(graph, graph.apply(wb.edits.ConvertPrecision())).verdict == "match"
+    wrong = graph.apply(wb.edits.ScaleWeight(weight, 1.1), wb.edits.ConvertPrecision())
+    assert wb.compare(graph, wrong).verdict == "mismatch"
+
+
+class Segmenter(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x).argmax(1)
+
+
+def test_classes_may_flip_in_half_precision_only_as_often_as_rounding_flips_them():
+    torch.manual_seed(0)
+    graph = wb.export(wb.load(Segmenter(3, 20, 3), example=torch.randn(1, 3, 64, 64)), exporter="legacy")
+    result = wb.compare(graph, graph.apply(wb.edits.ConvertPrecision()))
+    assert result.verdict == "match"
+    assert (result.outputs[0].reference != result.outputs[0].candidate).any()
+    wrong = graph.apply(wb.edits.ScaleWeight("bias", 2), wb.edits.ConvertPrecision())
+    assert wb.compare(graph, wrong).verdict == "mismatch"
+
+
+def test_removing_a_node_that_a_where_never_chose_is_inconclusive():
+    graph = wb.export(load_function(lambda self, x: torch.where(x > 1e4, x.sqrt(), x * 2)), exporter="legacy")
+    root = next(node for node in graph.nodes if node.op_type == "Sqrt")
+    assert wb.compare(graph, graph.apply(wb.edits.RemoveNode(root.name))).verdict == "inconclusive"

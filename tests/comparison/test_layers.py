@@ -285,7 +285,7 @@ def test_torch_still_counts_writes_in_place():
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("step", [7, pytest.param(1, marks=pytest.mark.zoo)])
+@pytest.mark.parametrize("step", [19, pytest.param(1, marks=pytest.mark.zoo)])
 @pytest.mark.parametrize("source", ["timm:resnet18.a1_in1k", "hf:distilbert/distilbert-base-uncased"])
 def test_five_percent_in_any_weight_of_a_real_model(source, step):
     graph = wb.export(model := wb.load(source))

@@ -1,5 +1,7 @@
 """The sizes that an export is checked at, and the limits that the user can put on them."""
 
+import math
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -65,11 +67,36 @@ def test_a_branch_on_sizes_is_caught_at_its_line(forward, dynamic, exporter):
     assert line_of(forward, "if ") in suspects
 
 
-def test_a_branch_on_len_is_caught():
-    with pytest.raises(wb.ExportError, match="On batch=23"):
-        wb.export(
-            load_function(lambda self, x: x * 3 if len(x) == 23 else x * 2), dynamic="x:0=batch", exporter="legacy"
-        )
+LIMIT = 70
+
+
+@pytest.mark.parametrize(
+    ("forward", "trial"),
+    [
+        (lambda self, x: x * 3 if len(x) == 23 else x * 2, "n=23"),
+        (lambda self, x: x * 3 if len(x) > 100 else x * 2, "n=101"),
+        (lambda self, x: x * 3 if int(x.shape[0]) > LIMIT else x * 2, "n=71"),
+        (lambda self, x: torch.cat([x[at : at + 300] for at in range(0, x.shape[0], 300)]), "n=(301|600)"),
+        (lambda self, x: x * math.ceil(x.shape[0] / 1000), "n=10"),
+        (lambda self, x: x * 3 if x.numel() > 2000 else x * 2, "n=5"),
+    ],
+)
+def test_a_size_that_became_a_python_number_is_caught(forward, trial):
+    with pytest.raises(wb.ExportError, match=f"On {trial}"):
+        wb.export(load_function(forward, "2x4"), dynamic="x:0=n", exporter="legacy")
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x: x * 3 if x.shape[2:] == (24, 40) else x * 2,
+        lambda self, x: x * 3 if x.shape[0] == 1 and x.shape[2] % 2 else x * 2,
+    ],
+)
+def test_a_guard_behind_another_is_broken_too(forward, exporter):
+    with pytest.raises(wb.ExportError, match="doesn't compute"):
+        wb.export(load_function(forward, "2x1x8x8"), dynamic="x:0=batch,2=h,3=w", exporter=exporter)
 
 
 def test_a_size_too_large_to_try_is_named():
@@ -117,7 +144,16 @@ def test_limits_travel_with_the_file_into_checks_and_profiles():
 
 @pytest.mark.parametrize(
     ("dynamic", "cause"),
-    [("x:1=8*n", "rules out"), ("x:1=n[5..]", "rules out"), ("x:1=n[a..b]", "can't be read"), ("x:0=2*n,1=n", "else")],
+    [
+        ("x:1=8*n", "rules out"),
+        ("x:1=n[5..]", "rules out"),
+        ("x:1=n[a..b]", "can't be read"),
+        ("x:0=2*n,1=n", "else"),
+        ("x:1=n[1-16]", "can't be read"),
+        ("x:1=n[1:16]", "can't be read"),
+        ("x:1=n[9..2]", "smallest size first"),
+        ("x:1=n[5,9]", "rules out"),
+    ],
 )
 def test_limits_that_the_example_breaks_are_refused(dynamic, cause):
     with pytest.raises(wb.InputError, match=cause):

@@ -146,4 +146,14 @@ def test_lengths_grow_with_their_axis():
 
     model = load_function(forward, torch.ones(2, 6), torch.tensor([6, 3]))
     graph = wb.export(model, exporter="legacy", dynamic="steps:1=time")
-    assert max(batch.arrays["lengths"].tolist() for batch in metadata_of(graph).batches) == [24, 12]
+    at_24 = next(batch for batch in metadata_of(graph).batches if batch.label == "time=24")
+    assert at_24.arrays["lengths"].tolist() == [24, 12]
+
+
+@pytest.mark.parametrize("exporter", ["default", "legacy"])
+def test_ties_that_only_made_up_inputs_have_are_left_out(exporter):
+    example = torch.randn(2, 10, generator=torch.Generator().manual_seed(0))
+    result = wb.export(load_function(lambda self, x: x.topk(3, 1), example), exporter=exporter).comparison
+    assert result.verdict == "match"
+    assert "zeros" not in result.trials
+    assert "equal values" in str(result)

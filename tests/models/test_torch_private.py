@@ -10,7 +10,9 @@ from workbench.models import torch_private
 PATCHES = [
     function
     for function in vars(torch_private).values()
-    if inspect.isfunction(function) and inspect.isgeneratorfunction(inspect.unwrap(function))
+    if inspect.isfunction(function)
+    and function.__module__ == torch_private.__name__
+    and inspect.isgeneratorfunction(inspect.unwrap(function))
 ]
 
 

@@ -113,7 +113,7 @@ class Comparison:
         return write_csv(as_path(path), cells, overwrite=overwrite)
 
     def __str__(self) -> str:
-        return "\n".join([summary_of(self), *(finding.message for finding in limits_of(self))])
+        return "\n".join([summary_of(self), *map(_with_place, limits_of(self))])
 
     def __repr__(self) -> str:
         return f"<Comparison {self}>"
@@ -136,6 +136,10 @@ def summary_of(result: Comparison) -> str:
     return "\n".join(
         filter(None, [headline, coverage, *tables.describe_layers(result.layers, result.first_divergence)])
     )
+
+
+def _with_place(finding: Finding) -> str:
+    return f"{finding.source}: {finding.message}" if finding.source else finding.message
 
 
 def limits_of(result: Comparison) -> list[Finding]:

@@ -42,11 +42,11 @@ class EditChecker:
         earlier = self._earlier_mismatch(graphs[:start])
         if earlier:
             return earlier
-        if start == len(graphs) - 1:
-            return _nothing_to_compare(graphs[-1], is_original=start == 0)
         base, graph = graphs[start], graphs[-1]
         if start == 0 and self._model is not None and not unverified_finding(base):
             return self._compare(runner_for(self._model), base, graph)
+        if start == len(graphs) - 1:
+            return _nothing_to_compare(graph, is_original=start == 0)
         result = self._compare(runner_for(base), base, graph)
         unverified = unverified_finding(graph)
         if unverified:

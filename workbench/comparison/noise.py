@@ -16,6 +16,7 @@ from workbench.logs import ignoring
 from workbench.runners.runner import Runner
 
 MARGIN = 16  # an error of up to this many times the noise may be rounding
+HALF_MARGIN = 2  # half precision has no such room: 16 times its noise is a tenth of a value
 _NUDGE = 2  # in steps of the number format; several times what rounding really does
 _RUNS = 4
 _HOPELESS = 1000  # more runs can't explain an error of this many times the noise so far

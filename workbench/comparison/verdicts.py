@@ -13,7 +13,7 @@ import numpy as np
 from workbench.comparison.channels import ChannelBound
 from workbench.comparison.informative import changed_inputs, why_uninformative, would_match
 from workbench.comparison.metrics import measure
-from workbench.comparison.noise import MARGIN, NoiseProbe
+from workbench.comparison.noise import HALF_MARGIN, MARGIN, NoiseProbe
 from workbench.comparison.tensor_results import OutputComparison, Verdict, batches_of, with_batches
 from workbench.comparison.tolerances import Tolerances
 from workbench.display import count
@@ -113,7 +113,7 @@ class Evidence:
         """Judge a mismatch again for a reference that amplifies rounding."""
         precision = self.precisions[result.name]
         # In half precision a large error is the very fault to find, whatever causes it.
-        may_be_noise = precision is FP32 or (result.relative_l2 or math.inf) < precision.tolerance / 5
+        may_be_noise = precision is FP32 or _overall_error(result) < precision.tolerance / 5
         if self.reference_probe is None or not may_be_noise:
             return result
         noise = self.reference_probe.noise_of(batch, precision.epsilon, result)
@@ -130,12 +130,13 @@ class Evidence:
         epsilon = self.precisions[result.name].epsilon
         bound = ChannelBound(tolerance, atol, epsilon)
         wrong = bound.check(result.reference, result.candidate)
+        margin = MARGIN if epsilon <= FP32.epsilon else HALF_MARGIN
         spreads = []
         for probe in (self.reference_probe, self.candidate_probe):
             noise = probe.noise_of(batch, epsilon, result) if probe and wrong else None
             if noise and noise.spread.shape == result.reference.shape:
                 spreads.append(noise.spread)
-                wrong = bound.check(result.reference, result.candidate, MARGIN * np.maximum.reduce(spreads))
+                wrong = bound.check(result.reference, result.candidate, margin * np.maximum.reduce(spreads))
         if wrong and not spreads:
             wrong = dataclasses.replace(bound, can_measure_noise=False).check(result.reference, result.candidate)
         if wrong is None:
@@ -206,6 +207,11 @@ class Evidence:
         ignoring_some = {trial.batch.label for trial, _ in self.runs if trial.batch.ignored}
         sets = sum(trial.batch.label in agreeing | ignoring_some for trial, _ in self.runs)
         return "match", f"All outputs agree on {count(sets, 'set')} of inputs, to within {largest:.2g}."
+
+
+def _overall_error(result: OutputComparison) -> float:
+    """Return the relative L2 error, or for classes and other integers the share that differs."""
+    return (result.relative_l2 if is_float(result.reference) else result.share_outside) or math.inf
 
 
 def _worst(results: Sequence[OutputComparison]) -> OutputComparison:

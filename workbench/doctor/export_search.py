@@ -122,12 +122,20 @@ class ExportSearch:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # the graph carries its verdict
                 graph = export(self._model, **options)
         except ExportError as error:
-            return _Attempt(options, None, _blockers_of(error.findings), _frozen_lines(error.findings))
-        # The legacy exporter freezes values from the inputs without being asked, which counts as a failure.
-        lines = [finding.source for finding in graph.findings if finding.code == "frozen-value"]
-        if lines and "freeze_values" not in (options.get("workarounds") or ()):
-            return _Attempt(options, None, _blockers_of([_needs_a_value(line) for line in lines]))
+            unasked = _frozen_unasked(error.findings, options) if error.graph else ()
+            return _Attempt(options, None, unasked or _blockers_of(error.findings), _frozen_lines(error.findings))
+        unasked = _frozen_unasked(graph.findings, options)
+        if unasked:
+            return _Attempt(options, None, unasked)
         return _Attempt(options, graph, frozen_lines=_frozen_lines(graph.findings))
+
+
+def _frozen_unasked(findings: Iterable[Finding], options: Options) -> tuple[Blocker, ...]:
+    """The legacy exporter freezes values from the inputs without being asked, which counts as a failure."""
+    lines = [finding.source for finding in findings if finding.code == "frozen-value"]
+    if not lines or "freeze_values" in (options.get("workarounds") or ()):
+        return ()
+    return _blockers_of([_needs_a_value(line) for line in lines])
 
 
 def _failure_to_report(here: Route, dead_ends: Iterable[_DeadEnd]) -> Route:

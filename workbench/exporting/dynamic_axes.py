@@ -135,7 +135,7 @@ def _parse(text: str) -> dict[str, AxisNames] | bool:
         return True
     axes: dict[str, AxisNames] = {}
     tensor = None
-    for entry in parse_list(text):
+    for entry in parse_list(re.sub(r"(\[\s*\d+\s*),(?=\s*\d+\s*\])", r"\1..", text)):  # [32,128] means bounds too
         match = _TYPED_AXIS.fullmatch(entry)
         if match and match["tensor"]:  # an entry that names no tensor continues the one before
             tensor = match["tensor"]

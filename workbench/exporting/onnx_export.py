@@ -74,7 +74,7 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
         version.metadata_props[UNVERIFIED_KEY] = "true"
         return _unverified(_as_graph(version, model, axes, new_names, [NOT_VERIFIED, *frozen_lines]), verifier)
 
-    verifier.add_trials_beyond(limits, has_data_branch=has_data_branch)
+    verifier.add_trials_beyond(limits, has_data_branch=has_data_branch and "freeze_values" not in workarounds.names)
     verifier.add_limits([*_state_findings(model), *(item for item in frozen_lines if item.code == "frozen-value")])
     if frozen:
         verifier.keep_trials(frozen.holds_for)
@@ -143,7 +143,9 @@ def _tie_suspects(graph: ExportedGraph) -> list[Finding]:
     if not wrong or any(output.reference.dtype.kind != "i" for output in wrong):
         return []
     message = "A possible cause: PyTorch and ONNX order equal values differently, so the indices of ties differ."
-    fix = f"Sort with stable=True, or leave the indices out with {mention('outputs')}."
+    fix = (
+        f"Use torch.sort with stable=True, which the doctor can export, or drop the indices with {mention('outputs')}."
+    )
     return [
         finding_at(node, "export", message, fix, code="suspect-ties")
         for node in all_nodes(ir_of(graph).model)

@@ -40,7 +40,7 @@ UNVERIFIED_KEY = "onnx-workbench.unverified"  # in an ONNX model's metadata
 NOT_VERIFIED = Finding(
     "export",
     "This graph was exported without a check, so it may not compute what the model does.",
-    fix="Compare it with the model, or export it again with the check.",
+    fix="Export it again with the check.",
     code="not-verified",
 )
 

@@ -62,9 +62,12 @@ class AxisLimits:
                 form = Form.of(match["axis"].strip())
                 low = form.value(int(match["low"]), upwards=True) if match["low"] else None
                 high = form.value(int(match["high"])) if match["high"] else None
+                if low is not None and high is not None and low > high:
+                    message = f"No size fits {text!r}. Write the smallest size first, and then the largest."
+                    raise InputError(message, code="bad-option")
                 if bounds.setdefault(form.symbol, (low, high)) != (low, high):
                     raise InputError(f"The axis {form.symbol} is given two different bounds.", code="bad-option")
-            elif "[" in text and ".." in text:
+            elif re.search(r"\[(.*\.\.|\s*\d+\s*[-:,])", text):
                 message = f"The bounds in {text!r} can't be read; write whole numbers, as in batch[1..16]."
                 raise InputError(message, code="bad-option")
         return cls(bounds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -97,6 +97,15 @@ def with_smaller_integers(example: Arrays) -> dict[str, Array]:
         return np.asarray(array.min() + (array - array.min()) // 2)
 
     return {name: lowered(name, array) for name, array in example.items()}
+
+
+def wider_ids(ids: Array) -> Iterator[Array]:
+    """Yield ids that are spread evenly from 0 up, over ever narrower ranges, and at last the ids themselves."""
+    for factor in (8, 4, 2, 1.5, 1.2, 1):
+        largest = factor * int(ids.max())
+        if 1 < largest <= np.iinfo(ids.dtype).max:
+            yield np.linspace(0, largest, ids.size).astype(ids.dtype).reshape(ids.shape)
+    yield ids
 
 
 def _as_boxes(values: Array, example: Array) -> Array:

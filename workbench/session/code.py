@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.errors import InputError, listing
 from workbench.logs import ignoring, log_ignored
+from workbench.options.export import axes_as_text
 from workbench.recipes.scripts import apply_line
 from workbench.session.state import SessionState
 
@@ -40,7 +41,7 @@ def _parts(state: SessionState) -> dict[str, str]:
         parts = {
             "load": f"{imports}\n\nmodel = {loading}",
             "trace": "trace = " + _call("trace", "model", options=state.trace_options),
-            "export": "graph = " + _call("export", "model", options=state.export_options),
+            "export": "graph = " + _call("export", "model", options=_with_axes_as_text(state.export_options)),
         }
     else:
         original = "original"
@@ -54,6 +55,10 @@ def _parts(state: SessionState) -> dict[str, str]:
         "compare": f"result = {comparing}\nwb.plot_differences(result)",
         "doctor": f"diagnosis = {diagnosing}",
     }
+
+
+def _with_axes_as_text(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: axes_as_text(value) if name == "dynamic" else value for name, value in options.items()}
 
 
 def _call(function: str, *arguments: str, options: Mapping[str, Any]) -> str:

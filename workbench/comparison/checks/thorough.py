@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from workbench.comparison.baseline import DEFAULT_TOLERANCES, Baseline
 from workbench.comparison.checks.default_session import failure_with_defaults
-from workbench.comparison.checks.unexercised import unexercised_branches, unexercised_edits
+from workbench.comparison.checks.unexercised import unexercised_branches, unexercised_edits, unexercised_removals
 from workbench.comparison.comparison import Comparison, evidence_of, judged_again
 from workbench.comparison.tolerances import Tolerances
 from workbench.comparison.verdicts import Evidence
@@ -71,7 +71,10 @@ def _confirmed(
 
 def _with_coverage(evidence: Evidence, graph: Graph, base: Graph | None, runs: Runs) -> Evidence:
     plain_runs = [(batch.arrays, outputs) for batch, outputs in runs]
-    idle = unexercised_edits(base, graph, plain_runs) if base else unexercised_branches(graph, plain_runs)
+    if base:
+        idle = unexercised_edits(base, graph, plain_runs) or unexercised_removals(base, graph, plain_runs)
+    else:
+        idle = unexercised_branches(graph, plain_runs)
     if not idle:
         return evidence
     nodes = listing((node.name or "" for node in idle), 3)

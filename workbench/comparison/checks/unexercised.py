@@ -36,6 +36,21 @@ def unexercised_edits(base: Graph, graph: Graph, runs: Sequence[tuple[Arrays, Ar
     return never_ran + [node for node in selected if not _has_effect(graph, node, runs)]
 
 
+def unexercised_removals(base: Graph, graph: Graph, runs: Sequence[tuple[Arrays, Arrays]]) -> list[ir.Node]:
+    """List the nodes that were removed from behind a Where which never chose their result."""
+    removed = [node for node in _only_behind_where(ir_of(base).model) if node.name not in ir_of(graph).nodes]
+    if len(removed) > _MOST_TESTED or base.inputs != graph.inputs:
+        return []
+    # Where the readers are gone too, the whole choice was rewritten, as by a simplification.
+    readers = [reader for node in removed for reader in node.outputs[0].consumers()]
+    if not readers or any(reader.name not in ir_of(graph).nodes for reader in readers):
+        return []
+    with ignoring(RunError, outcome="It is not known whether they counted."), runner_for(base) as runner:
+        base_runs = [(inputs, runner.run(inputs)) for inputs, _ in runs]
+        return [node for node in removed if not _has_effect(base, node, base_runs)]
+    return []
+
+
 def unexercised_branches(graph: Graph, runs: Sequence[tuple[Arrays, Arrays]]) -> list[ir.Node]:
     """List the nodes that never ran, in the branches that the inputs' contents choose between."""
     return _never_ran(graph, _in_bodies(branches_on_data(ir_of(graph).model)), runs)

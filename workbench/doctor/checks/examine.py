@@ -13,7 +13,7 @@ from workbench.doctor.checks.structure import float64_parts, invalid_parts
 from workbench.doctor.checks.trial_builds import check_build
 from workbench.doctor.proposals import proposals
 from workbench.engines.installation import why_no_tensorrt
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, unverified_finding
 from workbench.inputs.tensors import Arrays
 from workbench.options.build import BuildSettings
 
@@ -40,6 +40,9 @@ def examine_graph(graph: Graph, settings: BuildSettings) -> Examination:
         # A baked size is the reason why a profile doesn't fit.
         refused = [blocker for blocker in build.blockers if not (baked and blocker.code == "profile-mismatch")]
         skipped = [*run.skipped, *build.skipped]
+    unverified = unverified_finding(graph)
+    if unverified:
+        skipped.append(unverified.message)
     # ONNX Runtime's failures are left out where they only follow from an invalid graph, or from float64.
     if invalid:
         # ONNX's checker counts a pooling's windows as TensorRT does, and so takes the right shape for a stale one.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from workbench.exporting.checking.guards import Guard, Shapes
-from workbench.exporting.checking.traced_guards import guards_in_text, traced_guards
+from workbench.exporting.checking.traced_guards import traced_guards
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding
 from workbench.models.capture.context import tracer_suspects
@@ -75,8 +75,10 @@ class _SymbolValues:
 def limits_of_trace(log: str, model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes) -> CaptureLimits:
     """Read the tracer's warnings, and find the guards behind them. Not all can be found, so far sizes are tried too."""
     suspects = tracer_suspects(log)
-    if not suspects or not axes.inputs:
+    if not axes.inputs:
         return CaptureLimits(suspects)
+    guards = traced_guards(model, inputs, axes)  # also with no warning: `range(size)` gives none
+    if not suspects:
+        return CaptureLimits(guards=guards)
     large_sizes = [(axis, factor * max(size, 2) + 1) for axis, size in axes.sizes.items() for factor in (4, 16)]
-    guards = [*traced_guards(model, inputs, axes), *guards_in_text(suspects, axes)]
     return CaptureLimits(suspects, large_sizes, guards)

@@ -27,11 +27,13 @@ class Guard:
         condition: Tests the dynamic inputs' shapes.
         numbers: The numbers in it. A size that equals one of them may be the only one that breaks it.
         source: The line that tested it, if that is known.
+        is_a_guess: The model may test no such thing, so it is not reported if it can't be broken.
     """
 
     condition: Callable[[Shapes], object]
     numbers: Sequence[int] = ()
     source: SourceLine | None = None
+    is_a_guess: bool = False
 
     def holds(self, shapes: Shapes) -> bool:
         """Test some shapes. Those for which the condition has no value, as by a division by zero, are not tried."""
@@ -68,7 +70,7 @@ def _lines_of_changes(axes: DynamicAxes, numbers: Sequence[int]) -> Iterator[lis
         start = max(sizes[axis] for axis in group)
         nearby = (start + sign * step for step in range(_NEARBY) for sign in (1, -1))
         far = [size for power in range(3, 16) for size in (2**power, 2**power + 1, 3 * 2 ** (power - 1))]
-        far += [size for number in numbers for size in (number, number + 1) if size > 0]
+        far += [size for number in numbers for size in (number, number + 1, number - 1) if size > 0]
         line = []
         for size in dict.fromkeys([*nearby, *sorted(far, key=lambda size: abs(math.log(size / max(start, 1))))]):
             is_allowed = 0 < size <= _LARGEST and all(axes.limits.allows(axis, size) for axis in group)

@@ -1,4 +1,4 @@
-"""The sizes at which to try a model's dynamic axes. Each function yields series of changes, and one of each will do."""
+"""The sizes at which to try a model's dynamic axes. Where there is a series of changes, one of them will do."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from workbench.exporting.dynamic_axes import DynamicAxes
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
 _SHORT_AXIS = 32
 _USUAL_MULTIPLES = (8, 32)
+_FEW_IDS = 4
+_CROWD = 64
 _CACHE_NAME = re.compile("past|cache", re.IGNORECASE)
 _FEW_ELEMENTS = 100_000  # an end that nobody has stated is worth no more than this
 
@@ -50,6 +52,15 @@ def ends(axes: DynamicAxes) -> Iterator[list[Change]]:
                 yield _allowed(axes, [{axis: stated}])
     yield _allowed(axes, [lowest])
     yield [change for change in _allowed(axes, [highest]) if elements(axes, change) <= _FEW_ELEMENTS]
+
+
+def crowds(axes: DynamicAxes, id_inputs: Iterable[str]) -> Iterator[tuple[str, Change]]:
+    """Yield a large batch for each input with a few ids only, as in a decoder's step. Each id reads other weights."""
+    for name in id_inputs:
+        axis = axes.inputs.get(name, {}).get(0)
+        if axis in axes.sizes and math.prod(axes.example_shapes[name]) <= _FEW_IDS:
+            changes = _allowed(axes, [{axis: _CROWD}])
+            yield from ((name, change) for change in changes if elements(axes, change) <= _FEW_ELEMENTS)
 
 
 def empty_caches(axes: DynamicAxes) -> Iterator[list[Change]]:

@@ -6,8 +6,10 @@ While the tracer runs, each size is a tensor. So the arithmetic that leads from 
 from __future__ import annotations
 
 import functools
+import inspect
+import math
 import operator
-import re
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,13 +17,12 @@ import torch
 
 from workbench.exporting.checking.guards import Guard, Shapes
 from workbench.exporting.dynamic_axes import DynamicAxes
-from workbench.findings import Finding
 from workbench.logs import ignoring
 from workbench.models.call_stacks import current_stack
 from workbench.models.capture.context import capturing
 from workbench.models.capture.flat_module import flat_module
 from workbench.models.model import Model
-from workbench.source_lines import own_line
+from workbench.source_lines import is_model_code, own_line
 
 Place = tuple[str, int]  # an input and one of its axes
 # A value as a function of the shapes. Where sizes of the example are equal, the place says which of them is meant.
@@ -36,6 +37,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "and": operator.and_,
     "or": operator.or_,
 }
+_TO_PYTHON = ("int", "index", "float", "item")
 
 
 def traced_guards(model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes) -> list[Guard]:
@@ -48,28 +50,6 @@ def traced_guards(model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxe
     with ignoring(Exception, outcome=outcome), capturing(model):
         torch.jit.trace(_Watched(flat, watcher), tuple(inputs), check_trace=False)
     return watcher.guards
-
-
-def guards_in_text(suspects: Sequence[Finding], axes: DynamicAxes) -> list[Guard]:
-    """Guess guards from the numbers on the lines that froze a value. ``len()`` and ``int()`` leave no other trace."""
-    guards = []
-    for suspect in suspects:
-        text = suspect.source.text if suspect.source else ""
-        if not re.search(r"\b(len|int)\(", text):
-            continue
-        for number in {int(digits) for digits in re.findall(r"(?<![\w.\[])\d{1,5}(?![\w.\]])", text)} - {0, 1}:
-            for axis, size in axes.sizes.items():
-                name, position = axes.places_of(axis)[0]
-                test = functools.partial(_relates_alike, name, position, size, number, "%" in text)
-                guards.append(Guard(test, [number], suspect.source))
-    return guards
-
-
-def _relates_alike(name: str, position: int, example: int, number: int, divides: bool, shapes: Shapes) -> bool:
-    size = shapes[name][position]
-    if divides:
-        return (size % number == 0) == (example % number == 0)
-    return (size == number) == (example == number)
 
 
 class _Watched(torch.nn.Module):
@@ -96,13 +76,29 @@ class _Watcher(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "").strip("_")
+        if name == "numel" and isinstance(result, torch.Tensor):
+            self._follow_product(args[0].shape, result)
+        elif name == "len":
+            self._guess_guards(self._formula_of_size(result), [])
         if not args or not all(map(_is_one_number, args)):
             return result
         if name == "bool" and id(args[0]) in self._formulas:
-            self._add_guard(args[0], bool(result))
+            formula, numbers = self._formula_of(args[0])
+            self._add_guard(formula, bool, numbers)
+        elif name in _TO_PYTHON:
+            self._guess_guards(*self._formula_of(args[0]))
         elif name in _OPERATORS or name.removeprefix("r") in _OPERATORS:
             self._follow(name, args, kwargs or {}, result)
         return result
+
+    def _follow_product(self, sizes: Sequence[Any], result: torch.Tensor) -> None:
+        # Equal sizes are taken for different axes, as the sides of a square image are.
+        places = list(self._places)
+        parts = []
+        for size in map(int, sizes):
+            parts.append(self._formula_of_size(size, places))
+            places = [place for place in places if place != next(iter(self._places_with(size, places)), None)]
+        self._formulas[id(result)] = (result, lambda *where: math.prod(part(*where) for part in parts), [])
 
     def _follow(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         function = operator.floordiv if kwargs.get("rounding_mode") else _OPERATORS.get(name)
@@ -122,25 +118,57 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             return self._formulas[id(item)][1:]
         if not isinstance(item, torch.Tensor):
             return lambda *_: item, [int(item)] if abs(item) < 2**31 else []
-        value = item.item()
+        return self._formula_of_size(item.item()), []
+
+    def _formula_of_size(self, size: float, among: Sequence[Place] | None = None) -> Formula:
         for stride in _STRIDES:
             for up in (0, stride - 1):
-                places = [(name, at) for name, at in self._places if (self._shapes[name][at] + up) // stride == value]
+                places = self._places_with(size, self._places if among is None else among, stride, up)
                 if places:
-                    return functools.partial(_share_of_axis, places, stride, up), []
-        return lambda *_: value, []
+                    return functools.partial(_share_of_axis, places, stride, up)
+        return lambda *_: size
 
-    def _add_guard(self, tested: torch.Tensor, outcome: bool) -> None:
-        _, formula, numbers = self._formulas[id(tested)]
+    def _places_with(self, size: float, among: Sequence[Place], stride: int = 1, up: int = 0) -> list[Place]:
+        return [(name, at) for name, at in among if (self._shapes[name][at] + up) // stride == size]
+
+    def _guess_guards(self, formula: Formula, numbers: Sequence[int]) -> None:
+        """A Python number can't be followed, so take it to be rounded, and tested against each number nearby."""
+        if numbers:
+            self._add_guard(formula, math.ceil, numbers, is_a_guess=True)
+            self._add_guard(formula, math.floor, numbers, is_a_guess=True)
+        for number in _numbers_of_running_function():
+            for test in (operator.lt, operator.gt, _divides):
+                self._add_guard(formula, functools.partial(test, number), [number], is_a_guess=True)
+
+    def _add_guard(
+        self, formula: Formula, test: Callable[[Any], object], numbers: Sequence[int], *, is_a_guess: bool = False
+    ) -> None:
         source = own_line(current_stack())
         for place in self._places:
-            guard = Guard(
-                lambda shapes, place=place: bool(formula(shapes, place)) == outcome,  # type: ignore[misc]
-                numbers,
-                source,
-            )
-            if guard.holds(self._shapes):
-                self.guards.append(guard)
+            outcome = test(formula(self._shapes, place))
+            condition = functools.partial(_has_outcome, formula, place, test, outcome)
+            self.guards.append(Guard(condition, numbers, source, is_a_guess))
+
+
+def _has_outcome(
+    formula: Formula, place: Place, test: Callable[[Any], object], outcome: object, shapes: Shapes
+) -> bool:
+    return test(formula(shapes, place)) == outcome
+
+
+def _divides(number: int, size: int) -> bool:
+    return size % number == 0
+
+
+def _numbers_of_running_function() -> list[int]:
+    """List the whole numbers that the model's innermost function has as constants, or reads by name."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    frame = next((frame for frame in frames if is_model_code(frame.f_code.co_filename)), None)
+    if frame is None:
+        return []
+    known = {**frame.f_globals, **getattr(frame.f_locals.get("self"), "__dict__", {})}
+    values = [*frame.f_code.co_consts, *map(known.get, frame.f_code.co_names)]
+    return sorted({value for value in values if type(value) is int and value > 1})
 
 
 def _share_of_axis(places: Sequence[Place], stride: int, up: int, shapes: Shapes, meant: Place) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError, listing
 from workbench.exporting.checking import sizes
 from workbench.exporting.checking.capture_limits import CaptureLimits
-from workbench.exporting.checking.guards import Change, breaking_changes, is_batch_axis
+from workbench.exporting.checking.guards import Change, Guard, breaking_changes, is_batch_axis
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
@@ -26,6 +28,8 @@ from workbench.sampling.value_ranges import ValueRanges
 _MAX_SIZE = 4097
 _MAX_ELEMENTS = 4_000_000
 _MOST_GUARD_TRIALS = 24
+_MOST_GUESSED_TRIALS = 8
+_MOST_SECOND_LOOKS = 3
 
 
 class TrialPlan:
@@ -70,6 +74,7 @@ class TrialPlan:
         if not self._own_batches:
             self._try_other_values()
             self._try_other_integers()
+            self._try_many_ids()
         self._try_neighbours()
         for changes in (*sizes.multiples(self._axes), *sizes.ends(self._axes), *sizes.empty_caches(self._axes)):
             self._try_within_budget(changes)
@@ -80,16 +85,43 @@ class TrialPlan:
             if axis in self._axes.sizes:
                 self._try_within_budget(sizes.beyond(self._axes, axis, size), is_a_guess=bool(limits.suspects))
         most = len(self.trials) + _MOST_GUARD_TRIALS
-        for changes in breaking_changes(limits.guards, self._axes):
+        for changes in breaking_changes([guard for guard in limits.guards if not guard.is_a_guess], self._axes):
             if len(self.trials) < most:
                 self._try_within_budget(changes)
             elif _key(self._axes.shapes(changes[0])) not in self._outcomes:
                 self._too_large.append(_label(changes[0]))
+        guesses = breaking_changes([guard for guard in limits.guards if guard.is_a_guess], self._axes)
+        for changes in itertools.islice(guesses, _MOST_GUESSED_TRIALS):
+            self._try_within_budget(changes, is_a_guess=True)
         if self._too_large:
             untried = listing(dict.fromkeys(self._too_large), 5, "; ")
             message = f"Not tried, to keep the check quick, though the model may act otherwise there: {untried}."
             fix = f"Give {mention('inputs')} a batch of that size, or give the axis bounds that rule it out."
             self.findings.append(Finding("export", message, fix=fix, code="size-not-tried"))
+
+    def add_behind_guards(self, guards: Sequence[Guard], guards_at: Callable[[Arrays], list[Guard]]) -> None:
+        """Break the guards that show only once another is broken, as the second half of an ``and`` does."""
+        if len(self._axes.sizes) < 2:
+            return
+        seen = {(guard.source, *guard.numbers) for guard in guards}
+        for inputs in itertools.islice(self._off_the_captured_path(guards), _MOST_SECOND_LOOKS):
+            new = [guard for guard in guards_at(inputs) if (guard.source, *guard.numbers) not in seen]
+            there = dataclasses.replace(self._axes, example_shapes=_shapes_of(inputs))
+            moved = {axis: size for axis, size in there.sizes.items() if size != self._axes.sizes[axis]}
+            for changes in itertools.islice(breaking_changes(new, there), _MOST_GUESSED_TRIALS):
+                self._try_within_budget([moved | change for change in changes], is_a_guess=True)
+
+    def _off_the_captured_path(self, guards: Sequence[Guard]) -> Iterable[Arrays]:
+        """Yield a trial's inputs for each set of guards that is broken. A batch of one counts, and has no guard."""
+        batches = [self._axes.places_of(axis)[0] for axis in self._axes.sizes if is_batch_axis(self._axes, axis)]
+        by_path: dict[tuple[bool, ...], Arrays] = {}
+        for trial in self.trials:
+            shapes = _shapes_of(trial.batch.arrays)
+            broken = [not guard.holds(shapes) for guard in guards if not guard.is_a_guess]
+            broken += [shapes[name][0] == 1 < self._axes.example_shapes[name][0] for name, _ in batches]
+            if any(broken):
+                by_path.setdefault(tuple(broken), trial.batch.arrays)
+        return by_path.values()
 
     def add_other_scales(self) -> None:
         """Add far larger values, for a model that is known to branch on its data. Bytes in place of 0 to 1 are such."""
@@ -139,6 +171,14 @@ class TrialPlan:
             others = dict.fromkeys(other for other in (value // 2, value - 1, value + 1) if other not in (value, -1))
             batches = ((f"{name}={other}", {**self._example, name: np.full_like(array, other)}) for other in others)
             self._keep_first(item for item in batches if not self._ranges.first_outside(item[1]))
+
+    def _try_many_ids(self) -> None:
+        """A few ids say little about which there are, so draw many, from as wide a range as the model takes."""
+        ids = [name for name, array in self._example.items() if array.dtype.kind in "iu" and array.ndim > 1]
+        for name, change in sizes.crowds(self._axes, ids):
+            fresh = variations.fresh(self._example, len(self.trials), self._axes.shapes(change))
+            wider = ({**fresh, name: array} for array in variations.wider_ids(fresh[name]))
+            self._keep_first((_label(change), self._ranges.clipped(inputs)) for inputs in wider)
 
     def _try_neighbours(self) -> None:
         usual = self._axes.sizes
@@ -265,6 +305,10 @@ class TrialPlan:
 
 def _label(change: Mapping[str, int]) -> str:
     return ", ".join(f"{axis}={size}" for axis, size in change.items())
+
+
+def _shapes_of(arrays: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in arrays.items()}
 
 
 def _key(shapes: Mapping[str, tuple[int, ...]]) -> tuple[object, ...]:

@@ -14,22 +14,25 @@ from workbench import jobs
 from workbench.comparison.baseline import Baseline, on_batch
 from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.comparison import Comparison, failing_batch
+from workbench.comparison.verdicts import Trial
 from workbench.errors import ExportError, InputError, RunError, listing
-from workbench.exporting.checking.boxes import has_only_real_boxes
 from workbench.exporting.checking.capture_limits import CaptureLimits
 from workbench.exporting.checking.guards import Guard
+from workbench.exporting.checking.open_results import has_only_real_boxes, has_ties
 from workbench.exporting.checking.traced_guards import traced_guards
 from workbench.exporting.checking.trials import TrialPlan
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.finding_codes import Code
 from workbench.findings import Finding, mention
+from workbench.graphs.graph import ir_of
+from workbench.graphs.traversal import all_nodes
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Arrays, format_shape
 from workbench.models.arrays import to_tensor
 from workbench.models.model import Model, caller_of
 from workbench.number_formats import BF16
 from workbench.options.export import ExportOptions
-from workbench.runners.runner import Runner
+from workbench.runners.runner import Runner, facts_of
 from workbench.runners.torch.eager import PyTorch
 from workbench.sampling.batches import GivenInputs, given_batches
 from workbench.sampling.value_ranges import ValueRanges
@@ -96,7 +99,11 @@ class Verifier:
         if has_data_branch:
             self._plan.add_other_scales()
         self._plan.add_beyond(limits)
+        self._plan.add_behind_guards(limits.guards, self._guards_at)
         self.baseline = self.baseline.with_trials(self._plan.trials, self._plan.findings[known:])
+
+    def _guards_at(self, inputs: Arrays) -> list[Guard]:
+        return traced_guards(self._model, _on_model_device(self._model, inputs), self._axes)
 
     def add_limits(self, findings: Sequence[Finding]) -> None:
         """Make some findings a part of every verdict on this export."""
@@ -125,8 +132,26 @@ class Verifier:
             self.baseline = self.baseline.with_trials([trial for trial in trials if trial not in dropped], [finding])
 
     def judge(self, runner: Runner) -> Comparison:
-        """Compare an export with the model."""
-        return judged_thoroughly(self.baseline, runner, None)
+        """Compare an export with the model. Made-up inputs that fail only through ties in a sort are left out."""
+        result = judged_thoroughly(self.baseline, runner, None)
+        graph = facts_of(runner).graph
+        sorts = graph is not None and any(node.op_type == "TopK" for node in all_nodes(ir_of(graph).model))
+        while sorts and (trial := self._failing_through_ties(result)):
+            message = f"Left out, for giving a sort equal values, whose order PyTorch leaves open: {trial.batch.label}."
+            others = [other for other in self.baseline.trials if other is not trial]
+            self.baseline = self.baseline.with_trials(others, [Finding("export", message, code="not-compared")])
+            result = judged_thoroughly(self.baseline, runner, None)
+        return result
+
+    def _failing_through_ties(self, result: Comparison) -> Trial | None:
+        wrong = [output for output in result.outputs if output.verdict == "mismatch"]
+        if not wrong or any(output.share_outside is None for output in wrong):  # ties change no shape
+            return None
+        trials = self.baseline.trials
+        trial = next(trial for trial in trials if trial.batch.label == wrong[0].trial)
+        if trial in self._plan.given or not has_ties(self._reference, trial.batch.arrays):
+            return None
+        return trial
 
     def size_suspects(self, result: Comparison, guards: Sequence[Guard]) -> list[Finding]:
         """Name the lines that test a size which the failing trial changed, and say how to rule such sizes out."""
@@ -165,7 +190,7 @@ def _own_batches(
             texts = [axes.limits.text(axis) if isinstance(axis, str) else axis for axis in declared]
             raise InputError(
                 f"In {batch.label}, {tensor.name} is {format_shape(shape)}, and the graph will take "
-                f"{format_shape(tuple(texts))}. To let an axis vary, use {mention('dynamic')}.",
+                f"{format_shape(tuple(texts))}. To allow other sizes, set {mention('dynamic')}.",
                 code="bad-inputs",
             )
     return [Batch(batch.label, {item.name: batch.arrays[item.name] for item in model.inputs}) for batch in batches]

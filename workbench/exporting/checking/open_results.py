@@ -1,0 +1,62 @@
+"""Noticing inputs for which PyTorch leaves the result open, so that runtimes may differ without being wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from workbench.errors import RunError
+from workbench.inputs.tensors import Arrays
+from workbench.logs import ignoring
+from workbench.models.torch_private import TorchDispatchMode
+from workbench.runners.runner import Runner
+
+_Test = Callable[[str, Sequence[Any], Mapping[str, Any]], bool]  # of an operation's name and arguments
+
+
+def has_only_real_boxes(reference: Runner, inputs: Arrays) -> bool:
+    """Return whether every box that a PyTorch model suppresses on some inputs has a width and a height."""
+    return not _occurs(_suppresses_impossible_box, reference, inputs)
+
+
+def has_ties(reference: Runner, inputs: Arrays) -> bool:
+    """Return whether a PyTorch model has to choose between equal values in a sort that is not stable."""
+    return _occurs(_sorts_equal_values, reference, inputs)
+
+
+def _suppresses_impossible_box(name: str, args: Sequence[Any], _: Mapping[str, Any]) -> bool:
+    return name == "nms" and bool((args[0][:, 2:] <= args[0][:, :2]).any())
+
+
+def _sorts_equal_values(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if name == "topk":
+        return _has_ties_among_best(*args[:4])
+    if name == "sort" and not kwargs.get("stable"):
+        return _has_ties_among_best(args[0], args[0].numel(), args[1] if len(args) > 1 else kwargs.get("dim", -1))
+    return False
+
+
+def _has_ties_among_best(values: torch.Tensor, count: int, dim: int = -1, largest: bool = True) -> bool:
+    if not values.dim():
+        return False
+    best = values.sort(dim, largest).values.movedim(dim, 0)[: count + 1]
+    return bool((best[1:] == best[:-1]).any())
+
+
+def _occurs(test: _Test, reference: Runner, inputs: Arrays) -> bool:
+    with ignoring(RunError, outcome="The operations until then count."), _Watcher(test) as watcher:
+        reference.run(inputs)
+    return bool(watcher.has_seen)
+
+
+class _Watcher(TorchDispatchMode):
+    def __init__(self, test: _Test) -> None:
+        super().__init__()
+        self._test = test
+        self.has_seen = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.has_seen |= self._test(func.__name__.partition(".")[0], args, kwargs or {})
+        return func(*args, **(kwargs or {}))
