@@ -91,7 +91,16 @@ def convert(
             return STATUS_OF_VERDICT[comparison.verdict]
         return status
 
-    outcome.run(lambda: _reporting_stale_files(work, folder, outcome))
+    def work_with_one_build() -> int:
+        from workbench.engines.kept_build import keeping_trial_builds
+
+        if fp16 or bf16:  # the graph that the doctor tries is not the one that is built
+            return work()
+        is_rebuild = flags.given(context, BuildOptions).get("rebuild")
+        with keeping_trial_builds(None if is_rebuild else folder / "model.engine"):
+            return work()
+
+    outcome.run(lambda: _reporting_stale_files(work_with_one_build, folder, outcome))
 
 
 def _reporting_stale_files(work: Callable[[], int], folder: Path, outcome: Outcome) -> int:

@@ -14,7 +14,8 @@ from workbench.engines import silent_changes
 from workbench.engines.build_errors import broken_bound, build_error, concerns_profile
 from workbench.engines.engine import Engine, engine_from_record
 from workbench.engines.installation import installed_modules, why_no_tensorrt
-from workbench.engines.profiles import Profiles, with_ranks
+from workbench.engines.kept_build import FinishedBuild, current_keeper
+from workbench.engines.profiles import Profiles, profiles_for, with_ranks
 from workbench.engines.records import Builder, Record, engine_outputs, hash_file, hash_graph, record_path
 from workbench.engines.shape_check import ShapeCheck, has_doubtful_shapes, with_doubtful_nodes_in_view
 from workbench.engines.trtexec import command_for
@@ -33,7 +34,7 @@ from workbench.errors import BuildError, InputError, LoadError
 from workbench.file_kinds import refuse_lfs_pointer
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, axis_limits_of, ir_of, typical_shapes_of, unverified_finding
+from workbench.graphs.graph import Graph, ir_of, unverified_finding
 from workbench.loading.graph_files import as_graph
 from workbench.logs import ignoring, log_ignored
 from workbench.options.build import BuildOptions, BuildSettings
@@ -115,7 +116,9 @@ class BuildRequest:
 
     def _matches(self, record: Record) -> bool:
         """Return whether the settings, profiles, graph, engine file and TensorRT are still those in the record."""
-        if record.settings != self._recorded_settings or not self._profiles(self.source).may_become(record.shapes):
+        if record.settings != self._recorded_settings:
+            return False
+        if not profiles_for(self.source, self.settings.shapes).may_become(record.shapes):
             return False
         if not record.shapes_compared and has_doubtful_shapes(self.source):
             return False
@@ -139,14 +142,12 @@ class BuildRequest:
             findings: The conversion's findings.
             verdict: The conversion's verdict.
         """
-        graph = with_ranks(graph, self.settings.shapes)
-        profiles = self._profiles(graph)
+        profiles_for(graph, self.settings.shapes)  # a mistake in them shows before any folder is made
         with saving(engine_outputs(self.path), overwrite=self.overwrite) as transaction:
             scratch = transaction.scratch_for(self.path)
             hashing = jobs.Job(lambda: self._model_hash)  # while TensorRT works
-            transcript = self._build_from_own_file(graph, scratch, profiles)
-            if transcript is None:
-                transcript = run_build(graph, scratch, self.settings, profiles)
+            finished = self._write_engine(graph, scratch)
+            profiles, transcript = finished.profiles, finished.transcript
             builder = Builder.from_event(transcript.of_kind(Started)[0])
             (parsed,) = transcript.of_kind(Parsed)
             inputs = silent_changes.as_tensors(parsed.inputs, graph.inputs)
@@ -179,9 +180,18 @@ class BuildRequest:
             transaction.scratch_for(record_path(self.path)).write_text(record.model_dump_json(indent=2), "utf-8")
             return engine_from_record(self.path, scratch.stat().st_size, record, reused=False)
 
-    def _profiles(self, graph: Graph) -> Profiles:
-        graph = with_ranks(graph, self.settings.shapes)
-        return Profiles(self.settings.shapes, graph.inputs, typical_shapes_of(graph), axis_limits_of(graph))
+    def _write_engine(self, graph: Graph, engine: Path) -> FinishedBuild:
+        """Build the engine, unless a trial build has just done so."""
+        keeper = current_keeper()
+        kept = keeper and keeper.hand_over(graph, self.settings, engine)
+        if kept:
+            return kept
+        ranked = with_ranks(graph, self.settings.shapes)
+        profiles = profiles_for(ranked, self.settings.shapes)
+        transcript = self._build_from_own_file(ranked, engine, profiles)
+        if transcript is None:
+            transcript = run_build(ranked, engine, self.settings, profiles)
+        return FinishedBuild(graph, self.settings, profiles, transcript)
 
     def _build_from_own_file(self, graph: Graph, engine: Path, profiles: Profiles) -> Transcript | None:
         """Build a large model from its own file, which saves writing a copy. Return None if a copy is needed.

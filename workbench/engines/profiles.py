@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.graph import Graph, axis_limits_of, ir_of, typical_shapes_of
 from workbench.inputs.axis_limits import AxisLimits, Form
 from workbench.inputs.tensors import TensorInfo, format_shape, is_number_type
 from workbench.options.shape_ranges import Profile, Shape, ShapeRange
@@ -94,6 +94,12 @@ class Profiles:
             _may_be_values(self._inputs[name], shapes) for profile in profiles for name, shapes in profile.items()
         )
         return profiles if has_dynamic_input or has_value_range else []
+
+
+def profiles_for(graph: Graph, given: Sequence[Profile]) -> Profiles:
+    """Return the profiles that a graph is built for."""
+    graph = with_ranks(graph, given)
+    return Profiles(given, graph.inputs, typical_shapes_of(graph), axis_limits_of(graph))
 
 
 def with_ranks(graph: Graph, given: Sequence[Profile]) -> Graph:

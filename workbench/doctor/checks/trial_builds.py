@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from pathlib import Path
 
 import onnx_ir as ir
 
 from workbench import jobs
 from workbench.doctor.blockers import Blocker
 from workbench.doctor.checks.subgraphs import RemoveNodes
-from workbench.engines.build import run_build
-from workbench.engines.profiles import Profiles, with_ranks
-from workbench.errors import BuildError, EditError, InputError, RunError
+from workbench.engines.profiles import Profiles
+from workbench.engines.trials import try_part, try_whole
+from workbench.errors import EditError, InputError, RunError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of
 from workbench.graphs.provenance import finding_at
@@ -106,22 +104,12 @@ class _TrialBuilder:
 
     def _build(self, part: Graph) -> Sequence[Finding]:
         jobs.report("Building with TensorRT")
-        is_whole = part is self._graph
-        if is_whole:
-            try:
-                part = with_ranks(part, self._settings.shapes)
-            except InputError as error:
-                return [dataclasses.replace(error.findings[0], stage="build")]
+        if part is self._graph:
+            return try_whole(part, self._settings)
         usual = usual_shapes(part.inputs, self._sample or {})
         # A part's new inputs have the sizes of the sample, so its other inputs get those too.
         fixed = [{name: (shape, shape, shape) for name, shape in usual.items() if shape}]
-        profiles = Profiles(self._settings.shapes if is_whole else fixed, part.inputs, usual, axis_limits_of(part))
-        try:
-            with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
-                run_build(part, Path(folder, "trial.engine"), self._settings, profiles)
-        except BuildError as error:
-            return [item for item in error.findings if item not in profiles.findings]
-        return ()
+        return try_part(part, self._settings, Profiles(fixed, part.inputs, usual, axis_limits_of(part)))
 
     def _real_shapes(self, names: set[str]) -> dict[str, tuple[int, ...]]:
         """Run the graph on the sample, and return the shapes that some of its tensors have."""
