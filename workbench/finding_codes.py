@@ -50,6 +50,7 @@ Code = Literal[
     "needs-example",
     "bad-example",
     "example-failed",
+    "inputs-left-out",
     "image-not-prepared",
     "no-tensor-output",
     "keeps-state",

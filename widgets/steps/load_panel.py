@@ -25,6 +25,7 @@ _SUGGESTIONS = (
     "timm:resnet18.a1_in1k",
     "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "hf:openai/whisper-tiny",
+    "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx",
 )
 
 
@@ -33,7 +34,7 @@ class LoadPanel(Panel):
 
     step = "load"
     purpose = (
-        "Name a model: demo:classifier (built in); hf:ID, timm:NAME or torchvision:NAME (downloads); "
+        "Name a model: demo:classifier (built in); hf:ID, hf:ID/file.onnx, timm:NAME or torchvision:NAME (downloads); "
         "your own code, as net.py:Net; a file; a from_pretrained folder; or a folder of saved work."
     )
 

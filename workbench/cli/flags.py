@@ -17,7 +17,8 @@ from workbench.options.definition import Option, options_of
 Source = Annotated[
     str,
     typer.Argument(
-        help="A file, a folder, file.py:factory, pkg.module:factory, or hf:, timm:, torchvision:, demo:NAME."
+        help="A file, a folder, file.py:factory, pkg.module:factory, hf:ID, hf:ID/path/file.onnx, "
+        "or timm:, torchvision:, demo:NAME."
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]

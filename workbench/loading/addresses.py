@@ -13,12 +13,15 @@ from workbench.inputs.parsing import unquoted
 
 _PREFIXES = ("demo", "hf", "timm", "torchvision")
 _FACTORY = re.compile(r"(.+\.py|[A-Za-z_][\w.]+):[A-Za-z_][\w.]*", re.IGNORECASE)
-_HUB_PAGE = re.compile(r"https?://(?:huggingface\.co|hf\.co)/([\w.-]+/[\w.-]+)")
+_HUB_PAGE = re.compile(
+    r"https?://(?:huggingface\.co|hf\.co)/([\w.-]+/[\w.-]+)(?:/(?:blob|resolve)/main(/[^?#]+\.onnx))?"
+)
+_HUB_ONNX = re.compile(r"[^/]+/[^/]+/.+\.onnx", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Address:
-    """A source's kind (a prefix, ``factory``, ``folder`` or ``file``), and the rest of its name."""
+    """A source's kind (a prefix, ``hf-onnx``, ``factory``, ``folder`` or ``file``), and the rest of its name."""
 
     kind: str
     place: str
@@ -32,11 +35,12 @@ def parse_address(source: StrPath) -> Address:
     path = os.path.expanduser(text)  # noqa: PTH111 (Path raises on an unknown user)
     if not os.path.exists(path):  # noqa: PTH110 (Path raises on a long text)
         prefix, colon, name = text.partition(":")
-        if colon and prefix.strip().lower() in _PREFIXES:
-            return Address(prefix.strip().lower(), name.strip())
+        prefix, name = prefix.strip().lower(), name.strip()
+        if colon and prefix in _PREFIXES:
+            return Address("hf-onnx" if prefix == "hf" and _HUB_ONNX.fullmatch(name) else prefix, name)
         if "://" in text:
             page = _HUB_PAGE.match(text)
-            advice = f"write hf:{page[1]}" if page else "download the file first"
+            advice = f"write hf:{page[1]}{page[2] or ''}" if page else "download the file first"
             raise LoadError(f"A model can't be loaded from a URL; {advice}.", code="unsupported-source")
         if _FACTORY.fullmatch(text):
             return Address("factory", text)

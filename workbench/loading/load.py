@@ -25,8 +25,8 @@ def load(source: Any, options: LoadOptions) -> Model | Graph:
 
     Args:
         source: An ``nn.Module``, a file, a ``from_pretrained`` folder, a factory (``"pkg.module:factory"``,
-            ``"file.py:factory"`` or the callable itself), ``"hf:ID"``, ``"timm:NAME"``, ``"torchvision:NAME"`` or
-            ``"demo:NAME"``. A factory's code is run without ``trust``.
+            ``"file.py:factory"`` or the callable itself), ``"hf:ID"``, ``"hf:ID/path/file.onnx"``, ``"timm:NAME"``,
+            ``"torchvision:NAME"`` or ``"demo:NAME"``. A factory's code is run without ``trust``.
         options: See `LoadOptions`.
 
     Returns:
@@ -42,13 +42,14 @@ def load(source: Any, options: LoadOptions) -> Model | Graph:
             from workbench.loading.onnx_file import open_graph
 
             source = open_graph(Path(source.place))
+        elif source.kind == "hf-onnx":
+            from workbench.loading.hub_onnx import open_hub_graph
+
+            _refuse_options(options, f"hf:{source.place} is ONNX already")  # before a slow download
+            source = open_hub_graph(source.place)
     if _is_a(source, "workbench.graphs.graph", "Graph") or _is_a(source, "workbench.models.model", "Model"):
-        given = _given(options)
-        if given:
-            state = "ONNX" if hasattr(source, "nodes") else "loaded"
-            raise LoadError(
-                f"{source.name} is {state} already, so {listing(given)} can't apply.", code="inapplicable-option"
-            )
+        state = "ONNX" if hasattr(source, "nodes") else "loaded"
+        _refuse_options(options, f"{source.name} is {state} already")
         return source  # type: ignore[no-any-return]
 
     from workbench.loading.pytorch import load_pytorch
@@ -56,10 +57,12 @@ def load(source: Any, options: LoadOptions) -> Model | Graph:
     return load_pytorch(source, options)
 
 
-def _given(options: LoadOptions) -> list[str]:
-    """List the options that were set. ``trust`` only gives permission, so it is fine with any source."""
+def _refuse_options(options: LoadOptions, reason: str) -> None:
+    """Raise LoadError if options were set. ``trust`` only gives permission, so it is fine with any source."""
     defaults = {name: item.default for name, item in options_of(LoadOptions).items() if name != "trust"}
-    return [name for name, default in defaults.items() if not _is_unset(getattr(options, name), default)]
+    given = [name for name, default in defaults.items() if not _is_unset(getattr(options, name), default)]
+    if given:
+        raise LoadError(f"{reason}, so {listing(given)} can't apply.", code="inapplicable-option")
 
 
 def _is_unset(value: object, default: object) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import onnx
@@ -28,13 +28,16 @@ from workbench.saving.journal import read_whole
 _READ_WHOLE_BYTES = 8_000_000
 
 
-def open_graph(path: Path) -> Graph:
-    """Open an ONNX file, or raise LoadError with the cause. Large weights stay in it until they are needed."""
-    return read_whole(path, lambda: _read_graph(path))
+def open_graph(path: Path, find_weights: Callable[[str], Path] | None = None) -> Graph:
+    """Open an ONNX file, or raise LoadError with the cause. Large weights stay in it until they are needed.
+
+    ``find_weights`` gives the file for a location that the model names. By default that is beside the model.
+    """
+    return read_whole(path, lambda: _read_graph(path, find_weights or functools.partial(_weights_beside, path)))
 
 
 @protos.collector_paused()
-def _read_graph(path: Path) -> Graph:
+def _read_graph(path: Path, find_weights: Callable[[str], Path]) -> Graph:
     file = WeightsFile(path)
     proto = _parse(file)
     findings = []
@@ -46,7 +49,7 @@ def _read_graph(path: Path) -> Graph:
     annotated = bool(proto.graph.value_info)
     sparse = take_sparse(proto)
     model = _deserialize(proto, path.name)
-    has_weights_file = _attach_weights(model, file, sparse)
+    has_weights_file = _attach_weights(model, file, sparse, find_weights)
     renamed = name_nodes(model)
     if renamed:
         changes = listing((f"{old} to {new}" for new, old in renamed.items()), limit=5)
@@ -116,9 +119,11 @@ def _is_defined(value: ir.Value) -> bool:
     return value.producer() is not None or value.is_graph_input() or value.is_initializer()
 
 
-def _attach_weights(model: ir.Model, own_file: WeightsFile, sparse: Mapping[str, onnx.SparseTensorProto]) -> bool:
+def _attach_weights(
+    model: ir.Model, own_file: WeightsFile, sparse: Mapping[str, onnx.SparseTensorProto], find: Callable[[str], Path]
+) -> bool:
     """Connect each external tensor to its data, and return whether any of that is in another file."""
-    open_file = functools.cache(functools.partial(_open_weights_file, own_file.path))
+    open_file = functools.cache(lambda location: WeightsFile(find(location)))
 
     def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
@@ -141,7 +146,7 @@ def _attach_weights(model: ir.Model, own_file: WeightsFile, sparse: Mapping[str,
     return open_file.cache_info().currsize > 0
 
 
-def _open_weights_file(model_path: Path, location: str) -> WeightsFile:
+def _weights_beside(model_path: Path, location: str) -> Path:
     path = (model_path.parent / location).resolve()
     # A hub cache links the model and its weights alike into one folder of blobs, so that folder counts too.
     if not path.is_relative_to(model_path.parent.resolve()) and path.parent != model_path.resolve().parent:
@@ -155,4 +160,4 @@ def _open_weights_file(model_path: Path, location: str) -> WeightsFile:
             f"{model_path.name} keeps its weights in {location}, which is missing from its folder.", code="missing-file"
         )
     refuse_lfs_pointer(path)
-    return WeightsFile(path)
+    return path

@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from workbench import jobs
-from workbench.errors import InputError, LoadError, finding_from, listing, suggest
-from workbench.findings import Finding, mention
+from workbench.errors import LoadError
+from workbench.findings import Finding
 from workbench.inputs.parsing import parse_list
-from workbench.logs import log_ignored
-from workbench.models.caller import Caller, describe
+from workbench.models.caller import Caller
 from workbench.models.checkpoints.missing_weights import report_missing_weights
 from workbench.models.checkpoints.state_dicts import load_weights
-from workbench.models.examples import ExampleReader
+from workbench.models.examples.recording import recorded_usage
+from workbench.models.examples.search import with_example
+from workbench.models.examples.usual import usage_of
 from workbench.models.load_errors import load_errors
 from workbench.models.model import Model, model_for
-from workbench.models.signature import parameters_of
-from workbench.models.sources.diffusers_usage import diffusers_usage
-from workbench.models.sources.source import Loaded, Usage
-from workbench.models.sources.timm_models import timm_usage
-from workbench.models.sources.torchvision_models import torchvision_usage
-from workbench.models.sources.transformers_usage import transformers_usage
+from workbench.models.signature import owner_of
+from workbench.models.sources.source import Loaded
 from workbench.models.torch_private import without_wrappers
 from workbench.options.load import LoadOptions
 
@@ -41,7 +36,8 @@ _LIKELY_CAUSES = ("config-used", "unused-weights")
 def assemble(loaded: Loaded, options: LoadOptions) -> Model:
     """Load the weights into a module, work out how to call it, and run it on the example."""
     module = without_wrappers(loaded.module)
-    method = _checked_method(module, options.method or loaded.method)
+    method = options.method or loaded.method
+    owner_of(module, method)  # a wrong name is refused before the weights load
     wanted_outputs = _wanted_outputs(options.outputs)
     missing = loaded.missing
     findings = list(loaded.findings)
@@ -54,29 +50,34 @@ def assemble(loaded: Loaded, options: LoadOptions) -> Model:
         if options.device:
             with load_errors(f"Can't move the model to {options.device}", code="device-unavailable"):
                 module.to(options.device)
-        usage = loaded.usage
-        if usage is None or method != loaded.method:
-            usage = _usage_of(module, method, options.cache)
-        caller = Caller(loaded.name, module, method, wanted_outputs=wanted_outputs, free_axes=usage.free_axes)
-        if options.example is not None or usage.example:
-            jobs.report("Running the example")
-            reader = ExampleReader(module, getattr(module, method), usage)
-            caller = _with_working_example(caller, reader, options.example)
-            caller = dataclasses.replace(caller, has_own_example=_holds_values(options.example))
-            findings += reader.findings
-            if caller.keeps_state():
-                findings.append(_KEEPS_STATE)
+        jobs.report("Running the example")
+        caller = Caller(loaded.name, module, method, wanted_outputs=wanted_outputs)
+        caller, assumptions = _with_example(caller, loaded, options)
+        findings += assumptions
+        if caller.example and caller.keeps_state():
+            findings.append(_KEEPS_STATE)
         findings += report_missing_weights(caller, missing, allowed=options.allow_missing)
     return model_for(caller, findings)
 
 
-def _holds_values(example: Any) -> bool:
-    """Return whether an example has tensors of the user's, and no text that may stand for made-up ones."""
-    if isinstance(example, Mapping):
-        return all(map(_holds_values, example.values()))
-    if isinstance(example, list | tuple):
-        return all(_holds_values(item) for item in example if item is not None)
-    return example is not None and not isinstance(example, str)
+def _with_example(caller: Caller, loaded: Loaded, options: LoadOptions) -> tuple[Caller, list[Finding]]:
+    """Give the caller its example. For a part of a model, that may be what the part receives when the whole runs."""
+    module, method = caller.module, caller.method
+    if method == loaded.method:
+        return with_example(caller, loaded.usage or usage_of(module, method, options.cache), options.example)
+    owner, name = owner_of(module, method)
+    own = usage_of(owner, name, options.cache and owner is module)
+    if owner is module and own.example:
+        return with_example(caller, own, options.example)
+    whole = Caller(loaded.name, module, loaded.method)
+    usual = loaded.usage or usage_of(module, loaded.method, options.cache)
+    try:
+        return with_example(caller, recorded_usage(whole, usual, None, method) or own, options.example)
+    except LoadError:
+        recorded = None if options.example is None else recorded_usage(whole, usual, options.example, method)
+        if recorded is None:
+            raise
+    return with_example(caller, recorded, None)
 
 
 def _wanted_outputs(given: Sequence[str] | None) -> tuple[str, ...] | None:
@@ -86,16 +87,6 @@ def _wanted_outputs(given: Sequence[str] | None) -> tuple[str, ...] | None:
     if not names:
         raise LoadError("outputs is empty; leave it out to keep all.", code="bad-option")
     return names
-
-
-def _checked_method(module: torch.nn.Module, method: str) -> str:
-    if not callable(getattr(module, method, None)):
-        own = [name for name in dir(type(module)) if not name.startswith("_") and not hasattr(torch.nn.Module, name)]
-        raise LoadError(
-            f"{type(module).__name__} has no method {method!r}. {suggest(method, ['forward', *own])}",
-            code="unknown-name",
-        )
-    return method
 
 
 @contextlib.contextmanager
@@ -118,66 +109,3 @@ def _weights_restored_on_failure(module: torch.nn.Module) -> Iterator[None]:
         for tensor, values in saved:
             tensor.data.copy_(values)
         raise
-
-
-def _usage_of(module: torch.nn.Module, method: str, cache: bool) -> Usage:
-    """Work out the usual call from the library that defines the method. A subclass's own method may take anything."""
-    definer = next((cls for cls in type(module).__mro__ if method in vars(cls)), type(module))
-    library = definer.__module__
-    if hasattr(module, "main_input_name") and hasattr(module, "can_generate"):
-        usage = transformers_usage(module, method, cache=cache)
-        return usage if library.startswith("transformers") else Usage()
-    if cache:
-        raise LoadError(
-            f"{mention('cache', True)} is for transformers' models; give others their cache in {mention('example')}.",
-            code="inapplicable-option",
-        )
-    if library.startswith("diffusers.") and hasattr(module, "config"):
-        return diffusers_usage(module, method)
-    if library.startswith("timm.") and hasattr(module, "pretrained_cfg") and method in ("forward", "forward_features"):
-        return timm_usage(module, method)
-    if library.startswith("torchvision.models.") and _is_whole_torchvision_model(module) and method == "forward":
-        return torchvision_usage(module)
-    return Usage()
-
-
-def _is_whole_torchvision_model(module: torch.nn.Module) -> bool:
-    first = next((part for part in module.modules() if isinstance(part, torch.nn.Conv2d | torch.nn.Conv3d)), None)
-    return first is not None and first.in_channels == 3
-
-
-def _with_working_example(caller: Caller, reader: ExampleReader, example: Any) -> Caller:
-    """Return the caller with the first interpretation of the example that the model runs on, or raise LoadError."""
-    failures: list[tuple[Caller, Exception]] = []
-    try:
-        for arguments in reader.interpretations(example):
-            if not arguments.tensors:
-                raise InputError(
-                    "The example holds no tensor; give tensors, arrays, files, or shapes such as '1x3x224x224'.",
-                    code="bad-example",
-                )
-            candidate = dataclasses.replace(caller, example=arguments)
-            try:
-                return dataclasses.replace(candidate, known_outputs=candidate.find_outputs())
-            except InputError:
-                raise
-            except Exception as error:
-                log_ignored("The model fails on one interpretation of the example, so any others are tried.")
-                failures.append((candidate, error))
-    except InputError as error:
-        raise LoadError(*(dataclasses.replace(finding, stage="load") for finding in error.findings)) from error
-    candidate, cause = failures[0]
-    raise LoadError(_example_failure(candidate, cause, reader.failure_hint, is_generated=example is None)) from cause
-
-
-def _example_failure(caller: Caller, cause: Exception, hint: str, *, is_generated: bool) -> Finding:
-    parameters = listing(parameter.name for parameter in parameters_of(getattr(caller.module, caller.method)))
-    given = listing(map(str, describe(caller.arguments.tensors)), 6)
-    lead = "The model fails on the example"
-    fix = f"{caller.method}({parameters}) was given {given}."
-    if hint:
-        fix += f" {hint}"
-    if is_generated:
-        lead += " that was made for it"
-        fix += f" Give {mention('example')} yourself."
-    return finding_from(cause, "load", lead, fix=fix, code="example-failed")

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from workbench.errors import InputError
-from workbench.findings import mention
+from workbench.findings import Finding, mention
 from workbench.inputs.tensors import TensorInfo
 from workbench.logs import ignoring
 from workbench.models.arrays import dtype_name
-from workbench.models.signature import Arguments, Tensors, name_outputs, parameters_of
+from workbench.models.signature import Arguments, Tensors, name_outputs, owner_of, parameters_of
 from workbench.models.state_guard import guarded_state, model_lock
 
 Wrapper = Callable[[], contextlib.AbstractContextManager[Any]]
@@ -29,8 +29,9 @@ class Caller:
     Attributes:
         name: What the model is called in messages.
         module: The module.
-        method: The name of the method to call.
+        method: The method or the submodule to call, as a dotted path.
         example: The example arguments, or None if there are none yet.
+        why_no_example: Which inputs could not be made, if that is known.
         has_own_example: Whether the user gave its tensors, and not just shapes or nothing.
         wanted_outputs: The names of the outputs to keep, or None for all.
         known_outputs: The outputs for the example. Empty until the module has run.
@@ -43,6 +44,7 @@ class Caller:
     module: torch.nn.Module
     method: str = "forward"
     example: Arguments | None = None
+    why_no_example: Finding | None = None
     has_own_example: bool = False
     wanted_outputs: tuple[str, ...] | None = None
     known_outputs: tuple[TensorInfo, ...] = ()
@@ -51,10 +53,18 @@ class Caller:
     files: Mapping[Path, str] = field(default_factory=dict)
 
     @property
+    def function(self) -> Callable[..., Any]:
+        """The method whose parameters the arguments are for."""
+        function: Callable[..., Any] = getattr(*owner_of(self.module, self.method))
+        return function
+
+    @property
     def arguments(self) -> Arguments:
         """The example arguments. Raises InputError if there are none."""
         if self.example is None:
-            names = [parameter.name for parameter in parameters_of(getattr(self.module, self.method))] or ["x"]
+            if self.why_no_example:
+                raise InputError(self.why_no_example)
+            names = [parameter.name for parameter in parameters_of(self.function)] or ["x"]
             shape = mention("example", f"{names[0]}=1x3x224x224")
             raise InputError(
                 f"{self.name} needs example inputs for {self.method}({', '.join(names)}). "
@@ -90,8 +100,8 @@ class Caller:
 
     def call_bare(self, tensors: Tensors) -> Any:
         """Run the module without wrappers, and return its result as it is. Use this inside `guarded_state`."""
-        function = self.module if self.method == "forward" else getattr(self.module, self.method)
-        return self.arguments.call(function, tensors)
+        owner, name = owner_of(self.module, self.method)
+        return self.arguments.call(owner if name == "forward" else getattr(owner, name), tensors)
 
     def find_outputs(self) -> tuple[TensorInfo, ...]:
         """Run the module on the example, and describe its outputs."""

@@ -24,7 +24,7 @@ class Model:
     Attributes:
         name: What the model is called.
         module: The ``torch.nn.Module`` itself, never a copy.
-        method: The name of the method that is called.
+        method: The method or the submodule that is called.
         findings: Remarks from loading it.
     """
 

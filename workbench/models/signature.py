@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from workbench.errors import InputError, suggest
+from workbench.errors import InputError, LoadError, listing, suggest
 from workbench.logs import log_ignored
 from workbench.models.trees import TreePath, leaves, map_leaves
 
@@ -47,13 +47,18 @@ class Arguments:
         return cls(positional, dict(kwargs), _input_names(paths))
 
     @property
+    def by_name(self) -> dict[str, Any]:
+        """All arguments, by parameter name."""
+        return self.positional | self.keywords
+
+    @property
     def tensors(self) -> Tensors:
         """The example's tensors."""
-        return {self.names[path]: tensor for path, tensor in leaves({**self.positional, **self.keywords})}
+        return {self.names[path]: tensor for path, tensor in leaves(self.by_name)}
 
     def call(self, function: Callable[..., Any], tensors: Mapping[str, torch.Tensor]) -> Any:
         """Call the function with other tensors in the example's places."""
-        filled = map_leaves({**self.positional, **self.keywords}, lambda path, _: tensors[self.names[path]])
+        filled = map_leaves(self.by_name, lambda path, _: tensors[self.names[path]])
         return function(*(filled[name] for name in self.positional), **{name: filled[name] for name in self.keywords})
 
 
@@ -67,6 +72,43 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     except ValueError:
         log_ignored("The function has no signature, as is usual for a built-in, so its parameters are unknown.")
         return []
+
+
+def required_parameters(function: Callable[..., Any]) -> list[str]:
+    """Name the parameters that have no default."""
+    named = (item for item in parameters_of(function) if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD))
+    return [item.name for item in named if item.default is item.empty]
+
+
+def owner_of(module: torch.nn.Module, method: str) -> tuple[torch.nn.Module, str]:
+    """Return the module and its method that a name such as ``decode``, ``model.encoder`` or ``vae.decode`` means."""
+    owner, steps = module, method.split(".")
+    for index, step in enumerate(steps):
+        found = getattr(owner, step, None)
+        if isinstance(found, torch.nn.Module):
+            owner = found
+        elif callable(found) and index == len(steps) - 1:
+            return owner, step
+        else:
+            raise LoadError(_no_such_method(module, owner, steps[:index], step), code="unknown-name")
+    if isinstance(owner, torch.nn.ModuleList | torch.nn.ModuleDict):
+        parts = [f"{method}.{name}" for name, _ in owner.named_children()]
+        raise LoadError(f"{method} only holds other modules. Choose from {listing(parts)}.", code="bad-option")
+    return owner, "forward"
+
+
+def submodule_named(module: torch.nn.Module, name: str) -> str | None:
+    """Return the shortest path of a submodule that ends in a name, such as ``model.encoder`` for ``encoder``."""
+    return min((path for path, _ in module.named_modules() if f".{path}".endswith(f".{name}")), key=len, default=None)
+
+
+def _no_such_method(module: torch.nn.Module, owner: torch.nn.Module, path: list[str], name: str) -> str:
+    own = [item for item in dir(type(owner)) if not item.startswith("_") and not hasattr(torch.nn.Module, item)]
+    choices = [".".join([*path, item]) for item in ("forward", *dict(owner.named_children()), *own)]
+    elsewhere = submodule_named(module, name)
+    method = ".".join([*path, name])
+    advice = f"Did you mean {elsewhere!r}?" if elsewhere else suggest(method, choices)
+    return f"{type(module).__name__} has no method or submodule {method!r}. {advice}"
 
 
 def _script_parameter(argument: Any) -> inspect.Parameter:

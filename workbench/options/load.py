@@ -32,7 +32,11 @@ class LoadOptions:
         'in a file, and ``"random"`` skips a download.',
         hint="last.ckpt, model.safetensors or random",
     )
-    method: str | None = option(None, "The method to call in place of forward.", hint="forward")
+    method: str | None = option(
+        None,
+        "The method or the submodule to call in place of forward, such as decode or model.encoder.",
+        hint="forward, decode or model.encoder",
+    )
     outputs: Sequence[str] | None = option(
         None,
         "The outputs to keep, with commas between them.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import posixpath
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +13,16 @@ import torch
 from workbench.errors import LoadError, listing
 from workbench.file_kinds import kind_of, refuse_lfs_pointer
 from workbench.findings import Finding, mention
-from workbench.logs import log_ignored
+from workbench.logs import ignoring
 from workbench.models.checkpoints.reader import weights_report
-from workbench.models.load_errors import load_errors
-from workbench.models.sources.source import Loaded, optional_package
+from workbench.models.console_output import collected_output
+from workbench.models.load_errors import load_errors, optional_package
+from workbench.models.signature import submodule_named
+from workbench.models.sources.hub import fetch, files_in, onnx_files_in
+from workbench.models.sources.source import Loaded
 from workbench.models.sources.timm_models import load_timm
 
-_HUB_ADVICE = "Check the name and the connection. A gated model needs `hf auth login`."
+_PYTORCH_WEIGHTS = (".safetensors", ".bin")
 
 
 class _LibraryResult(NamedTuple):
@@ -37,6 +41,8 @@ def load_pretrained(
     name = place.name if isinstance(place, Path) else f"hf:{place}"
     if subfolder:
         name += f"/{subfolder}"
+    if isinstance(place, str) and place.count("/") > 1:
+        raise LoadError(_why_no_repository(place), code="unsupported-source")
     stored = _read_json(place, subfolder, "config.json")
     if stored is None:
         raise LoadError(_why_no_config(place, subfolder, name), code="unsupported-source")
@@ -49,8 +55,14 @@ def load_pretrained(
         return Loaded(load_timm(address, pretrained=pretrained, config=config).module, name)
     options = {"subfolder": subfolder, **config} if subfolder else config
     loader = _load_diffusers if "_class_name" in stored else _load_transformers
-    with load_errors(f"Can't load {name}", code="library-failed"):
-        result = loader(str(place), stored, options, pretrained, trust)
+    try:
+        with load_errors(f"Can't load {name}", code="library-failed"):
+            result = loader(str(place), stored, options, pretrained, trust)
+    except LoadError as error:
+        advice = _only_onnx(place) if pretrained and isinstance(place, str) else None
+        if advice:
+            raise LoadError(advice, code="unsupported-source") from error
+        raise
     missing = tuple(sorted(result.missing))
     findings = result.findings
     if pretrained:
@@ -132,17 +144,9 @@ def _load_diffusers(
 
 
 def _read_json(place: str | Path, subfolder: str | None, name: str) -> dict[str, Any] | None:
-    if isinstance(place, Path):
-        path = place / (subfolder or "") / name
-    else:
-        hub = optional_package("huggingface_hub")
-        with load_errors(f"Can't fetch hf:{place}", _HUB_ADVICE, code="download-failed"):
-            try:
-                path = Path(hub.hf_hub_download(place, name, subfolder=subfolder))
-            except hub.errors.RemoteEntryNotFoundError:
-                log_ignored(f"hf:{place} has no {name}, so there is nothing to read.")
-                return None
-    if not path.is_file():
+    file = posixpath.join(subfolder or "", name)
+    path = place / file if isinstance(place, Path) else fetch(place, file)
+    if path is None or not path.is_file():
         return None
     refuse_lfs_pointer(path)
     with load_errors(f"{path} is not valid JSON", code="damaged-file"):
@@ -155,11 +159,45 @@ def _why_no_config(place: str | Path, subfolder: str | None, name: str) -> str:
         parts = [part for part, entry in pipeline.items() if _is_model_part(part, entry)]
         problem = f"has no part {subfolder!r}" if subfolder else "is a pipeline of several models"
         return f"{Path(place).name} {problem}; pick one with {mention('subfolder')}: {listing(parts)}."
-    if isinstance(place, Path):
+    part = _submodule_for(place, subfolder) if subfolder else None
+    if part:
+        return f"{name} is a part of the model, and not a folder; load it with {mention('method', part)}."
+    if isinstance(place, str):
+        advice = _only_onnx(place)
+        if advice:
+            return advice
+    else:
         files = sorted(file.name for file in place.iterdir() if file.suffix.lower() in (".onnx", ".pt", ".pth", ".pt2"))
         if files and not subfolder:
             return f"{name} is a folder with no config.json; name a file in it, such as {files[0]}."
     return f"{name} has no config.json, so it is not a from_pretrained model."
+
+
+def _why_no_repository(place: str) -> str:
+    owner, name, rest = place.split("/", 2)
+    advice = f"write hf:{owner}/{name}"
+    if rest and not posixpath.splitext(rest)[1]:
+        advice += f" with {mention('subfolder', rest)}"
+    return f"hf:{place} is neither a model's ID nor an ONNX file; {advice}."
+
+
+def _submodule_for(place: str | Path, subfolder: str) -> str | None:
+    """Find the submodule that a subfolder may have been meant for, in a copy of the model that has no weights."""
+    with collected_output(), ignoring(Exception, outcome=f"{subfolder} is not known as a part of the model."):
+        stored = _read_json(place, None, "config.json")
+        if stored:
+            with torch.device("meta"):
+                module = _load_transformers(str(place), stored, {}, pretrained=False, trust=False).module
+            return submodule_named(module, subfolder)
+    return None
+
+
+def _only_onnx(repository: str) -> str | None:
+    """Point to a repository's ONNX files, if it has those in the place of PyTorch's weights."""
+    graphs = onnx_files_in(repository)
+    if not graphs or any(file.endswith(_PYTORCH_WEIGHTS) for file in files_in(repository)):
+        return None
+    return f"hf:{repository} holds ONNX files and no PyTorch weights; name one, as in hf:{repository}/{graphs[0]}."
 
 
 def _is_model_part(name: str, entry: Any) -> bool:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any
 
 import torch
 
-from workbench.errors import LoadError
 from workbench.findings import Finding
 from workbench.inputs.images import Preparation
 
@@ -25,6 +22,8 @@ class Usage:
         free_axes: The axes that ``dynamic=True`` makes dynamic.
         prepare_image: How a picture becomes an input.
         positional: The parameters that can't be given by keyword.
+        left_out: Optional inputs that the example lacks, although they bring data of their own.
+        alternatives: Makes the usages to try next, if the model fails on this one's example.
     """
 
     example: Mapping[str, Any] = field(default_factory=dict)
@@ -32,6 +31,8 @@ class Usage:
     free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     prepare_image: Preparation | None = None
     positional: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    alternatives: Callable[[], Iterable[Usage]] = tuple
 
 
 @dataclass(frozen=True)
@@ -50,16 +51,6 @@ class Loaded:
     method: str = "forward"
     missing: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
-
-
-def optional_package(name: str) -> ModuleType:
-    """Import one of the packages of the extra ``models``."""
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise LoadError(
-            f"This source needs the package {name}: `pip install {name}` ({error}).", code="missing-package"
-        ) from error
 
 
 def noise(*shape: int) -> torch.Tensor:

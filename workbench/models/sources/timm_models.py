@@ -8,9 +8,9 @@ import numpy as np
 
 from workbench.errors import LoadError, suggest
 from workbench.findings import mention
-from workbench.models.load_errors import load_errors
+from workbench.models.load_errors import load_errors, optional_package
 from workbench.models.signature import parameters_of
-from workbench.models.sources.source import Loaded, Usage, noise, optional_package
+from workbench.models.sources.source import Loaded, Usage, noise
 
 
 def load_timm(name: str, *, pretrained: bool, config: dict[str, Any]) -> Loaded:

@@ -10,9 +10,9 @@ import torch
 from workbench.errors import LoadError, suggest
 from workbench.findings import mention
 from workbench.inputs.images import plain
-from workbench.models.load_errors import load_errors
+from workbench.models.load_errors import load_errors, optional_package
 from workbench.models.signature import parameters_of
-from workbench.models.sources.source import Loaded, Usage, noise, optional_package
+from workbench.models.sources.source import Loaded, Usage, noise
 
 _USUAL_SIDE = 224
 _CLIP_FRAMES = 16

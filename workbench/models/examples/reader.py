@@ -20,7 +20,7 @@ from workbench.inputs import array_files, images
 from workbench.inputs.parsing import TypedShape, parse_entries, parse_shape
 from workbench.models.arrays import to_tensor
 from workbench.models.checkpoints.reader import read_checkpoint
-from workbench.models.signature import CACHE_PARAMETERS, Arguments, parameters_of
+from workbench.models.signature import CACHE_PARAMETERS, Arguments, parameters_of, required_parameters
 from workbench.models.sources.source import Usage, indices, noise
 from workbench.models.trees import TreePath, leaves, map_leaves
 
@@ -48,24 +48,28 @@ class ExampleReader:
         self.findings: list[Finding] = []
         self.failure_hint = ""
 
-    def interpretations(self, example: Any) -> Iterator[Arguments]:
+    def interpretations(self, example: Any) -> Iterator[tuple[Arguments, Usage]]:
         """Yield the ways to understand an example, the likeliest first. Use the first that the model accepts."""
         if example is None:
-            usual = map_leaves(dict(self._usage.example), lambda _, tensor: self._in_model_precision(tensor))
-            yield self._bind([], usual)
+            yield from self._completed([], {})
             return
         raw_args, raw_kwargs = _split(example)
         raw_kwargs = self._checked_keywords(raw_args, raw_kwargs)
         args, kwargs = self._converted(raw_args, raw_kwargs)
-        first = self._bind(args, kwargs)
-        yield first
+        yield self._bind(args, kwargs), self._usage
         if self._has_guessed:
             self._is_second_guess = True
-            yield self._bind(*self._converted(raw_args, raw_kwargs))
-        given = first.positional | first.keywords
-        usual_others = {key: value for key, value in self._usage.example.items() if key not in given}
-        if usual_others:
-            yield self._bind(args, kwargs | usual_others)
+            yield self._bind(*self._converted(raw_args, raw_kwargs)), self._usage
+        yield from self._completed(args, kwargs)
+
+    def _completed(self, args: list[Any], kwargs: dict[str, Any]) -> Iterator[tuple[Arguments, Usage]]:
+        """Add the inputs that were not given, from each usual example that has all those that are required."""
+        given = Arguments.bind(self._function, args, kwargs).by_name
+        for usage in itertools.chain([self._usage], self._usage.alternatives()):
+            others = {key: value for key, value in usage.example.items() if key not in given}
+            if others and set(required_parameters(self._function)) <= {*given, *others, *usage.settings}:
+                others = map_leaves(others, lambda _, tensor: self._in_model_precision(tensor))
+                yield self._bind(args, kwargs | others), usage
 
     def _checked_keywords(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Check the keywords against the parameters.
@@ -78,7 +82,7 @@ class ExampleReader:
         takes_any = not parameters or any(item.kind is item.VAR_KEYWORD for item in parameters)
         if not unknown or takes_any:
             return kwargs
-        required = [item.name for item in parameters if item.name in names and item.default is item.empty]
+        required = required_parameters(self._function)
         lacks_only_argument = len(required) == 1 and not args and required[0] not in kwargs
         if not lacks_only_argument or self._is_tensor_parameter(required[0]):
             advice = suggest(str(unknown[0]), names)
@@ -98,8 +102,7 @@ class ExampleReader:
         args, kwargs = list(args), dict(kwargs)
         for name in itertools.takewhile(kwargs.__contains__, self._usage.positional[len(args) :]):
             args.append(kwargs.pop(name))
-        bound = Arguments.bind(self._function, args, kwargs)
-        given = bound.positional | bound.keywords
+        given = Arguments.bind(self._function, args, kwargs).by_name
         settings = {key: value for key, value in self._usage.settings.items() if key not in given}
         if "use_cache" in settings and any(given.get(name) is not None for name in CACHE_PARAMETERS):
             settings["use_cache"] = True
@@ -172,6 +175,8 @@ class ExampleReader:
     def _fill(self, shape: TypedShape, name: str, usual: torch.Tensor | None) -> torch.Tensor:
         """Make a tensor of a given shape, with values that suit the input."""
         dtype = self._dtype_for(shape, name, usual)
+        if usual is not None and (usual.shape, usual.dtype) == (shape.sizes, dtype) and not dtype.is_floating_point:
+            return usual.clone()  # its values may have to fit the other inputs, as sizes do
         if "mask" in name.lower():
             mask = noise(*shape.sizes) > 0 if len(shape.sizes) > 2 else torch.ones(shape.sizes)
             return mask.to(dtype)
