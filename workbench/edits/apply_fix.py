@@ -9,10 +9,11 @@ import onnx_ir as ir
 from workbench.edits.arguments.types import Names
 from workbench.edits.edit import Edit, edit
 from workbench.edits.fixes import FIXES
-from workbench.edits.opsets import InlineFunctions
+from workbench.edits.opsets import ConvertOpset, InlineFunctions
 from workbench.edits.simplify.cleanup import remove_dead
 from workbench.errors import EditError, suggest
 from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.operators import opset_of
 from workbench.graphs.traversal import all_nodes
 
 
@@ -44,6 +45,8 @@ class ApplyFix(Edit):
     def _change(self, draft: Draft) -> None:
         fix = FIXES[self.name]
         draft.apply(InlineFunctions())
+        if opset_of(draft.model) < fix.opset:
+            draft.apply(ConvertOpset(fix.opset))
         draft.sort()
         nodes = dict.fromkeys(node for query in self.nodes for node in draft.nodes(query))
         if not fix.whole_graph:

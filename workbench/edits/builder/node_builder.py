@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,28 @@ class NodeBuilder:
         self.model = draft.model
         self.inference = inference
         self.node = node
+        self._body: ir.Graph | None = None
 
     def op(self, op_type: str, *inputs: ir.Value | Array, **attributes: Any) -> ir.Value:
         """Add a node, and return its output. Arrays among its inputs become weights."""
         values = [item if isinstance(item, ir.Value) else self.constant(item) for item in inputs]
-        node = add_node(self.draft, graph_of(self.node), ir.node(op_type, values, attributes), self.node, before=True)
+        return self.add(ir.node(op_type, values, attributes)).outputs[0]
+
+    def add(self, node: ir.Node) -> ir.Node:
+        """Add a node that has no names yet."""
+        graph = graph_of(self.node) if self._body is None else self._body
+        add_node(self.draft, graph, node, self.node, before=True)
         self.inference.visit(node)
-        return node.outputs[0]
+        return node
+
+    @contextlib.contextmanager
+    def inside(self, body: ir.Graph) -> Iterator[None]:
+        """Add nodes to the body of a new Loop for a while."""
+        outer, self._body = self._body, body
+        try:
+            yield
+        finally:
+            self._body = outer
 
     def constant(self, array: Array) -> ir.Value:
         """Add a weight."""

@@ -22,6 +22,8 @@ class Fix:
         change: Makes the fix at some such nodes, in a sorted model without functions, or raises EditError.
         restores: The graph before the fix may not run at all. In that case the fixed graph becomes the reference.
         whole_graph: It is made on the graph as a whole, so it needs no node that it suits.
+        cost: A sentence on the time, memory or exactness that it costs.
+        opset: The oldest opset that has the operators it uses. An older model is converted to it first.
     """
 
     title: str
@@ -29,6 +31,8 @@ class Fix:
     change: Callable[[Draft, Collection[ir.Node]], None]
     restores: bool = False
     whole_graph: bool = False
+    cost: str | None = None
+    opset: int = 0
 
 
 def is_op(*op_types: str) -> Callable[[ir.Model, ir.Node], bool]:

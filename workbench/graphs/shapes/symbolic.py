@@ -82,9 +82,9 @@ class SymbolicShapeInference:
         for value in values:
             self._facts[value] = TensorFacts(self[value].dtype)
 
-    def assume(self, value: ir.Value, shape: Sequence[int] | None) -> None:
-        """Take a value's shape as given, for the nodes that are visited from now on."""
-        self._facts[value] = TensorFacts(self[value].dtype, None if shape is None else tuple(shape))
+    def assume(self, value: ir.Value, shape: Guess) -> None:
+        """Take a value's shape as given, for the nodes that are visited from now on. None is an unknown size."""
+        self._facts[value] = TensorFacts(self[value].dtype, None if shape is None else tuple(map(self._size, shape)))
 
     def annotate(self, *, refine_outputs: bool = False) -> None:
         """Replace the model's annotations by what is known.
