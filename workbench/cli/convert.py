@@ -119,6 +119,7 @@ def _report_repair(repair: Repair, session: Session, outcome: Outcome) -> None:
         facts = {
             "title": fix.title,
             "narrows": fix.narrows,
+            "cost": fix.cost,
             "verdict": fix.comparison.verdict,
             "findings": list(map(finding_as_data, fix.findings)),
         }

@@ -204,7 +204,7 @@ def finding_as_data(finding: Finding) -> dict[str, Any]:
     """Return a finding as it appears in the JSON."""
     facts = {name: getattr(finding, name) for name in ("code", "stage", "message", "node", "op_type", "module", "fix")}
     facts["source"] = str(finding.source) if finding.source else None
-    for name in ("nodes", "remedy", "narrows"):  # only the doctor's findings have these
+    for name in ("nodes", "remedy", "narrows", "cost"):  # only the doctor's findings have these
         if hasattr(finding, name):
             facts[name] = getattr(finding, name)
     return facts

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import onnx_ir as ir
 
 from workbench.display import count
 from workbench.errors import listing
 from workbench.finding_codes import Code
 from workbench.findings import Finding, Mention
+from workbench.graphs.provenance import module_of, source_of
+from workbench.graphs.shapes.symbolic import attributes_key
+from workbench.source_lines import SourceLine
 
 _NARROWING = Mention("allow_narrowing", "True")
 # The checks that give these codes know which of the fixes in edits/fixes is needed.
@@ -32,14 +38,16 @@ class Blocker(Finding):
     Attributes:
         nodes: The names of all those nodes.
         lines: The other source lines that those nodes come from.
-        remedy: The fix that `repair` would try, if it knows one.
+        remedy: The fix with which `repair` removes it, if there is one.
         narrows: Whether that fix makes the model accept fewer inputs, and so needs ``allow_narrowing``.
+        cost: What that fix costs in speed, memory or precision, if anything.
     """
 
     nodes: tuple[str, ...] = ()
     lines: tuple[str, ...] = ()
     remedy: str | None = None
     narrows: bool = False
+    cost: str | None = field(default=None, kw_only=True)
     _baked: BakedSize | None = field(default=None, compare=False)
 
     def _mentioned_options(self) -> tuple[Mention, ...]:
@@ -64,10 +72,9 @@ class Blocker(Finding):
 
     def __str__(self) -> str:
         lines = [super().__str__(), self.repeats]
-        if self.remedy and self.narrows:
-            lines.append(f"Repair: {self.remedy}, which needs {_NARROWING}.")
-        elif self.remedy:
-            lines.append(f"Repair: {self.remedy}.")
+        if self.remedy:
+            consent = f", which needs {_NARROWING}" if self.narrows else ""
+            lines.append(f"Repair: {self.remedy}{consent}. {self.cost or ''}".rstrip())
         return "\n  ".join(filter(None, lines))
 
 
@@ -89,24 +96,49 @@ def known_fix_of(blocker: Blocker) -> str | None:
     return _FIX_BY_CODE.get(blocker.code)
 
 
-def grouped(blockers: Iterable[Blocker]) -> list[Blocker]:
-    """Merge the blockers that have the same message. A node is reported once, for the first problem that it has."""
-    groups: dict[object, Blocker] = {}
+def signature_of(node: ir.Node) -> Hashable:
+    """Return a key that is equal for nodes with the same operator, attributes, types and shapes."""
+    tensors = tuple(str((value.type, value.shape)) if value else None for value in (*node.inputs, *node.outputs))
+    return node.domain, node.op_type, attributes_key(node), tensors
+
+
+def at_nodes(blocker: Blocker, nodes: Sequence[ir.Node]) -> Blocker:
+    """Return the same blocker for other nodes. With none, it stays as it is."""
+    names = tuple(node.name or "" for node in nodes)
+    if not nodes or names == blocker.nodes:
+        return blocker
+    first, source = nodes[0], source_of(nodes[0])
+    return dataclasses.replace(
+        blocker,
+        node=first.name,
+        op_type=first.op_type,
+        module=module_of(first),
+        source=source,
+        nodes=names,
+        lines=_other_lines(source, map(source_of, nodes)),
+    )
+
+
+def grouped(blockers: Iterable[Blocker], *, once_per_node: bool = True) -> list[Blocker]:
+    """Merge the blockers that say the same. By default a node is reported only for the first problem that it has."""
+    groups: dict[object, list[Blocker]] = defaultdict(list)
     blamed: set[str] = set()
     for blocker in blockers:
-        if blocker.nodes and blamed.issuperset(blocker.nodes):
+        if once_per_node and blocker.nodes and blamed.issuperset(blocker.nodes):
             continue
         blamed.update(blocker.nodes)
         # TensorRT's own text may hold the node's name. Blockers without a node are merged only within one line.
         wording = blocker.message.replace(f"{blocker.node}: ", "")
-        key = wording, None if blocker.node else blocker.source
-        groups[key] = _merged(groups.get(key, blocker), blocker)
-    return list(groups.values())
+        place = None if blocker.node else blocker.source
+        groups[wording, blocker.fix, blocker.remedy, blocker.narrows, place].append(blocker)
+    return [_merged(members) for members in groups.values()]
 
 
-def _merged(first: Blocker, other: Blocker) -> Blocker:
-    lines = list(first.lines)
-    if other.source and str(other.source) != str(first.source):
-        lines.append(str(other.source))
-    nodes = (*first.nodes, *other.nodes)
-    return dataclasses.replace(first, nodes=tuple(dict.fromkeys(nodes)), lines=tuple(dict.fromkeys(lines)))
+def _merged(blockers: Sequence[Blocker]) -> Blocker:
+    nodes = tuple(dict.fromkeys(name for blocker in blockers for name in blocker.nodes))
+    lines = (line for blocker in blockers for line in (blocker.source, *blocker.lines))
+    return dataclasses.replace(blockers[0], nodes=nodes, lines=_other_lines(blockers[0].source, lines))
+
+
+def _other_lines(first: SourceLine | None, lines: Iterable[SourceLine | str | None]) -> tuple[str, ...]:
+    return tuple(text for text in dict.fromkeys(map(str, filter(None, lines))) if text != str(first))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.doctor.checks.examine import examine_graph
+from workbench.doctor.graph_repairer import GraphRepairer, RepairRequest
 from workbench.doctor.results import Diagnosis
 from workbench.errors import InputError, listing, suggest
 from workbench.graphs.graph import Graph
@@ -36,8 +36,9 @@ def diagnose(source: Any, **options: Any) -> Diagnosis:
         if route.graph is None:
             return Diagnosis(tuple(route.blockers), (NO_GRAPH,), None)
         graph, found = route.graph, route.blockers
-    examined = examine_graph(graph, settings)
-    return Diagnosis((*found, *examined.blockers), tuple(examined.skipped), graph)
+    model = None if isinstance(subject, Graph) else subject
+    blockers, skipped = GraphRepairer(model, graph, RepairRequest(settings, allow_narrowing=True, only=None)).diagnose()
+    return Diagnosis((*found, *blockers), tuple(skipped), graph)
 
 
 def split_options(subject: object, options: Mapping[str, Any]) -> tuple[dict[str, Any], BuildSettings]:

@@ -10,6 +10,7 @@ from workbench.comparison.comparison import Comparison
 from workbench.display import card, count
 from workbench.doctor.blockers import Blocker
 from workbench.edits import Edit
+from workbench.edits.apply_fix import cost_of
 from workbench.graphs.graph import Graph
 from workbench.recipes.recipe import Recipe
 
@@ -65,6 +66,11 @@ class AppliedFix:
     narrows: bool
     comparison: Comparison
 
+    @property
+    def cost(self) -> str | None:
+        """What it costs in speed, memory or precision, if anything."""
+        return cost_of(self.edits)
+
     def __str__(self) -> str:
         narrowing = ", which narrows the model" if self.narrows else ""
         remarks = [
@@ -72,7 +78,9 @@ class AppliedFix:
             for finding in self.comparison.findings
             if finding.stage == "edit" or finding.code in _LIMITS
         ]
-        return ". ".join([f"{self.title}{narrowing} ({self.comparison.verdict})", *remarks])
+        headline = f"{self.title}{narrowing} ({self.comparison.verdict})"
+        details = " ".join(dict.fromkeys(filter(None, [self.cost, *remarks])))
+        return f"{headline}. {details}" if details else headline
 
     def __repr__(self) -> str:
         return f"<AppliedFix: {self}>"

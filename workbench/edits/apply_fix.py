@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import field
 
 import onnx_ir as ir
@@ -65,3 +66,9 @@ class ApplyFix(Edit):
         if not nodes:
             raise EditError(f"The fix {self.name} suits no node of this graph.", code="fix-not-applicable")
         return nodes
+
+
+def cost_of(edits: Iterable[Edit]) -> str | None:
+    """Say what the fixes among some edits cost, if anything."""
+    costs = (FIXES[edit.name].cost for edit in edits if isinstance(edit, ApplyFix))
+    return " ".join(dict.fromkeys(filter(None, costs))) or None

@@ -243,9 +243,9 @@ def run_build(
             task = BuildTask(installed_modules(), onnx_file, engine, cache, settings, profiles.complete, check.query)
             with WorkerProcess(task, settings.timeout) as worker:
                 told = worker.wait_for(ShapesTold)
-                difference = told and check.first_difference(told)  # while TensorRT builds
-                if difference:
-                    raise BuildError(difference, *profiles.findings)
+                differences = told and check.differences(told)  # while TensorRT builds
+                if differences:
+                    raise BuildError(*differences, *profiles.findings)
                 transcript = worker.transcript()
             if transcript.of_kind(Built):
                 break

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from workbench.engines.advice import advice_for
 from workbench.engines.messages import DRIVER_NOISE, is_unsupported, meaning, tidy
 from workbench.engines.worker.build_engine import BROKEN_PROFILE
 from workbench.engines.worker.protocol import Logged, Parsed, ParserError, SettingRefused, Started
@@ -17,11 +18,9 @@ from workbench.errors import MEMORY_ADVICE, BuildError, says_out_of_memory
 from workbench.finding_codes import Code
 from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.operators import is_runtime_operator
 from workbench.graphs.provenance import finding_at
 
-_ADVICE_BY_OPERATOR = {
-    "NonZero": "It mostly comes from x[mask], whose size depends on the data; torch.where(mask, x, 0) keeps the size."
-}
 _MOST_AXES = 8
 _BOUNDS = {"min": "smallest", "opt": "usual", "max": "largest"}
 # What TensorRT's messages have on either side of a layer's name.
@@ -41,7 +40,7 @@ def build_error(transcript: Transcript, graph: Graph) -> BuildError:
     """Make the error that says why a worker built no engine."""
     parser_errors = transcript.of_kind(ParserError)
     if parser_errors:
-        findings = [_parser_finding(error, graph) for error in parser_errors]
+        findings = [parser_finding(error, graph) for error in parser_errors]
     else:
         findings = [_builder_finding(transcript, graph)]
     log = transcript.log
@@ -112,6 +111,7 @@ def _builder_finding(transcript: Transcript, graph: Graph) -> Finding:
         message = f"TensorRT can't build this graph: {explanation}"
     else:
         message = f"TensorRT can't build this {node.op_type}: {_without_name(explanation, node)}"
+        fix = fix or advice_for(node)
     return finding_at(node, "build", message, fix, code="build-failed")
 
 
@@ -133,7 +133,8 @@ def _crash_finding(transcript: Transcript, graph: Graph) -> Finding:
     return Finding("build", message, code=code)
 
 
-def _parser_finding(error: ParserError, graph: Graph) -> Finding:
+def parser_finding(error: ParserError, graph: Graph) -> Finding:
+    """Explain one of the parser's errors."""
     if error.func == "importInput" and error.file in ir_of(graph).values:  # here, ``file`` is the input's name
         return _input_finding(ir_of(graph).values[error.file])
     node = ir_of(graph).nodes.get(error.node_name)
@@ -145,13 +146,14 @@ def _parser_finding(error: ParserError, graph: Graph) -> Finding:
     if is_unsupported(error.desc):
         return _operator_finding(node)
     message = f"TensorRT refuses this {node.op_type}: {_without_name(explanation, node)}"
-    return finding_at(node, "build", message, fix, code="node-refused")
+    return finding_at(node, "build", message, fix or advice_for(node), code="node-refused")
 
 
 def _operator_finding(node: ir.Node) -> Finding:
-    if node.domain in ("", "ai.onnx.ml"):
-        message = f"TensorRT doesn't support the operator {node.op_type}."
-        return finding_at(node, "build", message, _ADVICE_BY_OPERATOR.get(node.op_type), code="unsupported-operator")
+    if node.domain in ("", "ai.onnx.ml") or is_runtime_operator(node):
+        whose = "ONNX Runtime's own" if is_runtime_operator(node) else "the"
+        message = f"TensorRT doesn't support {whose} operator {node.op_type}."
+        return finding_at(node, "build", message, advice_for(node), code="unsupported-operator")
     message = f"TensorRT has no plugin for the custom operator {node.domain}::{node.op_type}."
     fix = f"Name its library with {mention('plugins')}, or replace the node."
     return finding_at(node, "build", message, fix, code="missing-plugin")

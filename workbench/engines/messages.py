@@ -22,12 +22,12 @@ _CLUTTER = [
         r"\(See https?:.*",
     )
 ]
-# A pattern in TensorRT's message, what it means, and what to do.
+# A pattern in TensorRT's message, what it means, and what to do if that is the same for any node.
 _MEANINGS = [
     (
         "equal ranks",
         "its branches give results of different rank.",
-        "This often comes from squeeze() on a dynamic axis. Fix that axis's size, or index with [..., 0] instead.",
+        "This often comes from squeezing a dynamic axis. Fix that axis's size, or take its first element instead.",
     ),
     (
         "UINT8 types for intermediate|type is UInt8",
@@ -40,18 +40,14 @@ _MEANINGS = [
         "Resize before the model, or without antialiasing, which changes the result.",
     ),
     ("must have same input types", "its inputs have different types.", "Cast them to one type."),
-    (
-        "reduction type|with reduction",
-        "it doesn't support the attribute reduction.",
-        "Write the sum as a product with a one-hot matrix.",
-    ),
+    ("reduction type|with reduction", "it doesn't support the attribute reduction.", None),
     (
         "Attention operation was not supported",
         "it has no kernel for these shapes and types.",
         "Export at opset 20, where attention is made of basic operators, or convert to fp16.",
     ),
-    ("Non-zero zero point", "it takes only a zero point of 0.", "Quantize symmetrically to int8."),
-    ("than 1 outputs", "it can't give the indices.", "Leave out return_indices=True."),
+    ("Non-zero zero point", "it takes only a zero point of 0.", None),
+    ("than 1 outputs", "it can't give the indices.", None),
     ("K exceeds the maximum", "it takes a k of at most 3,840.", None),
     ("has no runners that implement it", "it has no kernel for it here.", None),
 ]

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from workbench.engines.advice import advice_for
 from workbench.engines.worker.protocol import InputShapes, NodeOutput, ShapeQuery, ShapesTold
 from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of
@@ -58,17 +59,27 @@ class ShapeCheck:
             if value.name
         ]
         self._usual = usual
+        self._first_profile = smallest[0], usual[0], largest[0]
         self.query = ShapeQuery(tensors, list(distinct.values()))
 
-    def first_difference(self, answer: ShapesTold) -> Finding | None:
-        """Report the first node whose output has another shape in TensorRT, if there is one."""
+    def differences(self, answer: ShapesTold) -> list[Finding]:
+        """Report each node that gets the same shapes in TensorRT and in the graph, and gives another."""
         inference = SymbolicShapeInference(self._model)
+        found: dict[ir.Node, Finding] = {}
         for inputs, told in zip(self.query.inputs, answer.shapes, strict=True):
             walk = _Walk(self._model, inference, inputs, told)
             # A profile may span sizes that the graph doesn't take, such as odd ones.
-            if walk.difference and (walk.graph_fits or inputs in self._usual):
-                return _finding(walk.difference, inputs)
-        return None
+            if walk.differences and (walk.graph_fits or inputs in self._usual):
+                for difference in _Walk(self._model, inference, inputs, told, follows_tensorrt=True).differences:
+                    found.setdefault(difference.node, _finding(difference, inputs))
+        return list(found.values())
+
+    def ranges(self, answer: ShapesTold) -> Profile:
+        """Return each tensor's shapes in TensorRT at the first profile's smallest, usual and largest inputs."""
+        told = [answer.shapes[self.query.inputs.index(inputs)] | inputs for inputs in self._first_profile]
+        low, usual, high = ({name: tuple(shape) for name, shape in shapes.items()} for shapes in told)
+        names = (name for name in usual if name in low and name in high)
+        return {name: (low[name], usual[name], high[name]) for name in names}
 
 
 def has_doubtful_shapes(graph: Graph) -> bool:
@@ -136,15 +147,24 @@ class _Difference:
 class _Walk:
     """One pass through a graph at fixed input shapes.
 
+    With ``follows_tensorrt`` it goes on with TensorRT's shape after a difference, so that it lists only the causes.
+
     Attributes:
-        difference: The first tensor that has another shape in TensorRT.
+        differences: The tensors that have another shape in TensorRT.
         graph_fits: False if some node doesn't take the shapes that it gets.
     """
 
     def __init__(
-        self, model: ir.Model, inference: SymbolicShapeInference, inputs: InputShapes, told: Mapping[str, list[int]]
+        self,
+        model: ir.Model,
+        inference: SymbolicShapeInference,
+        inputs: InputShapes,
+        told: Mapping[str, list[int]],
+        *,
+        follows_tensorrt: bool = False,
     ) -> None:
-        self.difference: _Difference | None = None
+        self.differences: list[_Difference] = []
+        self._follows_tensorrt = follows_tensorrt
         self.graph_fits = True
         self._model = model
         self._inference = inference
@@ -180,14 +200,16 @@ class _Walk:
 
     def _compare(self, node: ir.Node, value: ir.Value) -> None:
         told = self._told.get(value.name or "")
-        if told is None or self.difference:
+        if told is None or (self.differences and not self._follows_tensorrt):
             return
         ours = self._inference[value].static_shape
         if ours is None:
             if min(told, default=0) >= 0:  # TensorRT's word lets the nodes after this one be checked
                 self._inference.assume(value, told)
         elif len(ours) != len(told) or any(0 <= its != size for size, its in zip(ours, told, strict=True)):
-            self.difference = _Difference(node, ours, told)
+            self.differences.append(_Difference(node, ours, told))
+            if self._follows_tensorrt:
+                self._inference.assume(value, told if min(told, default=0) >= 0 else None)
 
     def _takes(self, node: ir.Node, inputs: Sequence[TensorFacts]) -> bool:
         """Return False if a node is known to fail on the shapes of its inputs."""
@@ -207,7 +229,7 @@ def _finding(difference: _Difference, inputs: InputShapes) -> Finding:
     theirs = format_shape([size if size >= 0 else None for size in difference.in_tensorrt])
     ours = format_shape(difference.in_graph)
     message = f"TensorRT gives this {node.op_type} the shape {theirs}, but in the graph it has {ours}"
-    fix = _POOLING_ADVICE if may_drop_a_window(node) else "Write that line with other operations."
+    fix = _POOLING_ADVICE if may_drop_a_window(node) else advice_for(node)
     if inputs:
         message += ", when " + " and ".join(f"{name} is {format_shape(shape)}" for name, shape in inputs.items())
         fix += f" Other sizes may be right, and can be chosen with {mention('shapes')}."

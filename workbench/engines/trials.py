@@ -8,23 +8,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.engines.build import BuildRequest, run_build
-from workbench.engines.kept_build import FinishedBuild, Keeper, current_keeper
+from workbench.engines.build_errors import build_error, parser_finding
+from workbench.engines.installation import installed_modules
+from workbench.engines.kept_build import FinishedBuild, Keeper
 from workbench.engines.profiles import Profiles, profiles_for, with_ranks
-from workbench.errors import BuildError, InputError
+from workbench.engines.shape_check import ShapeCheck, with_doubtful_nodes_in_view
+from workbench.engines.worker.protocol import BuildTask, FileDone, Parsed, ParserError, ParseTask, ShapesTold
+from workbench.engines.worker_process import WorkerProcess
+from workbench.errors import BuildError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.options.build import BuildSettings
+from workbench.options.shape_ranges import Profile
 
 
-def try_whole(graph: Graph, settings: BuildSettings) -> Sequence[Finding]:
-    """Build a graph for the profiles that `build` would give it, and return why that fails."""
-    try:
-        ranked = with_ranks(graph, settings.shapes)
-    except InputError as error:
-        return [dataclasses.replace(error.findings[0], stage="build")]
-    profiles, keeper = profiles_for(ranked, settings.shapes), current_keeper()
-    if keeper is None:
-        return try_part(ranked, settings, profiles)
+def try_and_keep(graph: Graph, settings: BuildSettings, keeper: Keeper) -> Sequence[Finding]:
+    """Build a graph as `build` would, and return why that fails. The keeper gets the engine."""
+    ranked = with_ranks(graph, settings.shapes)
+    profiles = profiles_for(ranked, settings.shapes)
     if _is_built_already(graph, settings, keeper):
         return ()
     keeper.build = None
@@ -35,7 +36,7 @@ def try_whole(graph: Graph, settings: BuildSettings) -> Sequence[Finding]:
     return ()
 
 
-def try_part(graph: Graph, settings: BuildSettings, profiles: Profiles) -> Sequence[Finding]:
+def try_quickly(graph: Graph, settings: BuildSettings, profiles: Profiles) -> Sequence[Finding]:
     """Build an engine that is thrown away, with the least search for fast kernels, and return why that fails."""
     quickest = dataclasses.replace(settings, optimization_level=0)
     try:
@@ -44,6 +45,45 @@ def try_part(graph: Graph, settings: BuildSettings, profiles: Profiles) -> Seque
     except BuildError as error:
         return _failures(error, profiles)
     return ()
+
+
+def shapes_in_tensorrt(graph: Graph, settings: BuildSettings, profiles: Profiles) -> Profile:
+    """Parse a graph and return the range of each tensor's shapes, or raise BuildError as a build would by then."""
+    with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
+        graph = with_doubtful_nodes_in_view(graph)
+        file = graph.save(Path(folder, "model.onnx"), external_data=True)
+        check = ShapeCheck(graph, profiles.complete)
+        task = BuildTask(installed_modules(), file, None, Path(folder, "cache"), settings, [], check.query)
+        with WorkerProcess(task, settings.timeout) as worker:
+            transcript = worker.transcript()
+    told = transcript.of_kind(ShapesTold)
+    differences = told and check.differences(told[0])
+    if differences:
+        raise BuildError(*differences)
+    if not transcript.of_kind(Parsed):
+        raise build_error(transcript, graph)
+    (parsed,) = transcript.of_kind(Parsed)
+    shapes = {tensor.name: tuple(tensor.shape) for tensor in parsed.inputs}
+    return {name: (shape, shape, shape) for name, shape in shapes.items()} | check.ranges(told[0])
+
+
+def try_parsing(graphs: Sequence[Graph], settings: BuildSettings) -> list[list[Finding]]:
+    """Parse some graphs in one process, and list the errors of each. If it crashes, the list ends early."""
+    with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
+        # A folder each, since a save looks through its folder.
+        files = [graph.save(Path(folder, str(index), "model.onnx")) for index, graph in enumerate(graphs)]
+        with WorkerProcess(ParseTask(installed_modules(), files), settings.timeout) as worker:
+            events = worker.transcript().events
+    results: list[list[Finding]] = []
+    errors: list[ParserError] = []
+    for event in events:
+        if isinstance(event, ParserError):
+            errors.append(event)
+        elif isinstance(event, FileDone):
+            graph = graphs[len(results)]
+            results.append([parser_finding(error, graph) for error in errors])
+            errors = []
+    return results
 
 
 def _is_built_already(graph: Graph, settings: BuildSettings, keeper: Keeper) -> bool:

@@ -34,6 +34,7 @@ class Draft:
         model: The copy.
         findings: What the user should know about the step.
         targets: The nodes and tensors that the edits asked for by name.
+        made_for: The node that each new node was made for, both by name.
         former_names: The original name of each input and output that was renamed.
         annotated: Whether saved files get the shapes of inner tensors.
         loose: Weights that lost a reader. Those with no reader left are removed when the step ends.
@@ -51,6 +52,7 @@ class Draft:
         self.cautious = cautious
         self.findings: list[Finding] = []
         self.targets: list[Target] = []
+        self.made_for: dict[str, str] = {}
         self.loose: list[ir.Value | None] = []
         self.shapes_are_fresh = False
         self.shapes_were_fresh = False

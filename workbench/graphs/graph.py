@@ -55,6 +55,7 @@ class GraphMetadata:
         batches: The inputs that the export was checked on, the example first.
         former_names: The original name of each renamed input and output, which pairs it with the model's.
         targets: The nodes and tensors that the last edits asked for by name. This is not inherited.
+        made_for: The node that each node of the last edits was made for, both by name. Nor is this.
     """
 
     external_data: bool = False
@@ -62,6 +63,7 @@ class GraphMetadata:
     batches: tuple[Batch, ...] = ()
     former_names: Mapping[str, str] = field(default_factory=dict)
     targets: tuple[Target, ...] = ()
+    made_for: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def renamed_batches(self) -> list[Batch]:
@@ -172,6 +174,7 @@ class Graph:
             annotated=draft.annotated,
             former_names=draft.former_names,
             targets=tuple(dict.fromkeys(draft.targets)),
+            made_for=draft.made_for,
         )
         return Graph(FrozenModel(draft.model, may_pack=True), self.name, dict.fromkeys(draft.findings), metadata)
 

@@ -9,6 +9,9 @@ import onnx_ir as ir
 
 from workbench.logs import log_ignored
 
+# ONNX Runtime puts these into the standard domain, though ONNX doesn't define them.
+_RUNTIME_OPERATORS = ("SimplifiedLayerNormalization", "MemcpyFromHost", "MemcpyToHost")
+
 
 @functools.cache
 def schema_of(op_type: str, domain: str, opset: int) -> onnx.defs.OpSchema | None:
@@ -30,6 +33,11 @@ def is_custom(model: ir.Model, node: ir.Node) -> bool:
     """Return whether a node's operator is defined neither by ONNX nor by a function of the model."""
     known = schema_of(node.op_type, node.domain, opset_of(model, node.domain))
     return known is None and node.op_identifier() not in model.functions
+
+
+def is_runtime_operator(node: ir.Node) -> bool:
+    """Return whether a node's operator is one of ONNX Runtime's own."""
+    return node.domain.startswith("com.microsoft") or (not node.domain and node.op_type in _RUNTIME_OPERATORS)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from workbench.comparison.comparison import Comparison, limits_of
 from workbench.display import count, model_summary
+from workbench.edits.apply_fix import cost_of
 from workbench.files import StrPath
 from workbench.reports.html_report import Section, write_report
 from workbench.session.code import script
@@ -21,6 +22,7 @@ def write_session_report(state: SessionState, result: Comparison, path: StrPath,
         (side, tensor) for side, tensors in (("input", graph.inputs), ("output", graph.outputs)) for tensor in tensors
     ]
     steps = [(index, step, *_verdict_cells(step.comparison)) for index, step in enumerate(state.history.steps)]
+    costs = [f"Step {index}: {cost}" for index, step in enumerate(state.history.steps) if (cost := cost_of(step.edits))]
     engines = [
         line
         for index, step in enumerate(state.history.steps)
@@ -29,7 +31,7 @@ def write_session_report(state: SessionState, result: Comparison, path: StrPath,
     ]
     workflow = [
         Section("Model", about, ("side", "tensor"), interface),
-        Section("Edits", (), ("step", "edits", "verdict", "reason"), steps),
+        Section("Edits", costs, ("step", "edits", "verdict", "reason"), steps),
         Section("Engine", engines or ["None was built."]),
         Section("Python", code=script(state)),
     ]

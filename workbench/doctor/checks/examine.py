@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,6 @@ from workbench.doctor.blockers import Blocker, grouped
 from workbench.doctor.checks.onnx_runtime import check_run
 from workbench.doctor.checks.structure import float64_parts, invalid_parts
 from workbench.doctor.checks.trial_builds import check_build
-from workbench.doctor.proposals import proposals
 from workbench.engines.installation import why_no_tensorrt
 from workbench.graphs.graph import Graph, unverified_finding
 from workbench.inputs.tensors import Arrays
@@ -53,7 +51,7 @@ def examine_graph(graph: Graph, settings: BuildSettings) -> Examination:
     else:
         found = [*baked, *refused, *doubles, *run.blockers]
     sample = {**(run.sample or {}), **_inputs_to_build_for(settings)}
-    return Examination([_with_remedy(graph, blocker, sample) for blocker in grouped(found)], skipped, sample)
+    return Examination(grouped(found), skipped, sample)
 
 
 def _inputs_to_build_for(settings: BuildSettings) -> Arrays:
@@ -62,10 +60,3 @@ def _inputs_to_build_for(settings: BuildSettings) -> Arrays:
         return {}
     usual = {name: shapes[1] for name, shapes in settings.shapes[0].items()}
     return {name: np.broadcast_to(0, shape) for name, shape in usual.items() if min(shape, default=0) >= 0}
-
-
-def _with_remedy(graph: Graph, blocker: Blocker, sample: Arrays | None) -> Blocker:
-    first = next(proposals(graph, blocker, sample), None)
-    if first is None:
-        return blocker
-    return dataclasses.replace(blocker, remedy=first.title, narrows=first.narrows)

@@ -16,7 +16,7 @@ from workbench.errors import InputError, RunError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of, metadata_of, typical_shapes_of
 from workbench.graphs.operators import constant_of, is_custom
-from workbench.graphs.provenance import finding_at
+from workbench.graphs.provenance import finding_at, source_of
 from workbench.graphs.shapes.typical import dynamic_axes
 from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import Arrays, TensorInfo
@@ -132,7 +132,11 @@ def _baked_size(graph: Graph, axis: str, size: int, places: _Places, fault: Find
     is_batch = baked is not None and source is not None and (source.name, 0) in places
     node = baked.node if baked and is_batch else ir_of(graph).nodes.get(fault.node or "")
     message = f"The axis {axis} is dynamic, but the graph is right only at {size}: that size is baked in here."
-    finding = finding_at(node or _last_with_constant_sizes(model), "graph", message, _BAKED_ADVICE, code="baked-size")
+    node = node or _last_with_constant_sizes(model)
+    advice = (
+        _BAKED_ADVICE if node and source_of(node) else "Export the model with that axis dynamic, or make it static."
+    )
+    finding = finding_at(node, "graph", message, advice, code="baked-size")
     return baked_size_blocker(dataclasses.replace(finding, details=fault.message), BakedSize(axis, size, is_batch))
 
 

@@ -35,7 +35,7 @@ def float64_parts(graph: Graph) -> list[Blocker]:
     """Find the nodes that compute in float64."""
     model = ir_of(graph).model
     return [
-        Blocker.of(finding_at(node, "build", _FLOAT64, "Use float32 on this line.", code="float64"))
+        Blocker.of(finding_at(node, "build", _FLOAT64, "Compute this in float32.", code="float64"))
         for node in all_nodes(model)
         if computes_in_float64(model, node)
     ]

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterator, Sequence
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
 from workbench import jobs
-from workbench.doctor.blockers import Blocker
+from workbench.doctor.blockers import Blocker, signature_of
+from workbench.doctor.checks.pieces import failures_in_pieces, is_large, refusals_alone
 from workbench.doctor.checks.subgraphs import RemoveNodes
-from workbench.engines.profiles import Profiles
-from workbench.engines.trials import try_part, try_whole
+from workbench.engines.advice import advice_for
+from workbench.engines.kept_build import current_keeper
+from workbench.engines.profiles import Profiles, profiles_for, with_ranks
+from workbench.engines.trials import try_and_keep, try_quickly
 from workbench.errors import EditError, InputError, RunError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of
 from workbench.graphs.provenance import finding_at
-from workbench.graphs.shapes.symbolic import attributes_key
 from workbench.graphs.shapes.typical import usual_shapes
 from workbench.graphs.traversal import nodes_in, subgraphs_of
 from workbench.inputs.tensors import Arrays
@@ -28,8 +32,7 @@ from workbench.runners.selection import runner_for
 _MOST_ROUNDS = 8
 _CAUSED_BY_A_NODE = ("tensorrt-crashed", "build-failed", "parse-failed")  # and not by a setting
 _CAUSED_BY_AN_INPUT = ("profile-mismatch", "unsupported-input")
-_NOT_ALIKE_FOR_ALL = ("tensorrt-crashed", "shape-differs")  # these may spare a node that looks the same
-_ADVICE = "Write that line with other operations, or replace the node with an edit."
+_IN_PIECES = "The graph is large, so TensorRT parsed the whole but built it in pieces. Only a build tries it in one."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +54,7 @@ def check_build(graph: Graph, settings: BuildSettings, sample: Arrays | None) ->
         for _ in range(_MOST_ROUNDS):
             failures = builder.failures_of(part, cut)
             if not failures:
-                return BuildCheck(blockers, [])
+                return BuildCheck(blockers, builder.remarks)
             blockers += _new_blockers(graph, failures, blockers, is_cut=bool(cut))
             refused = {owners[blocker.node] for blocker in blockers if blocker.node in owners}
             if refused == cut:
@@ -76,6 +79,7 @@ class _TrialBuilder:
         self._graph = graph
         self._settings = settings
         self._sample = sample
+        self.remarks: list[str] = []  # on how the last build was made
 
     def failures_of(self, part: Graph, cut: set[str]) -> Sequence[Finding]:
         """Build ``part``, which is the graph without ``cut``. If TensorRT fails and names no node, search for it."""
@@ -84,7 +88,7 @@ class _TrialBuilder:
             first, node = failures[0], self._bisect(cut)
             if node is not None:
                 return [finding_at(node, "build", first.message, first.fix, code=first.code)]
-        return failures
+        return self._with_similar(failures, part)
 
     def without(self, names: Collection[str]) -> Graph | None:
         """Return the graph without some nodes, or None if nothing is left to build."""
@@ -104,12 +108,39 @@ class _TrialBuilder:
 
     def _build(self, part: Graph) -> Sequence[Finding]:
         jobs.report("Building with TensorRT")
+        settings, keeper = self._settings, current_keeper()
         if part is self._graph:
-            return try_whole(part, self._settings)
+            try:
+                ranked = with_ranks(part, settings.shapes)
+            except InputError as error:
+                return [dataclasses.replace(error.findings[0], stage="build")]
+            if keeper:
+                return try_and_keep(part, settings, keeper)
+            return self._build_quickly(ranked, profiles_for(ranked, settings.shapes))
         usual = usual_shapes(part.inputs, self._sample or {})
         # A part's new inputs have the sizes of the sample, so its other inputs get those too.
         fixed = [{name: (shape, shape, shape) for name, shape in usual.items() if shape}]
-        return try_part(part, self._settings, Profiles(fixed, part.inputs, usual, axis_limits_of(part)))
+        return self._build_quickly(part, Profiles(fixed, part.inputs, usual, axis_limits_of(part)))
+
+    def _build_quickly(self, part: Graph, profiles: Profiles) -> Sequence[Finding]:
+        failures = failures_in_pieces(part, self._settings, profiles) if is_large(part) else None
+        self.remarks = [] if failures is None else [_IN_PIECES]
+        return try_quickly(part, self._settings, profiles) if failures is None else failures
+
+    def _with_similar(self, failures: Sequence[Finding], part: Graph) -> list[Finding]:
+        """Add the nodes that have the same fault as those at which TensorRT stopped."""
+        refused = [failure for failure in failures if failure.code == "node-refused"]
+        operators, wordings = {failure.op_type for failure in refused}, set(map(_wording, refused))
+        suspects = [node for node in ir_of(part).model.graph if node.op_type in operators]
+        alone = {}
+        if len(suspects) > len(refused):
+            for name, findings in refusals_alone(part, suspects, self._settings):
+                alone[name] = [item for item in findings if item.node == name and _wording(item) in wordings]
+        confirmed = {_wording(finding) for findings in alone.values() for finding in findings}
+        # Where TensorRT names no node, the one that was blamed is a guess.
+        kept = [item for item in failures if alone.get(item.node or "") != [] or _wording(item) not in confirmed]
+        unbuilt = [failure for failure in failures if failure.code == "build-failed"]
+        return [*kept, *itertools.chain(*alone.values()), *_at_identical_nodes(part, unbuilt)]
 
     def _real_shapes(self, names: set[str]) -> dict[str, tuple[int, ...]]:
         """Run the graph on the sample, and return the shapes that some of its tensors have."""
@@ -160,26 +191,23 @@ def _new_blockers(
         is_input_failure = failure.code in _CAUSED_BY_AN_INPUT
         if is_cut and (is_input_failure or not failure.node):
             continue  # the cut itself may have caused it, through the inputs that it added
-        blocker = Blocker.of(failure, fix=failure.fix or (_ADVICE if failure.node else None))
-        blockers.append(blocker)
-        # If TensorRT stopped at one node, it would refuse the identical nodes too.
-        if len(failures) == 1 and not is_input_failure and failure.code not in _NOT_ALIKE_FOR_ALL:
-            blockers += _at_identical_nodes(graph, blocker)
+        node = ir_of(graph).nodes.get(failure.node or "")
+        blockers.append(Blocker.of(failure, fix=failure.fix or (advice_for(node) if node else None)))
     known = {name for blocker in earlier for name in blocker.nodes}
     return [blocker for blocker in blockers if blocker.node not in known]
 
 
-def _at_identical_nodes(graph: Graph, blocker: Blocker) -> Iterator[Blocker]:
-    """Repeat a blocker for each other node with the same operator, attributes, types and shapes."""
+def _at_identical_nodes(graph: Graph, failures: Sequence[Finding]) -> Iterator[Finding]:
+    """Repeat each failure for the nodes with the same operator, attributes, types and shapes."""
     nodes = ir_of(graph).nodes
-    node = nodes.get(blocker.node or "")
-    if node is None:
-        return
-    for other in nodes.values():
-        if other is not node and other.op_type == node.op_type and _signature(other) == _signature(node):
-            yield Blocker.of(finding_at(other, "build", blocker.message, code=blocker.code), fix=blocker.fix)
+    by_signature = {signature_of(nodes[failure.node]): failure for failure in failures if failure.node}
+    operators = {failure.op_type for failure in failures}
+    for node in nodes.values():
+        failure = by_signature.get(signature_of(node)) if node.op_type in operators else None
+        if failure:
+            yield finding_at(node, "build", failure.message, failure.fix, code=failure.code)
 
 
-def _signature(node: ir.Node) -> Hashable:
-    tensors = tuple(str((value.type, value.shape)) if value else None for value in (*node.inputs, *node.outputs))
-    return attributes_key(node), tensors
+def _wording(finding: Finding) -> str:
+    """Return a key that is equal for one fault at nodes of different names and sizes."""
+    return re.sub(r"\d+", "#", finding.message)

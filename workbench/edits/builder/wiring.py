@@ -44,6 +44,7 @@ def add_node(draft: Draft, graph: ir.Graph, node: ir.Node, origin: ir.Node | Non
         value.name = value.name or draft.tensor_names.like(f"{node.name}_out")
     if origin:
         inherit_origin([node], origin)
+        draft.made_for[node.name] = origin.name or ""
     if not origin or origin.graph is not graph:
         graph.append(node)
     elif before:

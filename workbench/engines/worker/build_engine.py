@@ -12,10 +12,12 @@ from workbench.engines.worker.protocol import (
     BuildTask,
     Built,
     Device,
+    FileDone,
     Logged,
     Parsed,
     ParsedTensor,
     ParserError,
+    ParseTask,
     Send,
     SettingIgnored,
     SettingRefused,
@@ -52,12 +54,9 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
     builder = trt.Builder(logger)
     try:
         _load_plugins(builder, task.settings.plugins)
-        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        network = _new_network(trt, builder)
         parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlive the build
-        is_parsed = parser.parse_from_file(str(task.onnx_file))
-        if not is_parsed:
-            for index in range(parser.num_errors):
-                send(_parser_error(parser.get_error(index)))
+        is_parsed = _parse(parser, task.onnx_file, send)
         if task.shape_query:  # after a failure too, since a wrong shape may be why a later node was refused
             is_trying_shapes = True
             send(tell_shapes(network, parser, task.shape_query))
@@ -67,6 +66,8 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
         inputs = [network.get_input(index) for index in range(network.num_inputs)]
         outputs = [network.get_output(index) for index in range(network.num_outputs)]
         send(Parsed(_described(inputs), _described(outputs)))
+        if task.engine_file is None:
+            return
         config = builder.create_builder_config()
         _configure(trt, config, gpu, task.settings)
         _add_profiles(builder, config, inputs, task.profiles)
@@ -88,6 +89,29 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
         send(WriteFailed(error.strerror or str(error)))
     else:
         send(Built())
+
+
+def parse_each(trt: Any, task: ParseTask, send: Send) -> None:
+    """Parse each graph, and send only the parser's errors."""
+    logger = make_logger(trt, lambda _: None)
+    trt.init_libnvinfer_plugins(logger, "")
+    builder = trt.Builder(logger)
+    for file in task.onnx_files:
+        network = _new_network(trt, builder)
+        _parse(trt.OnnxParser(network, logger), file, send)
+        send(FileDone())
+
+
+def _new_network(trt: Any, builder: Any) -> Any:
+    return builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+
+
+def _parse(parser: Any, file: Path, send: Send) -> bool:
+    if parser.parse_from_file(str(file)):
+        return True
+    for index in range(parser.num_errors):
+        send(_parser_error(parser.get_error(index)))
+    return False
 
 
 def _parser_error(error: Any) -> ParserError:

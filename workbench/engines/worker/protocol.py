@@ -54,7 +54,7 @@ class BuildTask:
     Attributes:
         modules: The installed TensorRT packages, classic first.
         onnx_file: The graph to build.
-        engine_file: Where to write the engine.
+        engine_file: Where to write the engine. With None, the work ends when the graph is parsed.
         new_cache_file: Where to write the updated timing cache, if the settings name one.
         settings: The build options.
         profiles: The profiles to build. Unlike ``settings.shapes``, they include the proposed ranges.
@@ -63,11 +63,19 @@ class BuildTask:
 
     modules: list[str]
     onnx_file: Path
-    engine_file: Path
+    engine_file: Path | None
     new_cache_file: Path
     settings: BuildSettings
     profiles: list[Profile]
     shape_query: ShapeQuery | None = None
+
+
+@dataclass(frozen=True)
+class ParseTask:
+    """A request to parse several graphs. The errors of each are followed by a `FileDone`."""
+
+    modules: list[str]
+    onnx_files: list[Path]
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class EngineCall:
     profile: int
 
 
-Task = ProbeTask | BuildTask | RunTask  # a worker's first request
+Task = ProbeTask | BuildTask | ParseTask | RunTask  # a worker's first request
 Request = Task | EngineCall
 
 
@@ -153,6 +161,11 @@ class Parsed:
 
     inputs: list[ParsedTensor]
     outputs: list[ParsedTensor]
+
+
+@dataclass(frozen=True)
+class FileDone:
+    """The parser has finished with one file of a `ParseTask`."""
 
 
 @dataclass(frozen=True)
@@ -216,6 +229,7 @@ Event = (
     | Logged
     | ParserError
     | Parsed
+    | FileDone
     | ShapesTold
     | SettingRefused
     | SettingIgnored

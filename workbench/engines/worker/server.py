@@ -9,12 +9,13 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.engines.worker.build_engine import build
+from workbench.engines.worker.build_engine import build, parse_each
 from workbench.engines.worker.cuda_driver import first_gpu
 from workbench.engines.worker.protocol import (
     BuildTask,
     EngineCall,
     Event,
+    ParseTask,
     RunTask,
     Send,
     Started,
@@ -49,6 +50,8 @@ def _serve(task: Task, calls: Iterator[EngineCall], send: Send) -> None:
     send(Started(module, trt.__version__, gpu))  # all that a ProbeTask asks for
     if isinstance(task, BuildTask):
         build(trt, gpu, task, send)
+    elif isinstance(task, ParseTask):
+        parse_each(trt, task, send)
     elif isinstance(task, RunTask) and gpu:
         run(trt, task, calls, send)
 
