@@ -19,6 +19,8 @@ _MACHINERY = re.compile(
     r"(^|/)(torch|torchgen|onnxscript|onnx_ir|sympy|numpy)/|^<frozen |^<eval_with_key>|^<string>$"
     r"|(^|/)(lib/python[\d.]+|Lib)/(?!(site|dist)-packages/)"
 )
+# Installed code that is not itself a model, such as torchvision.ops or einops.
+_LIBRARY_HELPER = re.compile(r"/(site|dist)-packages/(?!.*/models?/)")
 _PACKAGE = f"{Path(__file__).parent.as_posix()}/"
 _DEMOS = f"{_PACKAGE}models/demos/"
 
@@ -72,9 +74,15 @@ def is_model_code(file: str) -> bool:
     return not _MACHINERY.search(file)
 
 
-def own_line(stack: Sequence[SourceLine]) -> SourceLine | None:
-    """Pick the innermost frame that belongs to the model's own code."""
+def innermost_line(stack: Sequence[SourceLine]) -> SourceLine | None:
+    """Pick the innermost frame of the model's code, even if it lies in a library that the model calls."""
     return next((frame for frame in reversed(stack) if is_model_code(frame.file)), None)
+
+
+def own_line(stack: Sequence[SourceLine]) -> SourceLine | None:
+    """Pick the innermost line that the model's author wrote: the call of a library's function, and not its inside."""
+    authored = [frame for frame in stack if not _LIBRARY_HELPER.search(frame.file.replace("\\", "/"))]
+    return innermost_line(authored) or innermost_line(stack)
 
 
 def is_layer(file: str) -> bool:

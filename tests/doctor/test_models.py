@@ -26,7 +26,7 @@ class Exotic(nn.Module):
 
 class Branching(nn.Module):
     def forward(self, x):
-        if x.sum() > 0:
+        for _ in range(int(x.sum() > 0)):
             x = x.tanh()
         return x * int(torch.arange(x.shape[1]).max())
 
@@ -60,7 +60,7 @@ def test_what_cant_be_fixed_remains():
 def test_a_value_from_the_data_needs_consent_and_one_from_shapes_doesnt():
     model = loaded(Branching(), X.abs())
     findings = wb.diagnose(model).findings
-    assert [item.source.text[:10] for item in findings] == ["if x.sum()", "return x *"]
+    assert [item.source.text[:10] for item in findings] == ["for _ in r", "return x *"]
     assert wb.repair(model).remaining[0].narrows
     result = wb.repair(model, allow_narrowing=True)
     assert (result.applied[0].narrows, result.applied[0].comparison.verdict) == (True, "match")

@@ -15,11 +15,10 @@ from workbench.graphs.graph import metadata_of
 
 def test_lengths_that_all_fall_short_of_the_padding_are_tried():
     def forward(self, steps, lengths):
-        packed = nn.utils.rnn.pack_padded_sequence(steps, lengths, batch_first=True, enforce_sorted=False)
-        return nn.utils.rnn.pad_packed_sequence(self.rnn(packed)[0], batch_first=True)[0]
+        return steps[:, : int(lengths.max())] * lengths[:, None, None]
 
     lengths = torch.tensor([6, 5] * 10)
-    model = load_function(forward, "20x6x4", lengths, rnn=nn.LSTM(4, 5, batch_first=True))
+    model = load_function(forward, "20x6x4", lengths)
     with pytest.raises(wb.ExportError, match="On smaller integers"):
         wb.export(model, exporter="legacy")
 

@@ -32,7 +32,7 @@ def diagnose(source: Any, **options: Any) -> Diagnosis:
     else:
         from workbench.doctor.export_search import ExportSearch  # torch is slow to import
 
-        route = ExportSearch(subject, allow_narrowing=True).route(export_options)
+        route = ExportSearch(subject).route(export_options, allow_narrowing=True)
         if route.graph is None:
             return Diagnosis(tuple(route.blockers), (NO_GRAPH,), None)
         graph, found = route.graph, route.blockers

@@ -22,9 +22,10 @@ from workbench.tracing.op_log import OpLog
 
 Options = Mapping[str, Any]  # keyword arguments of `export`
 Axes = dict[str, dict[int, str]]  # the names of dynamic axes, by input and position
-Workaround = Literal["translations", "eager_attention", "no_cache", "freeze_sizes", "freeze_values"]
+Workaround = Literal["translations", "eager_attention", "no_cache", "control_flow", "freeze_sizes", "freeze_values"]
 
 _OLDEST_DEFAULT_OPSET = 18  # below it, only the legacy exporter works
+_NOT_FROM_PYTHON = ("missing-translation", "export-not-runnable", "out-of-memory")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Remedy:
     @property
     def removes_cause(self) -> bool:
         """Whether a failure that it ends is surely gone. After the others, the export may just fail earlier."""
-        return self.freezes or self.kind == "translations"
+        return self.freezes or self.kind in ("translations", "control_flow")
 
     def applied_to(self, options: Options) -> Options:
         """Return the options with this change."""
@@ -61,11 +62,19 @@ class Remedy:
 def remedies_for(failure: Finding, model: Model, options: Options) -> Iterator[Remedy]:
     """Yield the remedies for a failed export, the most specific first. Each is worked out only when it is needed."""
     if failure.code == "data-dependent-value":
-        if not _reads_input_contents(model, failure.source):
+        follows_from_shapes = not _reads_input_contents(model, failure.source)
+        # A frozen size is the simpler graph, but it is likely to be wrong if more than the batch may vary.
+        if follows_from_shapes and not any(map(_has_inner_axis, dynamic_inputs(model, options).values())):
+            yield from _workaround("freeze_sizes", options)
+        yield from _control_flow(model, options)
+        if follows_from_shapes:
             yield from _workaround("freeze_sizes", options)
         yield from _translations(model, options)
+        yield from _other_exporter(model, options)
         yield from _workaround("freeze_values", options, narrows=True)
     else:
+        if failure.code not in _NOT_FROM_PYTHON and dynamic_inputs(model, options):
+            yield from _control_flow(model, options)
         yield from other_forms(model, options)
     yield from _static_axes(model, options)
 
@@ -78,10 +87,7 @@ def other_forms(model: Model, options: Options) -> Iterator[Remedy]:
     if uses_cache(model):
         drops_outputs = len(without_cache(model).outputs) < len(model.outputs)
         yield from _workaround("no_cache", options, narrows=drops_outputs)
-    opset = options.get("opset") or _OLDEST_DEFAULT_OPSET
-    if not caller_of(model).has_script and opset >= _OLDEST_DEFAULT_OPSET:
-        other = "default" if str(options.get("exporter")).lower() == "legacy" else "legacy"
-        yield Remedy("other_exporter", f"Use the {other} exporter", {"exporter": other})
+    yield from _other_exporter(model, options)
 
 
 def dynamic_inputs(model: Model, options: Options) -> Axes:
@@ -105,6 +111,35 @@ def _translations(model: Model, options: Options) -> Iterator[Remedy]:
     for remedy in _workaround("translations", options):
         if calls_translated_op(model):
             yield remedy
+
+
+def _control_flow(model: Model, options: Options) -> Iterator[Remedy]:
+    for remedy in _workaround("control_flow", options):
+        if not _suits_both_exporters(model, options):
+            return
+        if _is_legacy(options):
+            title = f"{remedy.title}, with the default exporter"
+            yield Remedy(remedy.kind, title, {**remedy.changes, "exporter": "default"})
+        else:
+            yield remedy
+
+
+def _other_exporter(model: Model, options: Options) -> Iterator[Remedy]:
+    if _suits_both_exporters(model, options) and "control_flow" not in (options.get("workarounds") or ()):
+        other = "default" if _is_legacy(options) else "legacy"
+        yield Remedy("other_exporter", f"Use the {other} exporter", {"exporter": other})
+
+
+def _suits_both_exporters(model: Model, options: Options) -> bool:
+    return not caller_of(model).has_script and (options.get("opset") or _OLDEST_DEFAULT_OPSET) >= _OLDEST_DEFAULT_OPSET
+
+
+def _is_legacy(options: Options) -> bool:
+    return str(options.get("exporter")).strip().lower() == "legacy"
+
+
+def _has_inner_axis(places: Mapping[int, str]) -> bool:
+    return any(position > 0 for position in places)
 
 
 def _static_axes(model: Model, options: Options) -> Iterator[Remedy]:

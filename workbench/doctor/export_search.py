@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -45,8 +45,9 @@ class Route:
 
     @property
     def blockers(self) -> list[Blocker]:
-        """Every blocker on the route, solved or not."""
-        return [*(blocker for step in self.steps for blocker in step.blockers), *self.unsolved]
+        """Every blocker on the route, solved or not. Narrowing is offered only if it leads to a graph."""
+        found = [*(blocker for step in _in_one_exporter(self.steps) for blocker in step.blockers), *self.unsolved]
+        return found if self.graph is not None else list(without_narrowing_offers(found))
 
 
 class _Attempt(NamedTuple):
@@ -58,27 +59,26 @@ class _Attempt(NamedTuple):
     frozen_lines: Sequence[SourceLine | None] = ()
 
 
-class _DeadEnd(NamedTuple):
-    """A remedy that led to no graph. It has no ``route`` if it wasn't tried, because narrowing is not allowed."""
-
-    remedy: Remedy
-    route: Route | None
-
-
 class ExportSearch:
-    """A depth-first search through the remedies. A remedy that removes none of the blockers is dropped."""
+    """A depth-first search through the remedies. A remedy that removes none of the blockers is dropped.
 
-    def __init__(self, model: Model, *, allow_narrowing: bool) -> None:
+    Each export is made once, however many searches come by it.
+    """
+
+    def __init__(self, model: Model) -> None:
         self._model = model
-        self._allow_narrowing = allow_narrowing
-        self._tried: list[Options] = []
+        self._attempts: list[_Attempt] = []
 
-    def route(self, options: Options) -> Route:
-        """Export with these options, and add remedies only if that fails."""
+    def route(self, options: Options, *, allow_narrowing: bool = False, avoiding: str | None = None) -> Route:
+        """Export with these options, and add remedies only if that fails. Those that narrow are the last resort."""
         workarounds = options.get("workarounds")
         if workarounds and isinstance(workarounds, str):
             options = {**options, "workarounds": parse_list(workarounds)}
-        return self._search(self._attempt(options), ())
+        start = self._attempt(options)
+        route = self._search(start, (), lambda remedy: remedy.kind != avoiding and not remedy.narrows, [start])
+        if route.graph is None and allow_narrowing:
+            route = self._search(start, (), lambda remedy: remedy.kind != avoiding, [start])
+        return route
 
     def detours(self, route: Route) -> Iterator[Route]:
         """Yield other exports of a model that already has one, in case TensorRT accepts one of them."""
@@ -89,35 +89,45 @@ class ExportSearch:
             if attempt.graph is not None:
                 yield Route(attempt.options, (*route.steps, Step(remedy)), attempt.graph)
 
-    def _search(self, attempt: _Attempt, steps: tuple[Step, ...]) -> Route:
-        """Go on from the attempt that ``steps`` led to. Return the first route to a graph, or else the best failure."""
-        here = Route(attempt.options, steps, attempt.graph, attempt.blockers)
+    def _search(
+        self, attempt: _Attempt, steps: tuple[Step, ...], is_allowed: Callable[[Remedy], bool], seen: list[_Attempt]
+    ) -> Route:
+        """Go on from the attempt that ``steps`` led to. Return the first route to a graph, or else the best failure.
+
+        That is the one that got furthest by remedies which surely removed a cause, so never one of another exporter.
+        """
+        best = here = Route(attempt.options, steps, attempt.graph, attempt.blockers)
         if here.graph is not None or len(steps) == _MOST_STEPS:
             return here
-        dead_ends = []
-        for remedy in remedies_for(here.unsolved[0], self._model, here.options):
-            if remedy.narrows and not self._allow_narrowing:
-                dead_ends.append(_DeadEnd(remedy, None))
-                continue
-            if self._is_repetition(remedy, here):
+        for remedy in filter(is_allowed, remedies_for(here.unsolved[0], self._model, here.options)):
+            if "exporter" in remedy.changes and any("exporter" in step.remedy.changes for step in steps):
                 continue
             following = self._attempt(remedy.applied_to(here.options))
+            if any(following is other for other in seen):
+                continue
             solved = _solved_by(remedy, here, following)
             if not solved:
                 continue
-            route = self._search(following, (*steps, Step(remedy, solved)))
+            seen.append(following)
+            route = self._search(following, (*steps, Step(remedy, solved)), is_allowed, seen)
             if route.graph is not None:
                 return route
-            dead_ends.append(_DeadEnd(remedy, route))
-        return _failure_to_report(here, dead_ends)
-
-    def _is_repetition(self, remedy: Remedy, route: Route) -> bool:
-        """Return whether a remedy leads to options that were tried, or back to the exporter that the route left."""
-        has_switched = any(step.remedy.kind == "other_exporter" for step in route.steps)
-        return remedy.applied_to(route.options) in self._tried or (remedy.kind == "other_exporter" and has_switched)
+            if best.steps != steps or not remedy.removes_cause or "exporter" in remedy.changes:
+                continue
+            if remedy.kind != "control_flow" or _is_further(route, here):
+                best = route
+            elif here.unsolved[0].code == "data-dependent-value":
+                best = _with_reason(here, remedy, following.blockers[0])
+        return best
 
     def _attempt(self, options: Options) -> _Attempt:
-        self._tried.append(options)
+        for attempt in self._attempts:
+            if _without_order(attempt.options) == _without_order(options):
+                return attempt
+        self._attempts.append(self._export(options))
+        return self._attempts[-1]
+
+    def _export(self, options: Options) -> _Attempt:
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # the graph carries its verdict
                 graph = export(self._model, **options)
@@ -138,24 +148,36 @@ def _frozen_unasked(findings: Iterable[Finding], options: Options) -> tuple[Bloc
     return _blockers_of([_needs_a_value(line) for line in lines])
 
 
-def _failure_to_report(here: Route, dead_ends: Iterable[_DeadEnd]) -> Route:
-    """Choose the most useful account of a failure that no remedy ended.
+def _in_one_exporter(steps: Sequence[Step]) -> Sequence[Step]:
+    """Fold the steps after a switch of exporters into it. Their blockers are the other exporter's."""
+    for index, step in enumerate(steps[:-1]):
+        if step.remedy.kind == "other_exporter":
+            remedies = [later.remedy for later in steps[index:]]
+            title = ". ".join(remedy.title for remedy in remedies)
+            together = dataclasses.replace(step.remedy, title=title, narrows=any(item.narrows for item in remedies))
+            return [*steps[:index], Step(together, _with_remedy(step.blockers, together))]
+    return steps
 
-    That is the route that got furthest by remedies that surely removed a cause. Where allowing narrowing would let the
-    search go on, the blockers name the first remedy that needs it.
-    """
-    best = here
-    for remedy, route in dead_ends:
-        names_a_remedy = best.unsolved[0].remedy is not None
-        if route is None:
-            if best.steps == here.steps and not names_a_remedy:
-                best = dataclasses.replace(here, unsolved=_with_remedy(here.unsolved, remedy))
-            continue
-        if route.unsolved[0].narrows and not names_a_remedy:
-            best = dataclasses.replace(here, unsolved=route.unsolved)
-        if remedy.removes_cause and best.steps == here.steps:
-            best = route
-    return best
+
+def _without_order(options: Options) -> Options:
+    return {**options, "workarounds": set(options.get("workarounds") or ())}
+
+
+def _is_further(route: Route, before: Route) -> bool:
+    """Return whether a route ends at another cause, and not at the same line with another message."""
+    blocker = route.unsolved[0]
+    return blocker.code == "missing-translation" or blocker.source not in (None, before.unsolved[0].source)
+
+
+def _with_reason(route: Route, remedy: Remedy, failure: Blocker) -> Route:
+    first, *others = route.unsolved
+    fix = f'{first.fix} The fix "{remedy.title}" was tried. {failure.message}'
+    return dataclasses.replace(route, unsolved=(dataclasses.replace(first, fix=fix), *others))
+
+
+def without_narrowing_offers(blockers: Iterable[Blocker]) -> tuple[Blocker, ...]:
+    """Withdraw the remedies that would narrow the model, for a route on which they don't help in the end."""
+    return tuple(dataclasses.replace(item, remedy=None, narrows=False) if item.narrows else item for item in blockers)
 
 
 def _solved_by(remedy: Remedy, before: Route, after: _Attempt) -> tuple[Blocker, ...]:

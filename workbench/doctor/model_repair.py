@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 from workbench.comparison.exported_graph import ExportedGraph
+from workbench.doctor.blockers import Blocker
 from workbench.doctor.diagnose import NO_GRAPH
 from workbench.doctor.export_remedies import Options, dynamic_inputs
-from workbench.doctor.export_search import ExportSearch, Route, Step
+from workbench.doctor.export_search import ExportSearch, Route, Step, without_narrowing_offers
 from workbench.doctor.graph_repairer import GraphRepairer, RepairRequest
 from workbench.doctor.proposals import Proposal
 from workbench.doctor.results import AppliedFix, Repair
@@ -23,25 +25,53 @@ _FREE_THE_BATCH = "Export at a fixed batch size, and free that axis in the graph
 
 def repair_model(model: Model, options: Options, request: RepairRequest) -> Repair:
     """Repair a model. An export that narrows nothing is preferred, and so is one that leaves no blocker."""
-    search = ExportSearch(model, allow_narrowing=False)
+    search = ExportSearch(model)
     route = search.route(options)
     if route.graph is None:
-        freed = _with_batch_freed(model, route, request)
+        freed = _with_batch_freed(model, search, route, request)
         if freed:
             return freed
-        if request.allow_narrowing:
-            search = ExportSearch(model, allow_narrowing=True)
-            route = search.route(options)
-    if route.graph is None:
-        # No fix counts as applied, since none could be verified.
-        return Repair(None, (), tuple(route.blockers), (NO_GRAPH,), Recipe((), dict(options)))
+        route = search.route(options, allow_narrowing=True)
+        if route.graph is None:
+            return _without_graph(route.blockers, options)
+        if not request.allow_narrowing:
+            return _without_graph(_tried_offers(model, search, route, options, request), options)
+    return _best_repair(model, search, route, options, request)
+
+
+def _without_graph(blockers: Sequence[Blocker], options: Options) -> Repair:
+    # No fix counts as applied, since none could be verified.
+    return Repair(None, (), tuple(blockers), (NO_GRAPH,), Recipe((), dict(options)))
+
+
+def _tried_offers(
+    model: Model, search: ExportSearch, route: Route, options: Options, request: RepairRequest
+) -> Sequence[Blocker]:
+    """List the blockers of a route that narrows. If others are left after it, list those in place of the offer."""
+    left = _best_repair(model, search, route, options, dataclasses.replace(request, allow_narrowing=True)).remaining
+    if not left or request.only is not None:
+        return route.blockers
+    return without_narrowing_offers(
+        [*route.blockers, *(dataclasses.replace(item, node=None, nodes=()) for item in left)]
+    )
+
+
+def _best_repair(model: Model, search: ExportSearch, route: Route, options: Options, request: RepairRequest) -> Repair:
     result = _repair_export(model, route, request)
     if request.only is None and any(blocker.remedy is None for blocker in result.remaining):
-        for detour in search.detours(route):
+        for detour in _other_routes(search, route, options, request):
             other = _repair_export(model, detour, request)
             if not other.remaining:
                 return other
     return result
+
+
+def _other_routes(search: ExportSearch, route: Route, options: Options, request: RepairRequest) -> Iterator[Route]:
+    yield from search.detours(route)
+    if any(step.remedy.kind == "control_flow" for step in route.steps):
+        other = search.route(options, allow_narrowing=request.allow_narrowing, avoiding="control_flow")
+        if other.graph is not None:
+            yield other
 
 
 def _repair_export(model: Model, route: Route, request: RepairRequest) -> Repair:
@@ -56,13 +86,13 @@ def _as_fixes(steps: Sequence[Step], graph: ExportedGraph) -> list[AppliedFix]:
     ]
 
 
-def _with_batch_freed(model: Model, failed: Route, request: RepairRequest) -> Repair | None:
+def _with_batch_freed(model: Model, search: ExportSearch, failed: Route, request: RepairRequest) -> Repair | None:
     """If only batch axes are dynamic, export at a fixed batch size, and make those axes dynamic again with edits."""
     axes = dynamic_inputs(model, failed.options)
     if not axes or any(places.keys() != {0} for places in axes.values()):
         return None
     static_options = {name: value for name, value in failed.options.items() if name != "dynamic"}
-    route = ExportSearch(model, allow_narrowing=False).route(static_options)
+    route = search.route(static_options)
     if route.graph is None:
         return None
     freeing: tuple[Edit, ...] = tuple(SetDimension(name, 0, without_bounds(places[0])) for name, places in axes.items())

@@ -8,19 +8,23 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 import torch
+from onnx_ir.passes import common as passes
 
 from workbench.errors import ExportError, finding_from
 from workbench.exporting.checking.capture_limits import CaptureLimits, limits_of_program
+from workbench.exporting.checking.sides import SideProbe
+from workbench.exporting.control_flow.capture import ControlFlow
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
 from workbench.findings import Finding, mention
+from workbench.graphs.graph import Graph
 from workbench.graphs.io.lazy_weights import copy_weights
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
 from workbench.graphs.traversal import all_graphs, all_nodes, own_values
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
-from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed
+from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed, value_ranges_cached
 from workbench.source_lines import SourceLine, best_line, own_line, parse_stack
 
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
@@ -30,12 +34,39 @@ def export_default(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
 ) -> tuple[ir.Model, CaptureLimits]:
     """Export without the exporter's optimizer, which would simplify ``x + 1e-8`` to ``x``."""
+    return _export(model, flat_module(model), inputs, axes, opset)
+
+
+def export_with_control_flow(
+    model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
+) -> tuple[ir.Model, CaptureLimits]:
+    """Export both sides of each branch. The limits then say what the check needs in order to reach them."""
+    flow = ControlFlow(axes, [tensor.name for tensor in model.inputs])
+    with value_ranges_cached():
+        exported, limits = flow.repeat(lambda: _export(model, flat_module(model, flow.around), inputs, axes, opset))
+    probe = SideProbe(flow.sides, _split_off_last_output(exported)) if flow.sides else None
+    return exported, dataclasses.replace(limits, size_sides=flow.sizes, data_sides=probe)
+
+
+def _split_off_last_output(model: ir.Model) -> Graph:
+    """Take the last output away from a model, and return a graph that computes only that."""
+    other = model.clone()
+    other.graph.outputs[:] = other.graph.outputs[-1:]
+    model.graph.outputs.pop()
+    for part in (model, other):
+        passes.RemoveUnusedNodesPass()(part)
+    return Graph(other, "sides")
+
+
+def _export(
+    model: Model, flat: torch.nn.Module, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
+) -> tuple[ir.Model, CaptureLimits]:
     input_names = [tensor.name for tensor in model.inputs]
     output_names = [tensor.name for tensor in model.outputs]
     try:
         with capturing(model) as log, one_capture_attempt(), untranslated_ops_listed() as missing:
             program = torch.onnx.export(
-                flat_module(model),
+                flat,
                 tuple(inputs),
                 input_names=input_names,
                 output_names=output_names,

@@ -15,13 +15,14 @@ from workbench.errors import ExportError, finding_from
 from workbench.exporting.checking.capture_limits import CaptureLimits, limits_of_trace
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
+from workbench.exporting.workarounds.packed_sequences import ExactUnpacking
 from workbench.findings import Finding
 from workbench.graphs.io.lazy_weights import copy_weights
 from workbench.graphs.provenance import set_origin
 from workbench.graphs.traversal import all_nodes
 from workbench.models.capture.context import capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
-from workbench.models.model import Model, caller_of
+from workbench.models.model import Model, caller_of, with_caller
 from workbench.models.torch_private import legacy_graph_dumps_dropped
 from workbench.source_lines import best_line, parse_traced_stack, source_line
 
@@ -34,6 +35,8 @@ def export_legacy(
     """Export, and list the lines at which the tracer froze a value."""
     input_names = [tensor.name for tensor in model.inputs]
     output_names = [tensor.name for tensor in model.outputs]
+    if any(isinstance(part, torch.nn.RNNBase) for part in model.module.modules()):
+        model = with_caller(model, wrappers=(*caller_of(model).wrappers, ExactUnpacking))
     flat = flat_module(model)
     with tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "model.onnx")

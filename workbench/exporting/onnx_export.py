@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -13,7 +13,7 @@ from workbench.comparison.exported_graph import ExportedGraph
 from workbench.errors import ExportError, InputError, listing
 from workbench.exporting.checking.capture_limits import CaptureLimits
 from workbench.exporting.checking.verification import Verifier, warn_if_inconclusive, wrong_export_findings
-from workbench.exporting.default_exporter import export_default
+from workbench.exporting.default_exporter import export_default, export_with_control_flow
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.legacy_exporter import export_legacy
 from workbench.exporting.names import renames
@@ -37,6 +37,8 @@ from workbench.options.definition import takes_keywords
 from workbench.options.export import ExportOptions
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
 
+_Exporter = Callable[..., tuple[ir.Model, CaptureLimits]]
+
 _OLDEST_OPSET = 7
 _OLDEST_DEFAULT_OPSET = 18
 
@@ -57,13 +59,14 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     model = workarounds.reference
     _check_opset(options.opset)
     legacy = _is_legacy(options.exporter, model, options.opset)
+    exporter = _exporter_for(workarounds, legacy)
     new_names = renames(model, options.input_names, options.output_names)
     axes = DynamicAxes.of(model, options.dynamic, new_names)
     verifier = Verifier.for_model(model, axes, options, new_names)
 
     jobs.report("Exporting")
     frozen = workarounds.record_values(verifier.capture_inputs)
-    exported, limits = _run_exporter(workarounds.for_capture(frozen), verifier, frozen, axes, options.opset, legacy)
+    exported, limits = _run_exporter(exporter, workarounds.for_capture(frozen), verifier, frozen, axes, options.opset)
     frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)
     has_data_branch = bool(frozen_lines or branches_on_data(exported))
     if frozen:
@@ -116,11 +119,24 @@ def _check_opset(opset: int | None) -> None:
         raise InputError(f"opset must be a number from {_OLDEST_OPSET} to {newest}.", code="bad-option")
 
 
+def _exporter_for(workarounds: Workarounds, legacy: bool) -> _Exporter:
+    if "control_flow" not in workarounds.names:
+        return export_legacy if legacy else export_default
+    if legacy:
+        message = "The workaround control_flow needs the default exporter, and so opset 18 or later and no TorchScript."
+        raise InputError(message, code="inapplicable-option")
+    return export_with_control_flow
+
+
 def _run_exporter(
-    model: Model, verifier: Verifier, frozen: FrozenValues | None, axes: DynamicAxes, opset: int | None, legacy: bool
+    exporter: _Exporter,
+    model: Model,
+    verifier: Verifier,
+    frozen: FrozenValues | None,
+    axes: DynamicAxes,
+    opset: int | None,
 ) -> tuple[ir.Model, CaptureLimits]:
     """Run one of PyTorch's exporters. If it fails, the error also lists the lines that were frozen until then."""
-    exporter = export_legacy if legacy else export_default
     try:
         with verifier.explaining_failures():
             exported, limits = exporter(model, verifier.capture_inputs, axes, opset)

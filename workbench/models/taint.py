@@ -26,11 +26,11 @@ class Taint(TorchDispatchMode):
 
     def touches(self, items: Any) -> bool:
         """Return whether a tensor, or any tensor in nested lists and tuples, is tainted."""
-        return any(tensor.untyped_storage() in self._storages for tensor in _tensors_in(items))
+        return any(tensor.untyped_storage() in self._storages for tensor in tensors_in(items))
 
     def mark(self, items: Any) -> None:
         """Taint a tensor, or each tensor in nested lists and tuples."""
-        self._storages.update(tensor.untyped_storage() for tensor in _tensors_in(items))
+        self._storages.update(tensor.untyped_storage() for tensor in tensors_in(items))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -43,7 +43,8 @@ class Taint(TorchDispatchMode):
         return result
 
 
-def _tensors_in(item: Any) -> list[torch.Tensor]:
+def tensors_in(item: Any) -> list[torch.Tensor]:
+    """List the dense tensors in nested lists and tuples."""
     if isinstance(item, list | tuple):
-        return [tensor for part in item for tensor in _tensors_in(part)]
+        return [tensor for part in item for tensor in tensors_in(part)]
     return [item] if isinstance(item, torch.Tensor) and item.layout == torch.strided else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -21,6 +21,54 @@ class SizeGuard(NamedTuple):
 
     holds: Callable[[dict[str, int]], bool]
     numbers: list[int]
+
+
+class SizeFormula:
+    """The formula behind a symbolic number or bool of a capture. A plain number has one too."""
+
+    def __init__(self, number: Any) -> None:
+        import sympy  # slow to import, and loading a model needs none of it
+
+        is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
+        self._number = number
+        self._expression = number.node.expr if is_symbolic else sympy.sympify(number)
+        self.example = number.node.hint if is_symbolic else number
+        self.key: Hashable = self._expression
+        self.symbols = set(map(str, self._expression.free_symbols))
+
+    @property
+    def numbers(self) -> list[int]:
+        """The whole numbers in it."""
+        return _numbers_in(self._expression)
+
+    @property
+    def length(self) -> int:
+        """The number of its operations."""
+        return int(self._expression.count_ops())
+
+    def evaluate(self, symbols: dict[str, int]) -> Any:
+        """Compute it for some values of its symbols."""
+        return _compiled(self._expression)(symbols)
+
+    def known_outcome(self) -> bool | None:
+        """Return the value of a bool if it follows from what the capture knows of its symbols, and otherwise None."""
+        from torch.fx.experimental import symbolic_shapes
+
+        if symbolic_shapes.statically_known_true(self._number):
+            return True
+        return False if symbolic_shapes.statically_known_false(self._number) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(expression: Any) -> Callable[[dict[str, int]], Any]:
+    from torch.fx.experimental import symbolic_shapes
+
+    code = compile(symbolic_shapes.SymExprPrinter().doprint(expression), "<guard>", "eval")
+    return functools.partial(eval, code, dict(symbolic_shapes.SYMPY_INTERP))  # as torch itself does
+
+
+def _numbers_in(expression: Any) -> list[int]:
+    return [abs(int(atom)) for atom in expression.atoms() if atom.is_Number and atom.is_finite]
 
 
 _Mode: Any = _python_dispatch.TorchDispatchMode
@@ -110,35 +158,74 @@ def untranslated_ops_listed() -> Iterator[list[torch.fx.Node]]:
         yield missing
 
 
+@contextlib.contextmanager
+def sizes_fixed_by(value_of: Callable[[torch.SymInt], int | None] = lambda _: None) -> Iterator[None]:
+    """Ask a function before a symbolic size is fixed at the example's value. Its answer, if any, leaves no guard."""
+    from torch.fx.experimental.sym_node import SymNode
+
+    plain = SymNode.guard_int
+
+    def guard_int(node: Any, file: str, line: int) -> int:
+        value = value_of(torch.SymInt(node)) if node.expr.free_symbols else None
+        return plain(node, file, line) if value is None else value
+
+    with mock.patch.object(SymNode, "guard_int", guard_int):
+        yield
+
+
+@contextlib.contextmanager
+def value_ranges_cached() -> Iterator[None]:
+    """Keep torch from working out the range of a formula again each time. Selected sizes make long formulas."""
+    from torch.utils._sympy import interp, value_ranges
+
+    plain = interp._run_sympy_handler
+    known: dict[Hashable, Any] = {}
+
+    def run(analysis: Any, args: Any, expression: Any, **options: Any) -> Any:
+        if analysis is not value_ranges.SymPyValueRangeAnalysis:
+            return plain(analysis, args, expression, **options)
+        key = expression, *args, *options.values()
+        if key not in known:
+            known[key] = plain(analysis, args, expression, **options)
+        return known[key]
+
+    with mock.patch.object(interp, "_run_sympy_handler", run):
+        yield
+
+
+def _symbolic_sizes(tensors: Sequence[torch.Tensor]) -> dict[tuple[int, int], Any]:
+    return {
+        (index, axis): size.node
+        for index, tensor in enumerate(tensors)
+        for axis, size in enumerate(getattr(tensor, "shape", ()))
+        if isinstance(size, torch.SymInt)
+    }
+
+
+def size_symbols(tensors: Sequence[torch.Tensor]) -> dict[str, tuple[int, int]]:
+    """Return the tensor and the axis that each symbol in the shapes of a capture's fake inputs stands for."""
+    return {str(node._expr): place for place, node in _symbolic_sizes(tensors).items()}  # `expr` merges equal sizes
+
+
 def size_guards(tensors: Sequence[torch.Tensor]) -> tuple[dict[str, tuple[int, int]], list[SizeGuard]]:
     """Read what a capture assumed about the sizes of its fake input tensors.
 
     Returns:
         The input and the axis that each symbol stands for, and the assumptions.
     """
-    import sympy  # slow to import, and loading a model needs none of it
-    from torch.fx.experimental import symbolic_shapes
+    import sympy
 
-    sizes: dict[tuple[int, int], Any] = {
-        (index, axis): size.node
-        for index, tensor in enumerate(tensors)
-        for axis, size in enumerate(getattr(tensor, "shape", ()))
-        if isinstance(size, torch.SymInt)
-    }
+    sizes, places = _symbolic_sizes(tensors), size_symbols(tensors)
     if not sizes:
         return {}, []
-    places = {str(node._expr): place for place, node in sizes.items()}  # `expr` has equal sizes merged
     environment = next(iter(sizes.values())).shape_env
     conditions = [guard.expr for guard in environment.guards]
     conditions += [item.expr for items in environment.deferred_runtime_asserts.values() for item in items]
     conditions += [sympy.Eq(symbol, value) for symbol, value in environment.replacements.items()]
-    printer, guards = symbolic_shapes.SymExprPrinter(), {}
+    guards = {}
     for condition in conditions:
         symbols = set(map(str, condition.free_symbols))
         if symbols and symbols <= places.keys() and condition not in guards:
             with ignoring(Exception, outcome="torch can't write one of its own assumptions, so that is not tried."):
-                code = compile(printer.doprint(condition), "<guard>", "eval")
-                holds = functools.partial(eval, code, dict(symbolic_shapes.SYMPY_INTERP))  # as torch itself does
-                numbers = [abs(int(number)) for number in condition.atoms(sympy.Integer)]
-                guards[condition] = SizeGuard(holds, numbers)
+                guards[condition] = SizeGuard(_compiled(condition), _numbers_in(condition))
     return places, list(guards.values())

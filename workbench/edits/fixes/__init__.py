@@ -13,6 +13,7 @@ from workbench.edits.fixes import (
     stale_shapes,
     uint8,
 )
+from workbench.edits.fixes.dense import rewrite as dense
 from workbench.edits.fixes.fix import Fix
 
 FIXES: dict[str, Fix] = {
@@ -26,5 +27,6 @@ FIXES: dict[str, Fix] = {
     "dft": dft.FIX,
     "antialias": antialias.FIX,
     "scatter_sum": scatter_sum.FIX,
+    "dense": dense.FIX,
     "spelt_out": function_body.FIX,
 }

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
-from workbench.exporting.checking.guards import Guard, Shapes
+from workbench.exporting.checking.guards import Change, Guard, Shapes
+from workbench.exporting.checking.sides import SideProbe
 from workbench.exporting.checking.traced_guards import traced_guards
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding
@@ -26,11 +27,15 @@ class CaptureLimits:
         suspects: The lines at which a value was frozen.
         sizes: Axes, each with a size at which the model may take another branch.
         guards: The conditions on sizes that the capture took for granted.
+        size_sides: For each side of a branch on sizes that the graph has, some sizes that take it.
+        data_sides: The sides of the branches on the data that the graph has.
     """
 
     suspects: Sequence[Finding] = ()
     sizes: Sequence[tuple[str, int]] = ()
     guards: Sequence[Guard] = ()
+    size_sides: Sequence[Sequence[Change]] = ()
+    data_sides: SideProbe | None = None
 
 
 def limits_of_program(program: torch.export.ExportedProgram, names: Sequence[str], axes: DynamicAxes) -> CaptureLimits:

@@ -15,11 +15,13 @@ from workbench.errors import RunError, listing
 from workbench.exporting.checking import sizes
 from workbench.exporting.checking.capture_limits import CaptureLimits
 from workbench.exporting.checking.guards import Change, Guard, breaking_changes, is_batch_axis
+from workbench.exporting.checking.sides import SideProbe, side_not_taken, unusual_inputs
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.logs import log_ignored
+from workbench.runners.ort.onnx_runtime import OnnxRuntime
 from workbench.runners.runner import Runner
 from workbench.sampling import variations
 from workbench.sampling.value_ranges import ValueRanges
@@ -84,6 +86,9 @@ class TrialPlan:
         for axis, size in dict.fromkeys(limits.sizes):
             if axis in self._axes.sizes:
                 self._try_within_budget(sizes.beyond(self._axes, axis, size), is_a_guess=bool(limits.suspects))
+        for side in limits.size_sides:
+            if not any(self._outcomes.get(_key(self._axes.shapes(change))) for change in side):
+                self._try_within_budget(side)
         most = len(self.trials) + _MOST_GUARD_TRIALS
         for changes in breaking_changes([guard for guard in limits.guards if not guard.is_a_guess], self._axes):
             if len(self.trials) < most:
@@ -122,6 +127,29 @@ class TrialPlan:
             if any(broken):
                 by_path.setdefault(tuple(broken), trial.batch.arrays)
         return by_path.values()
+
+    def add_for_sides(self, probe: SideProbe) -> None:
+        """Add made-up inputs that take the sides of branches which no trial takes, and report the sides left over."""
+        with OnnxRuntime(probe.graph) as runner:
+            left = set(probe.sides).difference(*(probe.taken(runner, trial.batch.arrays) for trial in self.trials))
+            for label, inputs in self._unusual_inputs():
+                if not left:
+                    break
+                taken = probe.taken(runner, inputs)
+                if taken & left and self._keep_first([(label, inputs)], only_finite=True, needs_fp32=True):
+                    left -= taken
+        untaken = {side.source: side for side in probe.sides if side in left}
+        self.findings += map(side_not_taken, untaken.values())
+
+    def _unusual_inputs(self) -> Iterable[tuple[str, Arrays]]:
+        """Yield unusual values at each of the trials' sizes, since a branch on the data may lie in one on sizes."""
+        if self._own_batches:
+            return
+        by_shapes = {_key(_shapes_of(trial.batch.arrays)): trial.batch for trial in reversed(self.trials)}
+        for batch in sorted(by_shapes.values(), key=[trial.batch for trial in self.trials].index):
+            for label, inputs in unusual_inputs(batch.arrays):
+                is_first = batch is self.trials[0].batch
+                yield label if is_first else f"{batch.label}, {label}", self._ranges.clipped(inputs)
 
     def add_other_scales(self) -> None:
         """Add far larger values, for a model that is known to branch on its data. Bytes in place of 0 to 1 are such."""

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import torch
 
 from workbench import jobs
-from workbench.comparison.baseline import Baseline, on_batch
+from workbench.comparison.baseline import DEFAULT_TOLERANCES, Baseline, on_batch
 from workbench.comparison.checks.thorough import judged_thoroughly
-from workbench.comparison.comparison import Comparison, failing_batch
+from workbench.comparison.comparison import Comparison, evidence_of, failing_batch, judged_again
 from workbench.comparison.verdicts import Trial
 from workbench.errors import ExportError, InputError, RunError, listing
 from workbench.exporting.checking.capture_limits import CaptureLimits
@@ -100,6 +100,8 @@ class Verifier:
             self._plan.add_other_scales()
         self._plan.add_beyond(limits)
         self._plan.add_behind_guards(limits.guards, self._guards_at)
+        if limits.data_sides:
+            self._plan.add_for_sides(limits.data_sides)
         self.baseline = self.baseline.with_trials(self._plan.trials, self._plan.findings[known:])
 
     def _guards_at(self, inputs: Arrays) -> list[Guard]:
@@ -141,6 +143,10 @@ class Verifier:
             others = [other for other in self.baseline.trials if other is not trial]
             self.baseline = self.baseline.with_trials(others, [Finding("export", message, code="not-compared")])
             result = judged_thoroughly(self.baseline, runner, None)
+        evidence = evidence_of(result)
+        if evidence and any(finding.code == "branch-not-taken" for finding in self.baseline.findings):
+            doubt = "The outputs agree, but one side of a branch was never taken, so that proves nothing about it."
+            return judged_again(result, dataclasses.replace(evidence, doubt=doubt), DEFAULT_TOLERANCES)
         return result
 
     def _failing_through_ties(self, result: Comparison) -> Trial | None:

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
-import traceback
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
+from workbench.exporting.workarounds.data_shapes import lines_reading_data_shapes
 from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
+from workbench.models.call_stacks import current_stack
 from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
-from workbench.source_lines import SourceLine, own_line, source_line
+from workbench.source_lines import SourceLine, own_line
 
 _Call = tuple[SourceLine | None, int]  # a line, and the number of this conversion among those on that line
 
@@ -83,6 +83,8 @@ def frozen_by_tracer(model: Model, inputs: Sequence[torch.Tensor], suspects: Seq
         return []
     values = record(model, inputs)
     data_lines = {(line.file, line.line) for (line, _), value in values.items() if line and value.is_data}
+    for line in lines_reading_data_shapes(model, inputs):
+        data_lines.update((line.file, line.line + step) for step in range(2))  # the next line often tests the size
     sources = [suspect.source for suspect in suspects if suspect.source]
     return [_frozen_finding(source, is_data=True) for source in sources if (source.file, source.line) in data_lines]
 
@@ -126,8 +128,6 @@ class _Conversions(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") not in TO_PYTHON | TO_NUMPY:
             return func(*args, **kwargs or {})
-        frames = traceback.walk_stack(inspect.currentframe())
-        stack = [source_line(frame.f_code.co_filename, number, frame.f_code.co_name) for frame, number in frames]
-        line = own_line(stack[::-1])
+        line = own_line(current_stack())
         self._counts[line] += 1
         return self._handle((line, self._counts[line]), func, args, kwargs or {})

@@ -19,6 +19,7 @@ TITLES = {
     "translations": "Write the ops that the exporter lacks with others",
     "eager_attention": "Spell attention out as matrix products",
     "no_cache": "Turn the KV cache off",
+    "control_flow": "Keep both sides of each branch, and the numbers taken from sizes and tensors, in the graph",
     "freeze_sizes": "Freeze the Python values that follow from shapes and weights",
     "freeze_values": "Freeze the Python values at what they are for the example",
 }

@@ -6,17 +6,23 @@ import contextlib
 import dataclasses
 import io
 import re
+import warnings
 from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
 
 from workbench.errors import finding_from
 from workbench.finding_codes import Code
 from workbench.findings import Finding
+from workbench.models.call_stacks import current_stack
 from workbench.models.capture.shared_caches import shared_caches_kept_real
 from workbench.models.console_output import collected_output
 from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
-from workbench.source_lines import is_model_code, source_line
+from workbench.source_lines import is_model_code, own_line, source_line
 
 NEEDS_A_VALUE = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
 VALUE_ADVICE = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
@@ -35,8 +41,28 @@ def capturing(model: Model) -> Iterator[io.StringIO]:
         shared_caches_kept_real(model.module),
         whole_stack_traces(),
         collected_output() as log,
+        _tracer_warnings_at_own_lines(),
     ):
         yield log
+
+
+@contextlib.contextmanager
+def _tracer_warnings_at_own_lines() -> Iterator[None]:
+    """Have the tracer's warnings name the model's own line, and not one in a library or in a workaround."""
+    show = warnings.showwarning
+    kind = torch.jit.TracerWarning  # type: ignore[attr-defined]
+
+    def show_at_own_line(message: Any, category: type[Warning], file: str, line: int, *more: Any) -> None:
+        if issubclass(category, kind):
+            stack = current_stack()
+            own = own_line(stack)
+            if own and is_model_code(stack[-1].file):  # torch's own layers are written for the tracer
+                file, line = own.file, own.line
+        show(message, category, file, line, *more)
+
+    warnings.filterwarnings("always", category=kind, module=r"(?!torch\.)")
+    with mock.patch.object(warnings, "showwarning", show_at_own_line):
+        yield
 
 
 def capture_finding(model: Model, error: BaseException, stage: str, log: str) -> Finding:

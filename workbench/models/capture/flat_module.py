@@ -5,23 +5,28 @@ from __future__ import annotations
 import inspect
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
 from workbench.models.model import Model, caller_of
 
+Around = Callable[[Callable[[], Sequence[torch.Tensor]], Sequence[torch.Tensor]], Sequence[torch.Tensor]]
+
 _SUBMODULE_NAME = "model"
 
 
-def flat_module(model: Model) -> torch.nn.Module:
-    """Wrap a model in a module that takes its inputs, and returns its outputs, as plain tensors in order."""
+def flat_module(model: Model, around: Around = lambda call, _: call()) -> torch.nn.Module:
+    """Wrap a model in a module that takes its inputs, and returns its outputs, as plain tensors in order.
+
+    ``around`` gets a function that calls the model, and the inputs. It returns the outputs.
+    """
     caller = caller_of(model)
     names = list(caller.arguments.tensors)
 
     class Flat(torch.nn.Module):
         def forward(self, *tensors: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
-            outputs = tuple(caller.call(dict(zip(names, tensors, strict=True))).values())
+            outputs = around(lambda: tuple(caller.call(dict(zip(names, tensors, strict=True))).values()), tensors)
             # Exporters give one tensor one name, so an input that is returned, or a repeated result, needs a copy.
             outputs = tuple(
                 item.clone() if any(item is other for other in (*tensors, *outputs[:index])) else item
