@@ -19,6 +19,7 @@ from workbench.engines.profiles import Profiles, profiles_for, with_ranks
 from workbench.engines.records import Builder, Record, engine_outputs, hash_file, hash_graph, record_path
 from workbench.engines.shape_check import ShapeCheck, has_doubtful_shapes, with_doubtful_nodes_in_view
 from workbench.engines.trtexec import command_for
+from workbench.engines.wider_integers import with_wider_integers
 from workbench.engines.worker.protocol import (
     BuildTask,
     Built,
@@ -235,7 +236,7 @@ def run_build(
     """
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         jobs.report("Handing the graph to TensorRT", 0.0)
-        given, graph = graph, with_doubtful_nodes_in_view(graph)
+        given, graph = graph, with_wider_integers(with_doubtful_nodes_in_view(graph))
         onnx_file = file if file and graph is given else graph.save(Path(folder, "model.onnx"), external_data=True)
         cache = Path(folder, "timing.cache")
         while True:

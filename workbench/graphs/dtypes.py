@@ -28,3 +28,13 @@ def short_name(dtype: ir.DataType) -> str:
 
 # Every ONNX type by its NumPy name. An edit can make tensors of types that are not among the number formats.
 DTYPES = {dtype_name(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
+
+
+# The integer types that TensorRT doesn't have, each with the one that holds its values.
+HOLDING_INTEGERS = {
+    ir.DataType.INT16: ir.DataType.INT32,
+    ir.DataType.UINT16: ir.DataType.INT32,
+    ir.DataType.UINT32: ir.DataType.INT64,
+    ir.DataType.UINT64: ir.DataType.INT64,
+}
+LOSSLESS_CAST = "workbench.lossless"  # the metadata key of a Cast whose input is known to fit the narrower type

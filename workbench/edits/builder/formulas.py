@@ -81,6 +81,19 @@ def top_k(term: Term, count: Size, axis: int = -1) -> tuple[Term, Term]:
     return values, indices
 
 
+def flatnonzero(mask: Term) -> Term:
+    """List the positions at which a vector is true. How many there are depends on the data."""
+    return mask.op("NonZero").squeeze(0)
+
+
+def wrapped(number: Term, dtype: ir.DataType) -> Term:
+    """Wrap integers around as a narrower type does."""
+    if dtype.bitwidth >= number.dtype.bitwidth:
+        return number
+    lowest = extreme(dtype, lowest=True)
+    return (number - lowest) % (1 << dtype.bitwidth) + lowest
+
+
 def extreme(dtype: ir.DataType, *, lowest: bool) -> float:
     """Return the value that no other of a type is below, or above."""
     if dtype == BOOL:

@@ -18,6 +18,7 @@ Size: TypeAlias = "int | Term"  # a size that isn't fixed is an int64 scalar
 Operand: TypeAlias = "Term | float"
 
 _END = 2**62
+_FIRST_OPSET_WITH_ALLOWZERO = 14
 
 
 class Term:
@@ -83,13 +84,24 @@ class Term:
         return self if dtype == self.dtype else self.op("Cast", to=int(dtype))
 
     def reshape(self, *sizes: Size) -> Term:
-        return self.op("Reshape", vector(self.builder, sizes))
+        """Reshape. The number 0 keeps an axis as it is, as in ONNX. A computed size is taken literally."""
+        is_literal = any(isinstance(size, Term) for size in sizes) and not any(_is_number(size, 0) for size in sizes)
+        has_allowzero = opset_of(self.builder.model) >= _FIRST_OPSET_WITH_ALLOWZERO
+        attributes = {"allowzero": 1} if is_literal and has_allowzero and -1 not in sizes else {}
+        return self.op("Reshape", vector(self.builder, sizes), **attributes)
 
     def expand(self, *sizes: Size) -> Term:
         return self.op("Expand", vector(self.builder, sizes))
 
     def unsqueeze(self, *axes: int) -> Term:
-        return self.op("Unsqueeze", axes=list(axes)) if axes else self
+        if not axes:
+            return self
+        length = self.fixed_shape[0] if self.rank == 1 else None
+        if not length:
+            return self.op("Unsqueeze", axes=list(axes))
+        # ONNX's inference would still take the result for a list of sizes, and refuse to broadcast it.
+        rank = len(axes) + 1
+        return self.reshape(*(1 if axis in axes or axis - rank in axes else length for axis in range(rank)))
 
     def squeeze(self, *axes: int) -> Term:
         return self.op("Squeeze", axes=list(axes)) if axes else self
@@ -102,8 +114,12 @@ class Term:
         order.insert(target % self.rank, source % self.rank)
         return self.transpose(*order)
 
-    def take(self, indices: Term | int, axis: int = 0) -> Term:
+    def take(self, indices: Size, axis: int = 0) -> Term:
         return self.op("Gather", as_term(self.builder, indices), axis=axis)
+
+    def unstack(self) -> list[Term]:
+        """Split along the first axis, whose size is fixed."""
+        return [self.take(at) for at in range(self.builder.size(self.value, 0))]
 
     def slice(self, axis: int, start: Size = 0, stop: Size = _END, step: int = 1) -> Term:
         return self.op("Slice", *(vector(self.builder, [item]) for item in (start, stop, axis, step)))
@@ -197,6 +213,8 @@ def apply(
     schema = schema_of(op_type, "", opset)
     assert schema is not None, f"{op_type} needs a later opset"
     inputs, attributes = list(inputs), dict(arguments)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
     for position, parameter in enumerate(schema.inputs):
         if parameter.name in attributes:
             inputs += [None] * (position - len(inputs))
@@ -214,6 +232,12 @@ def apply(
 def as_term(builder: NodeBuilder, item: Operand | Array, dtype: ir.DataType = ir.DataType.INT64) -> Term:
     """Return a size, a number or an array as a tensor of some type."""
     return item.cast(dtype) if isinstance(item, Term) else Term(builder, np.asarray(item, dtype.numpy()))
+
+
+def as_size(term: Term) -> Size:
+    """Return a scalar that holds a whole number as a size, which is a plain number if it is fixed."""
+    constant = term.constant
+    return term.cast(ir.DataType.INT64) if constant is None else int(constant.numpy().item())
 
 
 def vector(builder: NodeBuilder, sizes: Sequence[Size]) -> Term:

@@ -9,8 +9,6 @@ import onnx_ir as ir
 
 from workbench.graphs.draft import Draft
 
-MAX_MATRIX_ELEMENTS = 2**26
-
 
 @dataclass(frozen=True)
 class Fix:

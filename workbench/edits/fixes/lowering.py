@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -12,10 +12,11 @@ from workbench.edits.builder.node_builder import NodeBuilder, replacing
 from workbench.edits.builder.terms import Size, Term
 from workbench.edits.fixes.fix import Fix
 from workbench.errors import EditError
-from workbench.graphs.draft import refusal
+from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.operators import opset_of, schema_of
+from workbench.inputs.tensors import Array
 
-MAX_ELEMENTS = 2**26  # of a tensor that a lowering makes only as a step on the way
+_MAX_ELEMENTS = 2**26  # of a tensor that a lowering makes only as a step on the way
 TERMS_OPSET = 13
 
 
@@ -50,6 +51,13 @@ class Call:
         content = self.builder.inference[term.value].content or [None] * self.builder.size(term.value, 0)
         return [size if isinstance(size, int) else term.take(at) for at, size in enumerate(content)]
 
+    def fixed(self, index: int) -> Array:
+        """Return the elements of an input that has to be constant."""
+        constant = self.input(index).constant
+        if constant is None:
+            raise self.refusal(f"its input {self.input(index).value.name} isn't constant")
+        return constant.numpy()
+
     def attribute(self, name: str, default: Any = None) -> Any:
         """Return an attribute's value, or else ONNX's default for it, or else ``default``."""
         node = self.node
@@ -68,10 +76,10 @@ class Call:
     def limit(self, what: str, *sizes: Size) -> None:
         """Refuse a tensor that is too large already by its fixed sizes."""
         elements = math.prod(size for size in sizes if isinstance(size, int))
-        if elements > MAX_ELEMENTS:
+        if elements > _MAX_ELEMENTS:
             message = (
                 f"This {self.op_type} is too large to rewrite: {what} would have {elements:,} elements, "
-                f"and the limit is {MAX_ELEMENTS:,}."
+                f"and the limit is {_MAX_ELEMENTS:,}."
             )
             raise refusal(self.node, message, code="past-limit")
 
@@ -96,7 +104,12 @@ def lowering(
     opset: int = TERMS_OPSET,
     restores: bool = False,
 ) -> Fix:
-    """Make a fix from a function that computes a node's outputs. They are cast to the types that they had."""
+    """Make a fix from a function that computes a node's outputs."""
+    return Fix(title, suits, lowered_by(lower), restores=restores, cost=cost, opset=opset)
+
+
+def lowered_by(lower: Callable[[Call], Term | Sequence[Term]]) -> Callable[[Draft, Collection[ir.Node]], None]:
+    """Make a function that replaces nodes by what ``lower`` computes, cast to the types that their outputs had."""
 
     def rewrite(builder: NodeBuilder) -> list[ir.Value]:
         builder.inference.visit(builder.node)
@@ -104,4 +117,4 @@ def lowering(
         pairs = zip([results] if isinstance(results, Term) else results, builder.node.outputs, strict=False)
         return [term.cast(builder.inference[old].dtype or term.dtype).value for term, old in pairs]
 
-    return Fix(title, suits, replacing(rewrite), restores=restores, cost=cost, opset=opset)
+    return replacing(rewrite)

@@ -100,7 +100,8 @@ class StaleShapes:
             bodies = list(subgraphs_of(node))
             for body in bodies:
                 if not unchanged:
-                    for value in body.inputs:
+                    # ONNX Runtime needs the shapes of a Loop's counter and condition, and ONNX infers neither.
+                    for value in body.inputs[2 if node.op_type == "Loop" else 0 :]:
                         value.shape = None
                 yield from self._review(body)
             function = self._model.functions.get(node.op_identifier())

@@ -1,0 +1,1 @@
+"""Lowerings of arithmetic that TensorRT lacks."""

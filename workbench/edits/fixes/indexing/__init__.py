@@ -1,0 +1,1 @@
+"""Lowerings of operators that select, sort or scatter."""

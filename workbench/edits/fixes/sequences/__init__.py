@@ -1,0 +1,1 @@
+"""Replacing sequences of tensors, which TensorRT doesn't have."""

@@ -1,0 +1,1 @@
+"""Lowerings of operators that slide a window."""
