@@ -49,7 +49,7 @@ def test_bad_input_is_one_line_and_status_2():
 
 @needs_tensorrt
 def test_a_blocker_is_status_1_and_names_the_node():
-    open_text("(float[2, 2] x) => (float y) { [volume] y = Det(x) }").save("det.onnx")
+    open_text("(float[40, 40] x) => (float y) { [volume] y = Det(x) }").save("det.onnx")
     report = convert("det.onnx")
     assert (report["status"], report["findings"][0]["node"]) == (1, "volume")
 

@@ -155,3 +155,9 @@ def test_removing_a_node_that_a_where_never_chose_is_inconclusive():
     graph = wb.export(load_function(lambda self, x: torch.where(x > 1e4, x.sqrt(), x * 2)), exporter="legacy")
     root = next(node for node in graph.nodes if node.op_type == "Sqrt")
     assert wb.compare(graph, graph.apply(wb.edits.RemoveNode(root.name))).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("bound", "verdict"), [(0.5, "mismatch"), (1.5, "inconclusive"), (100.0, "match")])
+def test_a_clip_that_values_nearly_reach_is_not_taken_for_checked(bound, verdict):
+    graph = open_text("(float[50] x) => (float[50] y) { t = Tanh(x) y = Neg(t) }")
+    assert wb.compare(graph, graph.apply(InsertNode("t", "Clip", inputs=[-bound, bound]))).verdict == verdict

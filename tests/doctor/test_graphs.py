@@ -11,6 +11,8 @@ BAKED = """(float[N,3,4] x) => (float[N,5] y) <int64[2] flat = {SHAPE}> {
 SELF_ATTENTION = """(float[1,16,32] x) => (float[1,16,32] y) {
     a = Tanh(x) b = Abs(a) [bad] c = Attention<q_num_heads = 4, kv_num_heads = 4>(b, b, b) d = Neg(c) y = Sin(d) }"""
 SPECTRUM = "(float[N,L,1] x) => (float[N,L,2] y) { [bad] y = DFT(x) }"
+ALL_BUT_LAST = """(float[N,L] x) => (float[N,?] y) {
+    [bad] s = SplitToSequence<axis = 1>(x) t = SequenceErase(s) y = ConcatFromSequence<axis = 1>(t) }"""
 
 
 def stale():
@@ -25,7 +27,7 @@ FIXABLE = {
     "mixed_floats": REFUSED["mixed_types"],
     "spelt_out": REFUSED["attention"],
     "stale_shapes": stale,
-    "dft": lambda: open_text(SPECTRUM.replace("L", "6")),
+    "dft": lambda: open_text(SPECTRUM),
     "float64": lambda: open_text("(double[N,4] x) => (double[N,4] y) { [bad] y = Mul(x, w) }", w=np.arange(4.0)),
     "constants": lambda: open_text(
         "(float[N] x) => (float[N] y) { m = Neg(w) [bad] d = Det(m) y = Mul(x, d) }", w=noise(3, 3)
@@ -53,15 +55,15 @@ def test_a_healthy_graph_has_no_findings(chain):
 
 @needs_tensorrt
 def test_blockers_of_every_stage_of_tensorrt_come_in_one_report_with_repeats_grouped():
-    text = """(float[2,2] x, float[5000] z) => (float y, int64[1,?] n, float[4000] t, float[5000] s)
+    text = """(float[40,40] x, float[5000] z) => (float y, int64[1,?] n, float[4000] t, float[5000] s)
         <int64[1] k = {4000}, int64[2] at = {0, 0}, float[2] two = {1, 2}> {
         [det] a = Det(x) m = Neg(x) [det2] b = Det(m) y = Add(a, b) [find] n = NonZero(z) [top] t, i = TopK(z, k)
         [scatter] s = ScatterElements<reduction = "add">(z, at, two) }"""
     findings = wb.diagnose(open_text(text)).findings
     assert [finding.nodes for finding in findings] == [("det", "det2"), ("find",), ("scatter",), ("top",)]
-    assert [bool(finding.remedy) for finding in findings] == [False, False, True, False]
+    assert [bool(finding.remedy) for finding in findings] == [False, False, True, True]
     assert all(finding.fix for finding in findings)
-    assert len(wb.repair(open_text(text)).remaining) == 3
+    assert len(wb.repair(open_text(text)).remaining) == 2
 
 
 @pytest.mark.parametrize("installed", [pytest.param(True, marks=needs_tensorrt), False])
@@ -82,9 +84,8 @@ def test_a_crash_is_led_to_its_node_and_repaired():
 
 
 @needs_tensorrt
-@pytest.mark.parametrize("make", [lambda: open_text(SPECTRUM), REFUSED["if_ranks"]])
-def test_a_fix_that_narrows_waits_for_consent(make):
-    graph = make()
+def test_a_fix_that_narrows_waits_for_consent():
+    graph = REFUSED["if_ranks"]()
     (finding,) = (refused := wb.repair(graph)).remaining
     assert (refused.applied, finding.node, finding.narrows) == ((), "bad", True)
     allowed = wb.repair(graph, allow_narrowing=True)
@@ -173,5 +174,5 @@ def test_mistakes_are_named(chain):
 
 @needs_tensorrt
 def test_an_axis_is_fixed_at_the_size_that_is_to_be_built():
-    result = wb.repair(open_text(SPECTRUM), allow_narrowing=True, shapes="x:2x16x1")
-    assert result.graph.inputs[0].shape == ("N", 16, 1)
+    result = wb.repair(open_text(ALL_BUT_LAST), allow_narrowing=True, shapes="x:2x3")
+    assert result.graph.inputs[0].shape == ("N", 3)

@@ -25,7 +25,7 @@ _TEXTS = {
         [bad] y = NonMaxSuppression(b, s, most) }""",
     "top_k": """(float[5000] x) => (float[4000] y) <int64[1] k = {4000}> {
         a = Neg(x) [bad] t, i = TopK(a, k) y = Abs(t) }""",
-    "int16": "(int16[2] x) => (float[2] y) { [bad] y = Cast<to = 1>(x) }",
+    "int16": "(int16[2] x) => (float[2] y) { [bad] a = Neg(x) y = Cast<to = 1>(a) }",
 }
 _ATTENTION = (
     "(float[1,2,8,16] q, float[1,2,8,16] k, float[1,2,8,16] v) => (float[1,2,8,16] y) { [bad] y = Attention(q, k, v) }"

@@ -9,20 +9,20 @@ from workbench_widgets import Workbench
 
 pytestmark = needs_tensorrt
 
-TWO = """(float[N,6,1] x, float[2,2] m) => (float[N,6,2] y, float d) { [fourier] y = DFT(x) [det] d = Det(m) }"""
+TWO = """(float[N,3,3] x, float[4] m) => (float[N] y, int64[1,?] d) { [det] y = Det(x) [find] d = NonZero(m) }"""
 
 
 def test_a_fix_is_previewed_and_changes_nothing_until_it_is_kept():
-    bench = Workbench(wb.Session(open_text(TWO.replace("6", "L"))))
+    bench = Workbench(wb.Session(open_text(TWO.replace("N,3,3", "N,N,N"))))
     press(panel := show(bench, "doctor"), "Diagnose")
     press(panel, "Fix")
     assert "0 fixes applied" in text_of(panel)
     find(panel, "Allow fixes that narrow what the model accepts").value = True
     press(panel, "Fix")
-    assert ("✓ match" in text_of(panel), "removed fourier" in text_of(panel)) == (True, True)
+    assert ("✓ match" in text_of(panel), "removed det" in text_of(panel)) == (True, True)
     assert len(bench.session.history) == 1
     press(panel, "Keep")
-    assert "DFT" not in ops(bench.session.graph)
+    assert "Det" not in ops(bench.session.graph)
     assert "No fix is known" in text_of(panel)
     assert find(panel, "Fix").disabled
 
@@ -41,6 +41,6 @@ def test_choosing_a_finding_shows_its_node(notebook):
     notebook.create("from workbench_widgets import Workbench\nWorkbench('two.onnx')")
     notebook.run_first_code_cell()
     lab.press(panel := notebook.step("Doctor"), "Diagnose")
-    expect(notebook.netron().locator(".select[id='node-name-fourier']")).to_be_visible()
-    panel.locator(".wb-blockers select").select_option(index=1)
     expect(notebook.netron().locator(".select[id='node-name-det']")).to_be_visible()
+    panel.locator(".wb-blockers select").select_option(index=1)
+    expect(notebook.netron().locator(".select[id='node-name-find']")).to_be_visible()

@@ -96,4 +96,12 @@ def _draw_numbers(
         return np.full(shape, lengths[0])
     if _SAMPLE_RATE.fullmatch(name):
         return np.full(shape, 16000)
+    # Samples of sound, hashes or packed fields
+    if dtype.bitwidth == 16 or not dtype.is_signed() or any(map(_holds_bits, value.consumers())):
+        return rng.integers(int(dtype.min), int(dtype.max), shape, dtype.numpy(), endpoint=True)
     return rng.integers(0, 2, shape) if np.prod(shape) > 1 else np.ones(shape)
+
+
+def _holds_bits(reader: ir.Node) -> bool:
+    readers = reader.successors() if reader.op_type == "Cast" else [reader]
+    return any(node.op_type.startswith("Bit") for node in readers)

@@ -1,4 +1,4 @@
-"""Finding the nodes that no trial gave a say: in a branch that never ran, behind a Where, or in a table's rows."""
+"""Finding the nodes that no trial gave a say: in a branch, behind a Where, in a table's rows, or at a Clip's bounds."""
 
 from __future__ import annotations
 
@@ -25,11 +25,12 @@ def unexercised_edits(base: Graph, graph: Graph, runs: Sequence[tuple[Arrays, Ar
     model = ir_of(graph).model
     in_bodies, behind_where = _in_bodies(model.graph), _only_behind_where(model)
     unread_rows = [node for node, rows in _partly_changed_tables(base, graph) if not _is_read(graph, node, rows, runs)]
+    idle = unread_rows + _clips_within_reach(base, graph, runs)
     if not in_bodies and not behind_where:
-        return unread_rows
+        return idle
     diff = diff_graphs(base, graph)
     changed = {node.name for node in diff.added} | {change.after.name for change in diff.changed}
-    never_ran = unread_rows + _never_ran(graph, [node for node in in_bodies if node.name in changed], runs)
+    never_ran = idle + _never_ran(graph, [node for node in in_bodies if node.name in changed], runs)
     selected = [node for node in behind_where if node.name in changed]
     if len(selected) > _MOST_TESTED:  # a change of the whole graph, such as its precision
         return never_ran
@@ -90,6 +91,21 @@ def _only_behind_where(model: ir.Model) -> list[ir.Node]:
             found.append(node)
         possibly_read.update(values_read_by(node))
     return found
+
+
+def _clips_within_reach(base: Graph, graph: Graph, runs: Sequence[tuple[Arrays, Arrays]]) -> list[ir.Node]:
+    """List the Clip nodes that an edit only added, if values came past half their bounds. Others may reach them."""
+    added = [node for node in ir_of(graph).model.graph if node.name not in ir_of(base).nodes]
+    clips = [node for node in added if node.op_type == "Clip"]
+    is_only_clips = all(node.op_type in ("Clip", "Constant") for node in added)
+    if not clips or not is_only_clips or ir_of(base).nodes.keys() - ir_of(graph).nodes.keys():
+        return []
+    model = ir_of(graph).editable_copy()
+    for bound in {value for clip in clips for value in _same_node(model, clip).inputs[1:]}:
+        if bound is not None and bound.const_value is not None and len(bound.consumers()) == 1:
+            limit = bound.const_value.numpy()
+            bound.const_value = ir.tensor(np.asarray(limit / 2, limit.dtype), name=bound.name)
+    return clips if _changes_outputs(model, graph, runs) else []
 
 
 def _partly_changed_tables(base: Graph, graph: Graph) -> Iterator[tuple[ir.Node, Array]]:

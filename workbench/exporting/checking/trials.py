@@ -152,10 +152,10 @@ class TrialPlan:
                 yield label if is_first else f"{batch.label}, {label}", self._ranges.clipped(inputs)
 
     def add_other_scales(self) -> None:
-        """Add far larger values, for a model that is known to branch on its data. Bytes in place of 0 to 1 are such."""
+        """Add other scales, for a model that is known to branch on its data. Close steps show a moved threshold."""
         if self._own_batches or self._ranges.by_input:
             return
-        for factor in (30, 1000):
+        for factor in (0.1, 2, 4, 8, 16, 30, 1000):
             far = variations.scaled(self._example, factor)
             if changed_inputs(self._example, far):
                 self._keep_first([(f"the example times {factor}", far)], only_finite=True, needs_fp32=True)

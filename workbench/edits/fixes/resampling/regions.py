@@ -123,14 +123,15 @@ def _pool(call: Call) -> Term:
 
 def _pixels_in_bins(call: Call, axis: int) -> Term:
     """Return a mask of boxes × bins × pixels."""
-    scaled = call.input(1).cast(FLOAT) * call.attribute("spatial_scale")
+    scaled: Term = call.input(1).cast(FLOAT) * call.attribute("spatial_scale")
     corners = scaled.op("Sign") * (abs(scaled) + 0.5).op("Floor")  # halves round away from zero
     low, high = (corners.take(at, 1).unsqueeze(1, 2) for at in (2 - axis, 4 - axis))
     count: int = call.attribute("pooled_shape")[axis]
     width = (high - low + 1).op("Max", 1) / count
     bins = arange(call.builder, count, FLOAT).unsqueeze(1)
     pixels = arange(call.builder, call.input(0).shape[2 + axis], FLOAT) - low
-    return (pixels >= (bins * width).op("Floor")) & (pixels < ((bins + 1) * width).op("Ceil"))
+    starts, ends = (bins * width).op("Floor"), ((bins + 1) * width).op("Ceil")
+    return (pixels >= starts) & (pixels < ends)
 
 
 ALIGN = lowering(
