@@ -96,11 +96,13 @@ def run_forked(trial: Trial, options: argparse.Namespace) -> tuple[Outcome, floa
                 seconds, memory = _use_of(child)
                 if has_ended:
                     break
-                if seconds > options.seconds or time.monotonic() > deadline:
+                if seconds > options.seconds:
                     return Outcome("stuck", f"[limit] No result in {options.seconds} s"), seconds
+                if time.monotonic() > deadline:
+                    return Outcome("stuck", "[limit] It hangs, or the machine is busy"), seconds
                 if memory > options.gib:
                     return Outcome("stuck", f"[limit] Needs more than {options.gib} GiB"), seconds
-                time.sleep(0.25)
+                time.sleep(0.1)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(pid, signal.SIGKILL)
@@ -165,6 +167,7 @@ def main() -> int:
     parser.add_argument("--gib", type=float, default=6, help="the memory for each case")
     parser.add_argument("--verbose", action="store_true", help="show what the cases print, and tracebacks")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running case is ended too
     _run_pending(options)
     results = read_results(options.results)
     _print_report(results)

@@ -151,7 +151,8 @@ def stock(case: Case, folder: Path) -> Outcome:
         return Outcome("stuck", f"[export] {type(cause).__name__}: {cause}")
     built = subprocess.run([sys.executable, "-c", _BARE_BUILD, file], capture_output=True, text=True, check=False)
     if built.returncode:
-        return Outcome("stuck", f"[build] {built.stderr.strip().rpartition(chr(10))[2]}")
+        causes = [line for line in built.stderr.splitlines() if "catchCudaError" not in line]  # there may be no GPU
+        return Outcome("stuck", f"[build] {' '.join(causes[-2:])}")
     fault = reference.graph_fault(file) or reference.shape_fault(json.loads(built.stdout.splitlines()[-1]))
     return Outcome("wrong", fault) if fault else Outcome("ok")
 

@@ -37,10 +37,11 @@ def _shrink(config: Any) -> None:
     settings = vars(config)
     depths = {name: value for name, value in settings.items() if _DEPTH.fullmatch(name) and type(value) is int}
     taps = len(settings.get("_out_indices") or ())
-    if taps > 1 and "depths" not in settings and "num_hidden_layers" in depths:
+    if taps and "depths" not in settings and "num_hidden_layers" in depths:
         # A backbone keeps one layer for each feature map that its head reads.
-        config.num_hidden_layers, config.stage_names = taps, config.stage_names[: taps + 1]
-        config.set_output_features_output_indices(None, list(range(1, taps + 1)))
+        layers = max(taps, _LAYERS)
+        config.num_hidden_layers, config.stage_names = layers, config.stage_names[: layers + 1]
+        config.set_output_features_output_indices(None, list(range(1, layers + 1))[-taps:])
         return
     for name, value in list(settings.items()):
         if isinstance(value, transformers.PreTrainedConfig):

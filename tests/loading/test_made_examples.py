@@ -101,3 +101,13 @@ def test_a_module_of_ones_own_gets_a_line_with_all_its_inputs():
     with pytest.raises(wb.InputError) as caught:
         wb.export(wb.load(module_of(lambda self, image, mask: image * mask)))
     assert line_in(caught.value) == "image=SHAPE; mask=SHAPE"
+
+
+def test_a_model_that_no_shapes_would_help_is_told_to_name_a_part():
+    def forward(self, session):
+        pass
+
+    forward.__annotations__["session"] = transformers.BertConfig
+    for function, cause in ((forward, "and no tensor"), (torch.nn.Module.forward, "no forward")):
+        with pytest.raises(wb.InputError, match=f"(?s){cause}.*method=.*embeddings, encoder"):
+            wb.export(wb.load(with_forward(function)))

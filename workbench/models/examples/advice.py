@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from workbench.errors import finding_from, listing
+from workbench.errors import finding_from, first_line, listing
 from workbench.findings import Finding, mention
 from workbench.models.arrays import dtype_name
 from workbench.models.caller import Caller, describe
-from workbench.models.signature import CACHE_PARAMETERS, parameters_of, required_parameters
+from workbench.models.signature import CACHE_PARAMETERS, owner_of, parameters_of, required_parameters
 
 
 class Failure(NamedTuple):
@@ -27,10 +27,27 @@ class Failure(NamedTuple):
 def needs_example(caller: Caller, made: Mapping[str, Any]) -> Finding | None:
     """Name the inputs that a partly made example lacks."""
     missing = [name for name in required_parameters(caller.function) if name not in made]
+    obstacle = _why_shapes_wont_do(caller, missing)
+    if obstacle:
+        parts = listing((name for name, _ in owner_of(caller.module, caller.method)[0].named_children()), 8)
+        fix = f"To export a part of it, give {mention('method')} a method or a submodule. It has {parts or 'none'}."
+        return Finding("load", obstacle, fix=fix, code="needs-example")
     if not made and len(missing) < 2:
         return None
     message = f"{caller.name} needs an example for {listing(missing)}."
     return Finding("load", message, fix=_line_to_fill_in(caller.function, made, missing), code="needs-example")
+
+
+def _why_shapes_wont_do(caller: Caller, missing: Collection[str]) -> str | None:
+    owner, method = owner_of(caller.module, caller.method)
+    if method == "forward" and getattr(owner.forward, "__func__", None) is torch.nn.Module.forward:
+        return f"{type(owner).__name__} has no forward method."
+    for parameter in parameters_of(caller.function):
+        kind = parameter.annotation
+        is_object = inspect.isclass(kind) and kind.__module__.startswith("transformers.models.")
+        if parameter.name in missing and is_object:
+            return f"{caller.name} needs an example for {parameter.name}, which is a {kind.__name__} and no tensor."
+    return None
 
 
 def given_example_failed(failure: Failure, hint: str) -> Finding:
@@ -48,7 +65,8 @@ def made_examples_failed(failures: Sequence[Failure]) -> Finding:
     if missing:
         lead += f", which lacks {missing[0]}"
     fix = f"{_the_call(caller)} {_line_to_fill_in(caller.function, caller.arguments.by_name, missing)}"
-    return finding_from(failure.error, "load", lead, fix=fix, code="example-failed")
+    tried = "".join(f"\n{_the_call(item.caller)}\n  {first_line(item.error)}" for item in failures)
+    return finding_from(failure.error, "load", lead, fix=fix, log=f"\nEach attempt:{tried}", code="example-failed")
 
 
 def inputs_left_out(names: Collection[str]) -> Finding:

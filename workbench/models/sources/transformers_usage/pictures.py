@@ -14,6 +14,7 @@ from workbench.models.sources.transformers_usage.subject import Input, Inputs, M
 _USUAL_SIDE = 224
 _USUAL_FRAMES = 8
 _GRID_SIDE = 12  # in patches; models merge them by 2, 3 or 4
+_DETECTOR_PATCHES = 32
 _PARTS = ("vision_config", "encoder")
 _GRIDS = {"grid_thw", "image_grid_thw", "spatial_shapes", "pixel_position_ids", "target_sizes"}
 
@@ -50,6 +51,9 @@ def _pictures(subject: Subject, made: Inputs) -> Iterator[Input]:
             yield Input(noise(1, frames, _channels(subject), *size), axes)
         yield Input(noise(1, _channels(subject), *size), axes)
     yield Input(noise(1, 2, _channels(subject), *_sizes(subject)[0]), axes)  # a pair to match, tiles or frames
+    if subject.settings("num_queries"):  # a detector needs as many patches as it has queries, in whole windows
+        side = subject.size("patch_size", default=16) * _DETECTOR_PATCHES
+        yield Input(noise(1, _channels(subject), side, side), axes)
 
 
 def _clips(subject: Subject, made: Inputs) -> Iterator[Input]:

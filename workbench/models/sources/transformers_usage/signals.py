@@ -24,7 +24,7 @@ _USUAL_FEATURES = (80, 128)
 
 
 def _spectrograms(subject: Subject, made: Inputs) -> Iterator[Input]:
-    for features in dict.fromkeys([*subject.settings(*_FEATURE_SETTINGS), *_USUAL_FEATURES]):
+    for features in dict.fromkeys([*subject.settings(*_FEATURE_SETTINGS), *_USUAL_FEATURES, *subject.layer_widths()]):
         if subject.settings("num_mel_bins") and subject.settings("max_source_positions"):
             yield Input(noise(1, features, 2 * subject.size("max_source_positions")))  # the encoder halves the frames
         yield Input(noise(1, _FRAMES, features))
@@ -45,6 +45,8 @@ def waveforms(subject: Subject, made: Inputs) -> Iterator[Input]:
         yield from (with_channels, plain)
     else:
         yield from (plain, with_channels)
+    if "decoder_input_values" in subject.parameters:  # without its front end, such a model takes embeddings
+        yield Input(noise(1, _FRAMES, subject.size("hidden_size")), {0: "batch", 1: "frames"})
 
 
 def _frame_mask(subject: Subject, made: Inputs) -> Iterator[Input]:
@@ -74,7 +76,7 @@ def _mel_padding(subject: Subject, made: Inputs) -> Iterator[Input]:
 
 
 def _latents(subject: Subject, made: Inputs) -> Iterator[Input]:
-    for width in subject.settings("latent_dim", "latent_size", "hidden_size"):
+    for width in dict.fromkeys(subject.settings("latent_dim", "latent_size", "hidden_size") + subject.layer_widths()):
         yield Input(noise(1, width, _STEPS), {0: "batch", 2: "frames"})
         yield Input(noise(1, _STEPS, width), {0: "batch", 1: "frames"})
 

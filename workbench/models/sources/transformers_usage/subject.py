@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -52,6 +53,12 @@ class Subject:
     def size(self, *names: str, default: int = 1) -> int:
         """Return the first whole number among `settings`."""
         return next((value for value in self.settings(*names) if isinstance(value, int)), default)
+
+    def layer_widths(self) -> list[int]:
+        """List the input widths of the layers outside numbered blocks. One of them reads the model's input."""
+        outer = [part for path, part in self.module.named_modules() if not re.search(r"\.\d", path)]
+        widths = [part.in_features for part in outer if isinstance(part, torch.nn.Linear)]
+        return [part.in_channels for part in outer if isinstance(part, torch.nn.Conv1d)] + widths
 
     @functools.cached_property
     def image_processor(self) -> Any:
