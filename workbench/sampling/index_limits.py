@@ -36,6 +36,8 @@ def _table_sizes(node: ir.Node, position: int, shapes: Mapping[str, tuple[int, .
         depth = _largest(node.inputs[1])
         if depth:
             yield depth
+    elif node.op_type == "RoiAlign" and position == 2:
+        yield from _sizes(node.inputs[0], shapes, [0])
     elif node.op_type == "EmbedLayerNormalization" and position < 2 and len(node.inputs) > 4:
         yield from _sizes(node.inputs[2 + 2 * position], shapes, [0])
     elif position == 1 and node.op_type in (*_INDEXES_AN_AXIS, "GatherBlockQuantized"):
