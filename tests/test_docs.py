@@ -32,3 +32,8 @@ def test_troubleshooting_quotes_real_messages():
     messages = re.findall(r"^\| `(.*?)` \|", table, re.M)
     assert messages
     assert [message for message in messages if message not in source] == []
+
+
+def test_every_fix_is_listed():
+    text = (ROOT / "docs/fixes.md").read_text("utf-8")
+    assert [name for name in wb.edits.ApplyFix.choices() if f"`{name}`" not in text] == []

@@ -17,6 +17,7 @@ POOLS = [
     ),
     ("AveragePool", (9, 8), {"kernel_shape": [2, 3], "dilations": [3, 2], "pads": [1, 0, 0, 2]}),
     ("AveragePool", (9,), {"kernel_shape": [4], "strides": [2], "auto_pad": "SAME_UPPER"}),
+    ("AveragePool", (7, 6), {"kernel_shape": [1280, 1280], "strides": [1280, 1280], "ceil_mode": 1}),
     ("LpPool", (6, 7), {"kernel_shape": [2, 3], "p": 3, "pads": [1, 1, 0, 0]}),
     ("LpPool", (5, 6, 7), {"kernel_shape": [2, 2, 2], "dilations": [2, 1, 2]}),
 ]
@@ -28,7 +29,7 @@ def test_pooling(op_type, sizes, attributes, is_free):
     free = {"x": [0, *range(2, len(sizes) + 2)]} if is_free else None
     model, feed = one_node(op_type, {"x": noise(2, 3, *sizes)}, free=free, opset=19, **attributes)
     others = [{"x": noise(1, 3, *(size + more for size in sizes))} for more in (1, 2, 3) if is_free]
-    assert_lowered("pooling", model, feed, *others, builds=is_free and sizes in ((7, 7), (9, 8)))
+    assert_lowered("pooling", model, feed, *others, builds=is_free and sizes in ((7, 7), (7, 6)))
 
 
 @pytest.mark.parametrize("storage_order", [0, 1])

@@ -44,7 +44,8 @@ class Sliding:
     def positions(self, call: Call) -> Term:
         """Return a row of positions for each window. Those in the padding lie outside the axis."""
         starts = arange(call.builder, self.count) * self.stride - self.before
-        return starts.unsqueeze(1) + arange(call.builder, self.kernel) * self.dilation
+        taps = minimum(self.kernel, self.size + self.before + self.after)  # a huge kernel stands for a global one
+        return starts.unsqueeze(1) + arange(call.builder, taps) * self.dilation
 
 
 def slidings(call: Call, sizes: Sequence[Size], kernels: Sequence[Size]) -> list[Sliding]:

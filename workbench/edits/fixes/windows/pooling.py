@@ -1,4 +1,4 @@
-"""Rewrites the pooling that TensorRT lacks or gets wrong: indices, dilations, ceil_mode and other norms."""
+"""Rewrites the pooling that TensorRT lacks or gets wrong: indices, dilations, ceil_mode, huge kernels and norms."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ from workbench.edits.fixes.fix import is_op
 from workbench.edits.fixes.lowering import Call, lowering
 from workbench.edits.fixes.windows.geometry import Sliding, slidings
 
+_LARGEST_KERNEL = 100_000
+
 
 def _lower(call: Call) -> list[Term]:
     image = call.input(0)
@@ -39,7 +41,9 @@ def _lower(call: Call) -> list[Term]:
 
 
 def _is_dense(axes: Sequence[Sliding]) -> bool:
-    return len(axes) <= 3 and all(axis.dilation == 1 for axis in axes)
+    """Return whether TensorRT's own pooling takes these windows."""
+    is_small = product(axis.kernel for axis in axes) < _LARGEST_KERNEL
+    return len(axes) <= 3 and bool(is_small) and all(axis.dilation == 1 for axis in axes)
 
 
 def _plain_pool(op_type: str, image: Term, axes: Sequence[Sliding], pad_mode: str) -> Term:
