@@ -69,12 +69,15 @@ def _session(node: ir.Node, inputs: Sequence[ir.TensorProtocol | None], opset: i
 
     names = ["" if tensor is None else f"in{index}" for index, tensor in enumerate(inputs)]
     proto = onnx.NodeProto(op_type=node.op_type, input=names, output=[f"out{i}" for i in range(len(node.outputs))])
+    proto.domain = node.domain
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
     graph = onnx.GraphProto(name="fold", node=[proto], output=[onnx.ValueInfoProto(name=name) for name in proto.output])
     for name, tensor in zip(names, inputs, strict=True):
         if tensor is not None:
             graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.dtype, tensor.shape.numpy()))
     model = onnx.ModelProto(ir_version=_NEWEST_IR, graph=graph, opset_import=[onnx.helper.make_opsetid("", opset)])
+    if node.domain:
+        model.opset_import.add(domain=node.domain, version=1)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _SILENT

@@ -132,14 +132,15 @@ def replacing(rewrite: Callable[[NodeBuilder], Sequence[ir.Value]]) -> Callable[
     def change(draft: Draft, nodes: Collection[ir.Node]) -> None:
         def act(builder: NodeBuilder) -> None:
             if builder.node in nodes:
-                _replace(draft, builder.node, rewrite(builder))
+                replace_node(draft, builder.node, rewrite(builder))
 
         in_order(draft, SymbolicShapeInference(draft.model), act)
 
     return change
 
 
-def _replace(draft: Draft, node: ir.Node, outputs: Sequence[ir.Value]) -> None:
+def replace_node(draft: Draft, node: ir.Node, outputs: Sequence[ir.Value]) -> None:
+    """Remove a node, and give its readers other values."""
     for old, new in zip(node.outputs, outputs, strict=False):
         if is_used(old):
             new.shape = new.shape or old.shape

@@ -13,6 +13,8 @@ from workbench.edits.fixes import (
 from workbench.edits.fixes.arithmetic import batch_norm, bits, cumprod, determinant, fourier, operands
 from workbench.edits.fixes.dense import rewrite as dense
 from workbench.edits.fixes.fix import Fix
+from workbench.edits.fixes.quantized import operators as quantized
+from workbench.edits.fixes.runtime_ops import operators as runtime_ops
 from workbench.edits.fixes.indexing import scatter, sorting, suppression, unique
 from workbench.edits.fixes.resampling import affine_grid, deform_conv, regions, resize
 from workbench.edits.fixes.sequences import readers
@@ -23,6 +25,9 @@ FIXES: dict[str, Fix] = {
     "baked_batch": baked_batch.FIX,
     "mixed_floats": mixed_floats.FIX,
     "float64": float64.FIX,
+    "quantized": quantized.FIX,
+    "quantized_weights": quantized.WEIGHTS,
+    "runtime_ops": runtime_ops.FIX,
     "bits": bits.FIX,
     "uint8": integers.UINT8,
     "integers": integers.OTHERS,

@@ -1,0 +1,1 @@
+"""Quantized operators, computed in floats."""
