@@ -182,4 +182,4 @@ def test_what_the_highest_optimization_level_saves_becomes_an_engine():
     ort.InferenceSession(model.SerializeToString(), options)
     assert any(node.domain for node in onnx.load("optimized.onnx").graph.node)
     result = wb.repair("optimized.onnx")
-    assert ([fix.comparison.verdict for fix in result.applied], result.remaining) == (["match"], ())
+    assert ([fix.comparison.verdict for fix in result.applied], result.remaining) == (["match"], ()), str(result)
