@@ -38,6 +38,7 @@ def run_file(path, **inputs):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.intra_op_num_threads = 1
     options.add_session_config_entry("session.disable_prepacking", "1")  # which rounds otherwise for a weight
     session = ort.InferenceSession(str(path), options)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, inputs), strict=True))

@@ -127,7 +127,12 @@ class _Future:
     def outlook(self, problem: Problem) -> _Outlook:
         """Say what becomes of a problem."""
         indices = self._steps_for.get(problem.subject)
-        if not indices and not self._left:  # it went away with the others
+        if not indices:  # a fix for another blocker may have taken its node along, or its cause
+            removals = (
+                at for at, step in enumerate(self._steps) if problem.root not in ir_of(step.proposal.graph).nodes
+            )
+            indices = list(itertools.islice(removals, 1)) if problem.root else []
+        if not indices and not self._left:
             indices = list(range(len(self._steps)))
         if problem in self._left or not indices:
             return _Outlook(reasons=" ".join(self._reasons.get(problem.subject, ())))

@@ -13,10 +13,10 @@ from workbench.edits.fixes import (
 from workbench.edits.fixes.arithmetic import batch_norm, bits, cumprod, determinant, fourier, operands
 from workbench.edits.fixes.dense import rewrite as dense
 from workbench.edits.fixes.fix import Fix
-from workbench.edits.fixes.quantized import operators as quantized
-from workbench.edits.fixes.runtime_ops import operators as runtime_ops
 from workbench.edits.fixes.indexing import scatter, sorting, suppression, unique
+from workbench.edits.fixes.quantized import operators as quantized
 from workbench.edits.fixes.resampling import affine_grid, deform_conv, regions, resize
+from workbench.edits.fixes.runtime_ops import operators as runtime_ops
 from workbench.edits.fixes.sequences import readers
 from workbench.edits.fixes.windows import col2im, dilated_kernel, pooling, unpooling
 

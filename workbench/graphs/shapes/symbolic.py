@@ -237,7 +237,8 @@ def _ask_onnx(
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
     types, data = {}, {}
     for name, facts, tensor in zip(names, inputs, constants, strict=True):
-        types[name] = onnx.helper.make_tensor_type_proto(int(facts.dtype or 0), facts.shape)
+        if name:
+            types[name] = onnx.helper.make_tensor_type_proto(int(facts.dtype or 0), facts.shape)
         if tensor is not None:
             data[name] = ir.serde.serialize_tensor(tensor)
         elif facts.dtype and facts.numbers is not None and facts.static_shape is not None:

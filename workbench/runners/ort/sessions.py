@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime as ort
 
 from workbench.errors import MEMORY_ADVICE, RunError, listing, says_out_of_memory
@@ -17,6 +18,7 @@ from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
+from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import Array
 from workbench.runners.runner import ProviderError, UnsupportedError
 
@@ -59,6 +61,8 @@ def start(
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if ir_of(graph).lookup(_has_quantized_lstm):
+        options.intra_op_num_threads = 1  # each thread would quantize its rows of the batch to a range of their own
     options.log_severity_level = _ONLY_FATAL_LOGS
     options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(provider != CPU)))
     if profile:
@@ -78,6 +82,10 @@ def start(
             code="device-unavailable",
         )
     return session
+
+
+def _has_quantized_lstm(model: ir.Model) -> bool:
+    return any(node.op_type == "DynamicQuantizeLSTM" for node in all_nodes(model))
 
 
 def nodes_left_to_cpu(session: Any, provider: str) -> int:
