@@ -176,3 +176,9 @@ def test_mistakes_are_named(chain):
 def test_an_axis_is_fixed_at_the_size_that_is_to_be_built():
     result = wb.repair(open_text(ALL_BUT_LAST), allow_narrowing=True, shapes="x:2x3")
     assert result.graph.inputs[0].shape == ("N", 3)
+
+
+def test_a_node_that_leaves_out_some_outputs_is_spelt_out():
+    text = """(float[1,2,3,4] q) => (float[1,2,3,4] y, float[1,2,3,3] s) { y, "", "", s = Attention(q, q, q) }"""
+    graph = open_text(text, opset=23)
+    assert wb.compare(graph, graph.apply(ApplyFix("spelt_out"))).verdict == "match"

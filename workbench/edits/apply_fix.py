@@ -12,7 +12,7 @@ from workbench.edits.edit import Edit, edit
 from workbench.edits.fixes import FIXES
 from workbench.edits.opsets import ConvertOpset, InlineFunctions
 from workbench.edits.simplify.cleanup import remove_dead
-from workbench.errors import EditError, suggest
+from workbench.errors import EditError, first_line, suggest
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.operators import opset_of
 from workbench.graphs.traversal import all_nodes
@@ -52,7 +52,11 @@ class ApplyFix(Edit):
         nodes = dict.fromkeys(node for query in self.nodes for node in draft.nodes(query))
         if not fix.whole_graph:
             nodes = self._suited_nodes(draft.model, nodes)
-        fix.change(draft, nodes)
+        try:
+            fix.change(draft, nodes)
+        except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, ir.serde.SerdeError) as error:
+            message = f"The fix {self.name} fails on this graph: {type(error).__name__}: {first_line(error)}"
+            raise EditError(message, code="fix-not-applicable") from error
         draft.sort()
         remove_dead(draft)
 

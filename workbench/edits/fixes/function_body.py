@@ -7,6 +7,7 @@ from collections.abc import Collection
 import onnx
 import onnx_ir as ir
 
+from workbench.edits.builder.wiring import graph_of
 from workbench.edits.fixes.fix import Fix
 from workbench.edits.opsets import InlineFunctions
 from workbench.graphs.draft import Draft, refusal
@@ -33,10 +34,19 @@ def _change(draft: Draft, nodes: Collection[ir.Node]) -> None:
             inner.metadata_props.update(node.metadata_props)
         function.opset_imports[""] = opset_of(model)
         model.functions[function.identifier()] = function
-        node.domain, node.op_type = function.domain, function.name
+        _call_instead(node, function)
     model.opset_imports[_DOMAIN] = 1
     draft.apply(InlineFunctions())
     del model.opset_imports[_DOMAIN]
+
+
+def _call_instead(node: ir.Node, function: ir.Function) -> None:
+    """Replace a node by a call that has only those of its outputs which are not left out."""
+    outputs = [value for value in node.outputs if value.name]
+    call = ir.Node(function.domain, function.name, node.inputs, node.attributes.values(), num_outputs=len(outputs))
+    call.name = node.name
+    call.metadata_props.update(node.metadata_props)
+    ir.convenience.replace_nodes_and_values(graph_of(node), node, [node], [call], outputs, call.outputs)
 
 
 def _definition(model: ir.Model, node: ir.Node) -> ir.Function:
@@ -61,7 +71,7 @@ def _definition(model: ir.Model, node: ir.Node) -> ir.Function:
     proto = onnx.FunctionProto.FromString(body)
     if not proto.node:
         raise refusal(node, f"ONNX has no definition of {node.op_type} for these inputs.", code="fix-not-applicable")
-    del proto.output[len(node.outputs) :]
+    proto.output[:] = [name for name, value in zip(proto.output, node.outputs, strict=False) if value.name]
     return ir.serde.deserialize_function(proto)
 
 
