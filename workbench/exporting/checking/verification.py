@@ -19,8 +19,10 @@ from workbench.errors import ExportError, InputError, RunError, listing
 from workbench.exporting.checking.capture_limits import CaptureLimits
 from workbench.exporting.checking.guards import Guard
 from workbench.exporting.checking.open_results import has_only_real_boxes, has_ties
+from workbench.exporting.checking.size_trials import SizeTrials
 from workbench.exporting.checking.traced_guards import traced_guards
 from workbench.exporting.checking.trials import TrialPlan
+from workbench.exporting.checking.value_trials import ValueTrials
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.finding_codes import Code
 from workbench.findings import Finding, mention
@@ -49,10 +51,11 @@ class Verifier:
         capture_inputs: The tensors to capture the model with.
     """
 
-    def __init__(self, model: Model, reference: Runner, plan: TrialPlan, axes: DynamicAxes) -> None:
+    def __init__(self, model: Model, reference: Runner, plan: TrialPlan, sizes: SizeTrials, axes: DynamicAxes) -> None:
         self._model = model
         self._reference = reference
         self._plan = plan
+        self._sizes = sizes
         self._axes = axes
         self.baseline = Baseline(reference, plan.trials, plan.findings)
         self.capture_inputs = _on_model_device(model, plan.capture_inputs())
@@ -80,9 +83,11 @@ class Verifier:
                 if batch in own_batches:
                     raise InputError(*(on_batch(finding, batch) for finding in error.findings)) from error
                 raise ExportError(*error.findings) from error
+        sizes = SizeTrials(plan, axes)
         if options.verify:
-            plan.add_variations()
-        return cls(model, reference, plan, axes)
+            ValueTrials(plan).add_usual()
+            sizes.add_usual()
+        return cls(model, reference, plan, sizes, axes)
 
     @contextlib.contextmanager
     def explaining_failures(self) -> Iterator[None]:
@@ -97,11 +102,11 @@ class Verifier:
         """Add trials at the sizes, and with ``has_data_branch`` at the values, where a capture may be wrong."""
         known = len(self._plan.findings)
         if has_data_branch:
-            self._plan.add_other_scales()
-        self._plan.add_beyond(limits)
-        self._plan.add_behind_guards(limits.guards, self._guards_at)
+            ValueTrials(self._plan).add_other_scales()
+        self._sizes.add_beyond(limits)
+        self._sizes.add_behind_guards(limits.guards, self._guards_at)
         if limits.data_sides:
-            self._plan.add_for_sides(limits.data_sides)
+            ValueTrials(self._plan).add_for_sides(limits.data_sides)
         self.baseline = self.baseline.with_trials(self._plan.trials, self._plan.findings[known:])
 
     def _guards_at(self, inputs: Arrays) -> list[Guard]:
