@@ -19,6 +19,8 @@ class ValueTrials:
 
     def __init__(self, plan: TrialPlan) -> None:
         self._plan = plan
+        self._example = plan.example
+        self._ranges = plan.ranges
 
     def add_usual(self) -> None:
         """Add the values that are worth trying for any model."""
@@ -28,11 +30,11 @@ class ValueTrials:
 
     def add_other_scales(self) -> None:
         """Add other scales, for a model that is known to branch on its data. Close steps show a moved threshold."""
-        if self._plan.own_batches or self._plan.ranges.by_input:
+        if self._plan.own_batches or self._ranges.by_input:
             return
         for factor in (0.1, 2, 4, 8, 16, 30, 1000):
-            far = variations.scaled(self._plan.example, factor)
-            if changed_inputs(self._plan.example, far):
+            far = variations.scaled(self._example, factor)
+            if changed_inputs(self._example, far):
                 self._plan.keep_first([(f"the example times {factor}", far)], only_finite=True, needs_fp32=True)
 
     def add_for_sides(self, probe: SideProbe) -> None:
@@ -58,44 +60,40 @@ class ValueTrials:
         for batch in sorted(by_shapes.values(), key=[trial.batch for trial in self._plan.trials].index):
             for label, inputs in unusual_inputs(batch.arrays):
                 is_first = batch is self._plan.trials[0].batch
-                yield label if is_first else f"{batch.label}, {label}", self._plan.ranges.clipped(inputs)
+                yield label if is_first else f"{batch.label}, {label}", self._ranges.clipped(inputs)
 
     def _try_other_values(self) -> None:
         self._plan.keep_first([("fresh inputs", inputs) for inputs in self._plan.fresh_inputs({})])
-        has_data = any(
-            is_float(array) and not variations.is_mask_name(name) for name, array in self._plan.example.items()
-        )
+        has_data = any(is_float(array) and not variations.is_mask_name(name) for name, array in self._example.items())
         # A branch on the data's sign or size goes the other way on these.
-        far = variations.scaled(self._plan.example, -3)
-        if self._plan.ranges.by_input:
-            self._plan.keep_first([("the whole range", self._plan.ranges.spread_over(far))], only_finite=True)
+        far = variations.scaled(self._example, -3)
+        if self._ranges.by_input:
+            self._plan.keep_first([("the whole range", self._ranges.spread_over(far))], only_finite=True)
         elif has_data:
             self._plan.keep_first([("the example times -3", far)], only_finite=True)
         if has_data:
-            zeros = variations.scaled(self._plan.example, 0)
-            label = "the values nearest to zero" if self._plan.ranges.first_outside(zeros) else "zeros"
+            zeros = variations.scaled(self._example, 0)
+            label = "the values nearest to zero" if self._ranges.first_outside(zeros) else "zeros"
             self._plan.keep_first(
-                [(label, self._plan.ranges.clipped(zeros))], only_finite=True, slack=self._slack_for_zeros()
+                [(label, self._ranges.clipped(zeros))], only_finite=True, slack=self._slack_for_zeros()
             )
             # An epsilon shows on small values too, and there rounding doesn't decide the result as it may on zeros.
-            small = self._plan.ranges.clipped(variations.scaled(self._plan.example, 0.001))
+            small = self._ranges.clipped(variations.scaled(self._example, 0.001))
             label = "the example times 0.001"
             self._plan.keep_first([(label, small)], only_finite=True, slack=self._slack_for_zeros(), needs_fp32=True)
 
     def _try_other_integers(self) -> None:
         """Vary integers in ways that fresh values don't, since those fill the example's range."""
-        smaller = variations.with_smaller_integers(self._plan.example)
-        if changed_inputs(self._plan.example, smaller):
+        smaller = variations.with_smaller_integers(self._example)
+        if changed_inputs(self._example, smaller):
             self._plan.keep_first([("smaller integers", smaller)])
-        for name, array in self._plan.example.items():
+        for name, array in self._example.items():
             if not _holds_one_integer(array) or variations.is_mask_name(name):
                 continue
             value = int(array.flat[0])  # such as a timestep
             others = dict.fromkeys(other for other in (value // 2, value - 1, value + 1) if other not in (value, -1))
-            batches = (
-                (f"{name}={other}", {**self._plan.example, name: np.full_like(array, other)}) for other in others
-            )
-            self._plan.keep_first(item for item in batches if not self._plan.ranges.first_outside(item[1]))
+            batches = ((f"{name}={other}", {**self._example, name: np.full_like(array, other)}) for other in others)
+            self._plan.keep_first(item for item in batches if not self._ranges.first_outside(item[1]))
 
     def _slack_for_zeros(self) -> dict[str, float]:
         """Return an absolute error for each output that is small compared with its values for the example.
