@@ -22,10 +22,13 @@ from workbench.graphs.operators import is_runtime_operator
 from workbench.graphs.provenance import finding_at
 
 _MOST_AXES = 8
+# If a weight of these can't be read, its type is not the reason.
+_WEIGHT_TYPES = ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "INT64", "INT32", "INT8", "UINT8", "BOOL")
 _BOUNDS = {"min": "smallest", "opt": "usual", "max": "largest"}
 # What TensorRT's messages have on either side of a layer's name.
 _BEFORE_NAME = r"(?:Layer |\. +|\(|\[|[Nn]ode |\.\.\.|'|^)"
 _AFTER_NAME = r"(?:_\w+)?(?::|'|\]|\.\.\.| has | \+|$)"
+_UNREAD_WEIGHT = re.compile(r".*Failed to import initializer: (.*?)\s*$", re.S)
 _NO_REASON = "it gave no reason"
 
 
@@ -137,6 +140,12 @@ def parser_finding(error: ParserError, graph: Graph) -> Finding:
     """Explain one of the parser's errors."""
     if error.func == "importInput" and error.file in ir_of(graph).values:  # here, ``file`` is the input's name
         return _input_finding(ir_of(graph).values[error.file])
+    unread = _UNREAD_WEIGHT.search(error.desc)
+    weight = ir_of(graph).values.get(unread[1]) if unread else None
+    if weight is not None and weight.uses() and weight.dtype and weight.dtype.name not in _WEIGHT_TYPES:
+        reader = weight.consumers()[0]
+        message = f"TensorRT refuses this {reader.op_type}: it takes no weight of type {weight.dtype.name.lower()}."
+        return finding_at(reader, "build", message, advice_for(reader), code="node-refused")
     node = ir_of(graph).nodes.get(error.node_name)
     if node is None:  # some errors name only the parser's function for the operator, such as importResize
         node = _likeliest_node(re.sub("^(import|check)", "", error.func), graph)

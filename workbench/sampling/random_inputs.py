@@ -98,7 +98,8 @@ def _draw_numbers(
         return np.full(shape, 16000)
     # Samples of sound, hashes or packed fields
     if dtype.bitwidth == 16 or not dtype.is_signed() or any(map(_holds_bits, value.consumers())):
-        return rng.integers(int(dtype.min), int(dtype.max), shape, dtype.numpy(), endpoint=True)
+        drawn = dtype.numpy() if dtype.bitwidth >= 8 else np.dtype(np.int8)  # NumPy draws nothing narrower
+    return rng.integers(int(dtype.min), int(dtype.max), shape, drawn, endpoint=True)
     return rng.integers(0, 2, shape) if np.prod(shape) > 1 else np.ones(shape)
 
 

@@ -85,7 +85,7 @@ class _TrialBuilder:
         """Build ``part``, which is the graph without ``cut``. If TensorRT fails and names no node, search for it."""
         failures = self._build(part)
         if failures and failures[0].node is None and failures[0].code in _CAUSED_BY_A_NODE:
-            first, node = failures[0], self._bisect(cut)
+            first, node = failures[0], self._bisect(cut, failures[0])
             if node is not None:
                 return [finding_at(node, "build", first.message, first.fix, code=first.code)]
         return self._with_similar(failures, part)
@@ -155,8 +155,8 @@ class _TrialBuilder:
                         shapes[name] = array.shape
         return shapes
 
-    def _bisect(self, cut: set[str]) -> ir.Node | None:
-        """Find the first node such that the graph up to and including it fails to build."""
+    def _bisect(self, cut: set[str], sought: Finding) -> ir.Node | None:
+        """Find the first node such that the graph up to and including it fails in the same way."""
         nodes = [node for node in ir_of(self._graph).model.graph if node.name not in cut and node.op_type != "Constant"]
         good, bad = 0, len(nodes)
         while bad - good > 1:
@@ -166,7 +166,7 @@ class _TrialBuilder:
             except EditError:
                 log_ignored("The graph can't be cut there, so the failure is reported without a node.")
                 return None
-            if part is not None and any(failure.node is None for failure in self._build(part)):
+            if part is not None and any(item.node is None and item.code == sought.code for item in self._build(part)):
                 bad = middle
             else:
                 good = middle
