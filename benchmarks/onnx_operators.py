@@ -74,19 +74,26 @@ def _is_setting(operator: str, value: Any) -> bool:
     return value.dtype == np.int64 or is_axis or operator in SETTINGS_IN_FLOATS
 
 
-def _bare_build(model: bytes) -> None:
+def _bare_build(case: Case) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser, config = trt.OnnxParser(network, logger), builder.create_builder_config()
     config.builder_optimization_level = 0
-    os._exit(not parser.parse(model) or builder.build_serialized_network(network, config) is None)
+    if not parser.parse(case.model.SerializeToString()):
+        os._exit(1)
+    profile = builder.create_optimization_profile()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.is_shape_tensor:
+            profile.set_shape_input(tensor.name, *[case.feed[tensor.name].ravel().tolist()] * 3)
+    config.add_optimization_profile(profile)
+    os._exit(builder.build_serialized_network(network, config) is None)
 
 
-def builds(model: onnx.ModelProto) -> bool:
+def builds(case: Case) -> bool:
     """Build with TensorRT alone, in a process that may crash."""
-    process = multiprocessing.get_context("fork").Process(target=_bare_build, args=(model.SerializeToString(),))
+    process = multiprocessing.get_context("fork").Process(target=_bare_build, args=(case,))
     process.start()
     process.join()
     return process.exitcode == 0
@@ -116,7 +123,7 @@ def _is_close(result: Any, expected: Any) -> bool:
 
 def outcome_of(case: Case, folder: Path) -> tuple[str, str]:
     """Return one of `KINDS`, with the fixes that were applied or the first blocker that is left."""
-    if builds(case.model):
+    if builds(case):
         return "builds", ""
     file = folder / "model.onnx"
     onnx.save(case.model, file)

@@ -135,7 +135,7 @@ def test_the_command_line_takes_inputs_and_no_verify():
 
 def test_a_frozen_branch_on_the_datas_scale_is_caught():
     model = load_function(lambda self, x: x / 255 if x.max() > 2 else x + 1, torch.rand(2, 4))
-    with pytest.raises(wb.ExportError, match="times 30"):
+    with pytest.raises(wb.ExportError, match="times 4"):
         wb.export(model, exporter="legacy")
 
 

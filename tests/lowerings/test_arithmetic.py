@@ -89,6 +89,8 @@ def test_cumprod(reverse, exclusive):
     [
         ("vectors", "ArgMin", {"x": np.float32([3, 1, 1, 2])}, {"keepdims": 0}),
         ("vectors", "ArgMax", {"x": np.float32([3, 1, 3, 2])}, {"select_last_index": 1}),
+        ("clip", "Clip", {"x": np.arange(4), "low": None, "high": np.int64(2)}, {}),
+        ("wider_type", "MaxPool", {"x": np.uint8([[[3, 200, 7]]])}, {"kernel_shape": [2]}),
         ("vectors", "LogSoftmax", {"x": noise(4)}, {}),
         ("vectors", "ReduceL2", {"x": np.float32(-3)}, {}),
         (

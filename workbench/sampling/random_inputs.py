@@ -84,7 +84,8 @@ def _draw_numbers(
         return padding_mask(shape, rng) if len(shape) == 2 else rng.random(shape) < 0.75
     if dtype == ir.DataType.BOOL:
         return rng.random(shape) < 0.5
-    limit = index_limit(model, value, shapes)
+    is_shift = any(node.op_type == "BitShift" and position for node, position in value.uses())
+    limit = dtype.bitwidth if is_shift else index_limit(model, value, shapes)
     if limit:
         return rng.integers(0, limit if dtype.is_floating_point() else min(limit, int(dtype.max)), shape)
     if dtype.is_floating_point():
@@ -99,7 +100,8 @@ def _draw_numbers(
     # Samples of sound, hashes or packed fields
     if dtype.bitwidth == 16 or not dtype.is_signed() or any(map(_holds_bits, value.consumers())):
         drawn = dtype.numpy() if dtype.bitwidth >= 8 else np.dtype(np.int8)  # NumPy draws nothing narrower
-    return rng.integers(int(dtype.min), int(dtype.max), shape, drawn, endpoint=True)
+        anything = rng.integers(int(dtype.min), int(dtype.max), shape, drawn, endpoint=True)
+        return np.where(rng.random(shape) < 0.75, anything, anything % 2)  # some are equal
     return rng.integers(0, 2, shape) if np.prod(shape) > 1 else np.ones(shape)
 
 

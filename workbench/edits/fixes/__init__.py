@@ -55,6 +55,7 @@ FIXES: dict[str, Fix] = {
     "suppression": suppression.FIX,
     "integer_product": operands.INTEGER_PRODUCT,
     "vectors": operands.VECTORS,
+    "clip": operands.BOUNDS,
     "determinant": determinant.FIX,
     "cumprod": cumprod.FIX,
     "batch_norm": batch_norm.FIX,

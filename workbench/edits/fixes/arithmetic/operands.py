@@ -16,10 +16,11 @@ from workbench.edits.builder.terms import Term, apply
 from workbench.edits.fixes.fix import is_op
 from workbench.edits.fixes.lowering import Call, lowering
 
-_WIDER = {BOOL: INT32, ir.DataType.INT8: INT32, ir.DataType.FLOAT16: FLOAT, ir.DataType.BFLOAT16: FLOAT}
+_WIDER = dict.fromkeys((BOOL, ir.DataType.INT8, ir.DataType.UINT8), INT32)
+_WIDER |= dict.fromkeys((ir.DataType.FLOAT16, ir.DataType.BFLOAT16), FLOAT)
 _ALONG_AN_AXIS = ("ArgMax", "ArgMin", "Softmax", "LogSoftmax", "Hardmax", "LpNormalization")
 _EXACT_IN_A_WIDER_TYPE = (
-    *("ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "Max", "Min", "Clip", "Relu", "Sign", "MaxPool"),
+    *("ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "Max", "Min", "Clip", "Relu", "Sign", "MaxPool", "Mod"),
     *("Range", "Celu"),  # these round once, at the end
 )
 
@@ -69,14 +70,23 @@ def _has_narrow_type(model: ir.Model, node: ir.Node) -> bool:
 
 def _in_wider_type(call: Call) -> list[Term]:
     narrow = call.input(0).dtype
+    wider = FLOAT if call.op_type == "MaxPool" else _WIDER[narrow]
     inputs = [call.optional(at) for at in range(len(call.node.inputs))]
-    widened = [term.cast(_WIDER[narrow]) if term and term.dtype == narrow else term for term in inputs]
+    widened = [term.cast(wider) if term and term.dtype == narrow else term for term in inputs]
     results = apply(call.builder, call.op_type, widened, dict(call.node.attributes), len(call.node.outputs))
     if narrow == BOOL and call.op_type.startswith("Reduce"):  # the maximum of nothing is the lowest integer
         return [results[0] > 0]
     return results
 
 
+def _as_max_and_min(call: Call) -> Term:
+    result, low, high = call.input(0), call.optional(1), call.optional(2)
+    if low:
+        result = result.op("Max", low)
+    return result.op("Min", high) if high else result
+
+
+BOUNDS = lowering("Write Clip as Max and Min", is_op("Clip"), _as_max_and_min, cost="It does the same work.")
 VECTORS = lowering(
     "Give a vector or a scalar another axis", _has_few_axes, _with_more_axes, cost="It does the same work."
 )
