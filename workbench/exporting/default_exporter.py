@@ -24,7 +24,7 @@ from workbench.graphs.traversal import all_graphs, all_nodes, own_values
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
-from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed, value_ranges_cached
+from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed
 from workbench.source_lines import SourceLine, best_line, own_line, parse_stack
 
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
@@ -41,9 +41,8 @@ def export_with_control_flow(
     model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes, opset: int | None
 ) -> tuple[ir.Model, CaptureLimits]:
     """Export both sides of each branch. The limits then say what the check needs in order to reach them."""
-    flow = ControlFlow(axes, [tensor.name for tensor in model.inputs])
-    with value_ranges_cached():
-        exported, limits = flow.repeat(lambda: _export(model, flat_module(model, flow.around), inputs, axes, opset))
+    flow = ControlFlow(model, axes)
+    exported, limits = flow.repeat(lambda: _export(model, flat_module(model, flow.around), inputs, axes, opset))
     probe = SideProbe(flow.sides, _split_off_last_output(exported)) if flow.sides else None
     return exported, dataclasses.replace(limits, size_sides=flow.sizes, data_sides=probe)
 

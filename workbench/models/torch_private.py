@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -170,6 +171,29 @@ def sizes_fixed_by(value_of: Callable[[torch.SymInt], int | None] = lambda _: No
         return plain(node, file, line) if value is None else value
 
     with mock.patch.object(SymNode, "guard_int", guard_int):
+        yield
+
+
+@contextlib.contextmanager
+def sizes_as_keys() -> Iterator[None]:
+    """Let code outside torch use symbolic sizes as the keys of a cache. Equal formulas are equal without a guard."""
+    plain = torch.SymInt.__hash__
+
+    def hash_of_formula(size: torch.SymInt) -> int:
+        if sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "torch":
+            return plain(size)
+        return hash(size.node._expr)  # unlike `expr`, it stays the same as the capture learns more
+
+    with mock.patch.object(torch.SymInt, "__hash__", hash_of_formula):
+        yield
+
+
+@contextlib.contextmanager
+def assertions_left_out() -> Iterator[None]:
+    """Skip the pass that adds assertions to a capture. ONNX has none, and the pass fails on a ratio of sizes."""
+    from torch._export import utils
+
+    with mock.patch.object(utils, "insert_deferred_runtime_asserts"):
         yield
 
 

@@ -31,7 +31,16 @@ from workbench.exporting.control_flow.symbolic_ops import SYMBOLIC_OPS
 from workbench.exporting.control_flow.writes import Writes
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.models import signature
-from workbench.models.torch_private import SizeFormula, sizes_fixed_by
+from workbench.models.capture.shared_caches import shared_caches_kept_real
+from workbench.models.model import Model
+from workbench.models.state_guard import Snapshot
+from workbench.models.torch_private import (
+    SizeFormula,
+    assertions_left_out,
+    sizes_as_keys,
+    sizes_fixed_by,
+    value_ranges_cached,
+)
 from workbench.source_lines import SourceLine, is_model_code
 
 _T = TypeVar("_T")
@@ -49,11 +58,11 @@ class ControlFlow:
         sizes: For each side of a branch on sizes, some sizes that take it.
     """
 
-    def __init__(self, axes: DynamicAxes, input_names: Sequence[str]) -> None:
+    def __init__(self, model: Model, axes: DynamicAxes) -> None:
         self.sides: list[Side] = []
         self.sizes: list[list[Change]] = []
         self._axes = axes
-        self._input_names = input_names
+        self._model = model
         self._functions: dict[types.CodeType, Function | None] = {}
         self._one_sided: set[SourceLine | None] = set()
 
@@ -61,15 +70,17 @@ class ControlFlow:
         """Call ``capture``, which must run the model through `around`, as often as it takes."""
         while True:
             try:
-                return capture()
+                with value_ranges_cached(), assertions_left_out():
+                    return capture()
             except Restart as restart:
                 traceback.clear_frames(restart.__traceback__)
 
     def around(self, call: Callable[[], Sequence[Tensor]], inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Run the model along all its paths, and return its outputs."""
-        decisions = Decisions(SampleSizes(self._axes, self._input_names, inputs), self._one_sided)
+        names = [tensor.name for tensor in self._model.inputs]
+        decisions = Decisions(SampleSizes(self._axes, names, inputs), self._one_sided)
         capture = _Capture(decisions, self._functions)
-        with capture.active(type(inputs[0])):
+        with _caches_by_size(self._model.module), capture.active(type(inputs[0])):
             ends = list(decisions.explore(True, call))
         if not ends:
             raise RejectedError("the model raises an error on every path")
@@ -111,8 +122,6 @@ class _Capture(torch.overrides.TorchFunctionMode):
             stack.enter_context(_intercepted(torch.SymBool, "__bool__", self._symbol_as_bool))
             stack.enter_context(_intercepted(tensor_type, "tolist", self._tensor_as_list))
             for kind in _SYMBOLIC_NUMBERS:
-                # Caches that have sizes as keys work, since equal formulas are equal without a guard.
-                stack.enter_context(mock.patch.object(kind, "__hash__", _hash_of_formula))
                 for name in {"__int__", "__float__", "__index__"}.intersection(vars(kind)):
                     stack.enter_context(_intercepted(kind, name, self._symbol_as_number))
             stack.enter_context(sizes_fixed_by(self._fixed_size))
@@ -228,6 +237,19 @@ class _Capture(torch.overrides.TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+@contextlib.contextmanager
+def _caches_by_size(module: torch.nn.Module) -> Iterator[None]:
+    """Let the model fill caches whose keys are sizes, and empty them before torch, which can't hash those, looks."""
+    snapshot = Snapshot()
+    for part in module.modules():
+        snapshot.add(vars(part))
+    with sizes_as_keys(), shared_caches_kept_real(module):
+        try:
+            yield
+        finally:
+            snapshot.restore()
+
+
 def _intercepted(kind: type, name: str, handle: Callable[[Any, Callable[[], Any]], Any]) -> Any:
     """Patch a method of a capture's numbers or tensors, for the calls that come from the model's own code."""
     original = getattr(kind, name)
@@ -240,8 +262,3 @@ def _intercepted(kind: type, name: str, handle: Callable[[Any, Callable[[], Any]
         return original(value)
 
     return mock.patch.object(kind, name, method)
-
-
-def _hash_of_formula(value: Any) -> int:
-    formula = SizeFormula(value)
-    return hash(formula.key if formula.symbols else formula.example)
