@@ -35,7 +35,7 @@ def diagnose(source: Any, **options: Any) -> Diagnosis:
         route = ExportSearch(subject).route(export_options, allow_narrowing=True)
         if route.graph is None:
             return Diagnosis(tuple(route.blockers), (NO_GRAPH,), None)
-        graph, found = route.graph, route.blockers
+        graph, found, settings = route.graph, route.blockers, route.fitted(settings)
     model = None if isinstance(subject, Graph) else subject
     blockers, skipped = GraphRepairer(model, graph, RepairRequest(settings, allow_narrowing=True, only=None)).diagnose()
     return Diagnosis((*found, *blockers), tuple(skipped), graph)

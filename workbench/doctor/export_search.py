@@ -18,6 +18,8 @@ from workbench.findings import Finding
 from workbench.inputs.parsing import parse_list
 from workbench.models.capture.context import NEEDS_A_VALUE, VALUE_ADVICE
 from workbench.models.model import Model
+from workbench.options.build import BuildSettings
+from workbench.options.shape_ranges import read_profiles
 from workbench.source_lines import SourceLine
 
 _MOST_STEPS = 5
@@ -48,6 +50,17 @@ class Route:
         """Every blocker on the route, solved or not. Narrowing is offered only if it leads to a graph."""
         found = [*(blocker for step in _in_one_exporter(self.steps) for blocker in step.blockers), *self.unsolved]
         return found if self.graph is not None else list(without_narrowing_offers(found))
+
+    def fitted(self, settings: BuildSettings) -> BuildSettings:
+        """Return build settings whose shapes keep to the axes that this route has made static."""
+        if self.graph is None or all(step.remedy.kind != "static_axes" for step in self.steps):
+            return settings
+        declared = {tensor.name: tensor.shape or () for tensor in self.graph.inputs}
+        profiles = [
+            {name: [_with_sizes(shape, declared.get(name, ())) for shape in shapes] for name, shapes in profile.items()}
+            for profile in read_profiles(settings.shapes)
+        ]
+        return dataclasses.replace(settings, shapes=profiles)
 
 
 class _Attempt(NamedTuple):
@@ -146,6 +159,11 @@ def _frozen_unasked(findings: Iterable[Finding], options: Options) -> tuple[Bloc
     if not lines or "freeze_values" in (options.get("workarounds") or ()):
         return ()
     return _blockers_of([_needs_a_value(line) for line in lines])
+
+
+def _with_sizes(shape: Sequence[int], declared: Sequence[object]) -> tuple[int, ...]:
+    fixed = {axis: size for axis, size in enumerate(declared) if isinstance(size, int)}
+    return tuple(fixed.get(axis, size) for axis, size in enumerate(shape))
 
 
 def _in_one_exporter(steps: Sequence[Step]) -> Sequence[Step]:

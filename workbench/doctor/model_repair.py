@@ -76,6 +76,7 @@ def _other_routes(search: ExportSearch, route: Route, options: Options, request:
 
 def _repair_export(model: Model, route: Route, request: RepairRequest) -> Repair:
     assert route.graph is not None
+    request = dataclasses.replace(request, settings=route.fitted(request.settings))
     return GraphRepairer(model, route.graph, request).run(route.options, _as_fixes(route.steps, route.graph))
 
 

@@ -80,6 +80,7 @@ def _export(
         failure = _explain(model, error, log.getvalue())
         findings = _all_missing(model, missing, failure.details) or [failure]
         raise ExportError(*findings) from error
+    _promote_einsum_operands(program.model)
     _condense_metadata(program.model)
     # An input that is also returned gets the output's name, and then a made-up one.
     for value, name in zip(program.model.graph.inputs, input_names, strict=True):
@@ -87,6 +88,18 @@ def _export(
     captured = program.exported_program
     limits = limits_of_program(captured, input_names, axes) if captured else CaptureLimits()
     return program.model, limits
+
+
+def _promote_einsum_operands(model: ir.Model) -> None:
+    """PyTorch lets an einsum that sums nothing mix types, and the exporter leaves the casts out."""
+    for node in [node for node in all_nodes(model) if node.op_type == "Einsum"]:
+        result = node.outputs[0]
+        for index, value in enumerate(node.inputs):
+            if value is not None and result.dtype is not None and value.dtype not in (None, result.dtype):
+                cast = ir.node("Cast", [value], {"to": int(result.dtype)}, metadata_props=dict(node.metadata_props))
+                cast.outputs[0].name = f"{result.name}_operand_{index}"
+                node.prepend(cast)
+                node.replace_input_with(index, cast.outputs[0])
 
 
 def _condense_metadata(model: ir.Model) -> None:

@@ -192,8 +192,10 @@ def sizes_as_keys() -> Iterator[None]:
 def assertions_left_out() -> Iterator[None]:
     """Skip the pass that adds assertions to a capture. ONNX has none, and the pass fails on a ratio of sizes."""
     from torch._export import utils
+    from torch.export import exported_program
 
-    with mock.patch.object(utils, "insert_deferred_runtime_asserts"):
+    name = "insert_deferred_runtime_asserts"
+    with mock.patch.object(utils, name), mock.patch.object(exported_program, name):
         yield
 
 
