@@ -53,3 +53,11 @@ def test_a_count_of_selected_rows_that_the_legacy_exporter_freezes_is_reported()
 def test_the_line_that_is_named_is_the_models_and_not_a_librarys(files, expected):
     stack = [SourceLine(f"/{file}", 1) for file in files]
     assert own_line(stack) is stack[expected]
+
+
+def test_a_batch_is_not_freed_in_a_graph_that_lacks_the_branch_for_one_sample():
+    def forward(self, x):
+        return x.tanh() if x.shape[0] == 1 else x * 2
+
+    result = wb.repair(load_function(forward, "3x4"), dynamic="x:0=batch", opset=17)
+    assert (result.graph, result.remaining[0].code) == (None, "wrong-export")

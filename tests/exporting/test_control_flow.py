@@ -93,6 +93,18 @@ def test_numbers_from_sizes_stay_dynamic_even_as_keys_and_as_groups():
     assert_agrees(model, graph, noise(1, 2, 13), noise(5, 2, 4))
 
 
+def test_the_side_not_taken_gets_no_index_or_divisor_that_would_stop_it():
+    def forward(self, x):
+        count = (x > 0).sum()
+        if count > 0 and count < 4:
+            x = x + self.experts[0].bias[count] * ((count + 12) // count)
+        return self.experts[x.sum(0)[:2].argmax()](x)
+
+    model, graph = exported(forward, experts=nn.ModuleList([nn.Linear(4, 4), nn.Tanh()]))
+    x = noise(2, 4)
+    assert_agrees(model, graph, abs(x), -abs(x), np.eye(2, 4, dtype=np.float32), np.eye(2, 4, 1, np.float32))
+
+
 def test_a_side_that_no_input_takes_leaves_the_verdict_open_until_one_is_given():
     def forward(self, x):
         return x.tanh() if (x[0, 0] - 0.77).abs() < 1e-6 else x * 2

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from workbench.comparison.exported_graph import ExportedGraph
+from workbench.comparison.exported_graph import ExportedGraph, export_baseline
 from workbench.doctor.blockers import Blocker
 from workbench.doctor.export_remedies import Options, Remedy, other_forms, remedies_for
 from workbench.errors import ExportError
 from workbench.exporting.onnx_export import export
 from workbench.findings import Finding
+from workbench.graphs.graph import Graph
 from workbench.inputs.parsing import parse_list
 from workbench.models.capture.context import NEEDS_A_VALUE, VALUE_ADVICE
 from workbench.models.model import Model
 from workbench.options.build import BuildSettings
 from workbench.options.shape_ranges import read_profiles
+from workbench.runners.selection import runner_for
 from workbench.source_lines import SourceLine
 
 _MOST_STEPS = 5
@@ -56,7 +59,7 @@ class Route:
         if self.graph is None or all(step.remedy.kind != "static_axes" for step in self.steps):
             return settings
         declared = {tensor.name: tensor.shape or () for tensor in self.graph.inputs}
-        profiles = [
+        profiles: Any = [
             {name: [_with_sizes(shape, declared.get(name, ())) for shape in shapes] for name, shapes in profile.items()}
             for profile in read_profiles(settings.shapes)
         ]
@@ -81,6 +84,12 @@ class ExportSearch:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._attempts: list[_Attempt] = []
+        self._wrong_exports: list[ExportedGraph] = []
+
+    def is_refuted(self, graph: Graph) -> bool:
+        """Return whether a graph is wrong on the inputs that showed earlier exports to be wrong."""
+        baselines = filter(None, map(export_baseline, self._wrong_exports))
+        return any(baseline.judge(runner_for(graph)).verdict == "mismatch" for baseline in baselines)
 
     def route(self, options: Options, *, allow_narrowing: bool = False, avoiding: str | None = None) -> Route:
         """Export with these options, and add remedies only if that fails. Those that narrow are the last resort."""
@@ -122,12 +131,15 @@ class ExportSearch:
             if not solved:
                 continue
             seen.append(following)
-            route = self._search(following, (*steps, Step(remedy, solved)), is_allowed, seen)
+            # If keeping the branches only ends in another error, there is no use in narrowing that export.
+            is_stuck = remedy.kind == "control_flow" and not _is_further(following, here)
+            allowed = functools.partial(_keeps_everything, is_allowed) if is_stuck else is_allowed
+            route = self._search(following, (*steps, Step(remedy, solved)), allowed, seen)
             if route.graph is not None:
                 return route
             if best.steps != steps or not remedy.removes_cause or "exporter" in remedy.changes:
                 continue
-            if remedy.kind != "control_flow" or _is_further(route, here):
+            if not is_stuck:
                 best = route
             elif here.unsolved[0].code == "data-dependent-value":
                 best = _with_reason(here, remedy, following.blockers[0])
@@ -145,6 +157,8 @@ class ExportSearch:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # the graph carries its verdict
                 graph = export(self._model, **options)
         except ExportError as error:
+            if error.graph:
+                self._wrong_exports.append(error.graph)
             unasked = _frozen_unasked(error.findings, options) if error.graph else ()
             return _Attempt(options, None, unasked or _blockers_of(error.findings), _frozen_lines(error.findings))
         unasked = _frozen_unasked(graph.findings, options)
@@ -181,10 +195,14 @@ def _without_order(options: Options) -> Options:
     return {**options, "workarounds": set(options.get("workarounds") or ())}
 
 
-def _is_further(route: Route, before: Route) -> bool:
-    """Return whether a route ends at another cause, and not at the same line with another message."""
-    blocker = route.unsolved[0]
-    return blocker.code == "missing-translation" or blocker.source not in (None, before.unsolved[0].source)
+def _is_further(attempt: _Attempt, before: Route) -> bool:
+    """Return whether an attempt got past a line, and didn't just fail there with another message."""
+    known_lines = (None, before.unsolved[0].source)
+    return all(item.code == "missing-translation" or item.source not in known_lines for item in attempt.blockers)
+
+
+def _keeps_everything(is_allowed: Callable[[Remedy], bool], remedy: Remedy) -> bool:
+    return is_allowed(remedy) and not remedy.narrows
 
 
 def _with_reason(route: Route, remedy: Remedy, failure: Blocker) -> Route:

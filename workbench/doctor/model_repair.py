@@ -100,6 +100,7 @@ def _with_batch_freed(model: Model, search: ExportSearch, failed: Route, request
     repairer = GraphRepairer(model, route.graph, request)
     for edits in ((*freeing, ApplyFix("baked_batch")), freeing):
         with ignoring(EditError, outcome="The batch axis is not freed with these edits."):
-            if repairer.offer(Proposal(_FREE_THE_BATCH, edits, route.graph.apply(*edits)), failed.unsolved):
+            freed = Proposal(_FREE_THE_BATCH, edits, route.graph.apply(*edits))
+            if not search.is_refuted(freed.graph) and repairer.offer(freed, failed.unsolved):
                 return repairer.run(route.options, _as_fixes((*failed.steps, *route.steps), route.graph))
     return None

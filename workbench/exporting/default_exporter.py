@@ -24,7 +24,7 @@ from workbench.graphs.traversal import all_graphs, all_nodes, own_values
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
-from workbench.models.torch_private import one_capture_attempt, untranslated_ops_listed
+from workbench.models.torch_private import one_capture_attempt, translation_table_reused, untranslated_ops_listed
 from workbench.source_lines import SourceLine, best_line, own_line, parse_stack
 
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
@@ -63,7 +63,12 @@ def _export(
     input_names = [tensor.name for tensor in model.inputs]
     output_names = [tensor.name for tensor in model.outputs]
     try:
-        with capturing(model) as log, one_capture_attempt(), untranslated_ops_listed() as missing:
+        with (
+            capturing(model) as log,
+            one_capture_attempt(),
+            translation_table_reused(),
+            untranslated_ops_listed() as missing,
+        ):
             program = torch.onnx.export(
                 flat,
                 tuple(inputs),

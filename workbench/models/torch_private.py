@@ -16,6 +16,8 @@ from torch.utils import _python_dispatch
 from workbench.logs import ignoring
 from workbench.models.call_stacks import model_frames
 
+_TRANSLATION_TABLES: dict[Hashable, Any] = {}
+
 
 class SizeGuard(NamedTuple):
     """An assumption of a capture: whether it ``holds`` for the symbols' values, and the ``numbers`` in it."""
@@ -102,6 +104,23 @@ def one_capture_attempt() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def translation_table_reused() -> Iterator[None]:
+    """Make the ONNX exporter's table of translations once. That takes most of a small model's export."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    make = ONNXRegistry.from_torchlib
+
+    def reuse(*args: Any, **kwargs: Any) -> Any:
+        key = (*args, *kwargs.items())
+        if key not in _TRANSLATION_TABLES:
+            _TRANSLATION_TABLES[key] = make(*args, **kwargs)
+        return _TRANSLATION_TABLES[key]
+
+    with mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(reuse)):
+        yield
+
+
+@contextlib.contextmanager
 def legacy_graph_dumps_dropped() -> Iterator[None]:
     """Keep the legacy exporter from printing whole graphs, which it does from C++ and past any redirection."""
     with mock.patch.object(torch._C, "_jit_onnx_log"):
@@ -130,6 +149,11 @@ def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
         return without_wrappers(module.module)
     inner = module._modules["_orig_mod"] if "_orig_mod" in module._modules else None  # noqa: SIM401
     return module if inner is None else without_wrappers(inner)
+
+
+def is_constant(tensor: torch.Tensor) -> bool:
+    """Return whether a capture knows the value of a fake tensor."""
+    return getattr(tensor, "constant", None) is not None
 
 
 def write_count(tensor: torch.Tensor) -> int:
@@ -216,6 +240,30 @@ def value_ranges_cached() -> Iterator[None]:
         return known[key]
 
     with mock.patch.object(interp, "_run_sympy_handler", run):
+        yield
+
+
+@contextlib.contextmanager
+def selections_taken_as_long() -> Iterator[None]:
+    """Tell torch's own operations, where they ask, that a size which depends on the data is neither 0 nor 1.
+
+    They only ask in order to take a shortcut, and their ONNX forms hold for every size.
+    """
+    from torch.fx.experimental.sym_node import SymNode
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    plain = SymNode.guard_bool
+
+    def guard_bool(node: Any, file: str, line: int) -> bool:
+        try:
+            return plain(node, file, line)
+        except GuardOnDataDependentSymNode:
+            relation = getattr(node.expr, "rel_op", None)
+            if relation not in ("==", "!=") or node.expr.rhs not in (0, 1):
+                raise
+            return bool(relation == "!=")
+
+    with mock.patch.object(SymNode, "guard_bool", guard_bool):
         yield
 
 

@@ -26,6 +26,7 @@ from workbench.exporting.control_flow.functions import Function
 from workbench.exporting.control_flow.interpreter import Interpreter
 from workbench.exporting.control_flow.merging import Merger
 from workbench.exporting.control_flow.present_items import IndexTracker
+from workbench.exporting.control_flow.safe_values import with_safe_values
 from workbench.exporting.control_flow.sample_sizes import SampleSizes
 from workbench.exporting.control_flow.symbolic_ops import SYMBOLIC_OPS
 from workbench.exporting.control_flow.writes import Writes
@@ -37,11 +38,13 @@ from workbench.models.state_guard import Snapshot
 from workbench.models.torch_private import (
     SizeFormula,
     assertions_left_out,
+    is_constant,
+    selections_taken_as_long,
     sizes_as_keys,
     sizes_fixed_by,
     value_ranges_cached,
 )
-from workbench.source_lines import SourceLine, is_model_code
+from workbench.source_lines import SourceLine, is_layer, is_model_code
 
 _T = TypeVar("_T")
 _SIZES_PER_SIDE = 4
@@ -70,7 +73,7 @@ class ControlFlow:
         """Call ``capture``, which must run the model through `around`, as often as it takes."""
         while True:
             try:
-                with value_ranges_cached(), assertions_left_out():
+                with value_ranges_cached(), assertions_left_out(), selections_taken_as_long():
                     return capture()
             except Restart as restart:
                 traceback.clear_frames(restart.__traceback__)
@@ -158,9 +161,8 @@ class _Capture(torch.overrides.TorchFunctionMode):
         return self.answer_in_caller(decisions.number_of(value))
 
     def _tensor_as_bool(self, tensor: Tensor) -> bool:
-        constant = SizeFormula(tensor.item())
-        if not constant.symbols:
-            return bool(constant.example)
+        if is_constant(tensor):
+            return bool(tensor.item())
         return self.answer_in_caller(self.decisions.number_of(tensor))
 
     def _tensor_as_list(self, tensor: Tensor, plain: Callable[[], Any]) -> Any:
@@ -171,9 +173,17 @@ class _Capture(torch.overrides.TorchFunctionMode):
         return items
 
     def _symbol_as_number(self, value: Any, plain: Callable[[], Any]) -> Any:
+        if self._indices.number_of_choices(value):
+            return self._chosen(value)
         if SizeFormula(value).symbols:
             self._interpret_caller()
         return plain()
+
+    def _chosen(self, choice: Any) -> int:
+        """Take each value of an index such as ``experts[scores.argmax()]`` for a side of a branch."""
+        last = (self._indices.number_of_choices(choice) or 1) - 1
+        tests = (self.decisions.number_of(choice == number) for number in range(last))
+        return next((number for number, test in enumerate(tests) if self.answer_in_caller(test)), last)
 
     def _fixed_size(self, size: torch.SymInt) -> int | None:
         """Give the value of a size that has to be a plain number. Fixing it for one side would fix it for all."""
@@ -219,6 +229,8 @@ class _Capture(torch.overrides.TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in ("__bool__", "is_nonzero"):
             return self._tensor_as_bool(args[0])
+        if name == "__index__" and self._indices.number_of_choices(args[0]):
+            return self._chosen(args[0])
         if name in ("equal", "allclose"):
             alike = args[0] == args[1] if name == "equal" else torch.isclose(*args, **kwargs)
             return self._tensor_as_bool(alike.all())
@@ -232,6 +244,8 @@ class _Capture(torch.overrides.TorchFunctionMode):
         result = SYMBOLIC_OPS[name](*args, **kwargs) if name in SYMBOLIC_OPS else None
         if result is not None:
             return result
+        if self.decisions.path is not True:
+            args = with_safe_values(self.decisions, name, args)
         if self.decisions.involves_sizes(self.decisions.path):
             return Fitter(self.decisions).call(func, args, kwargs)
         return func(*args, **kwargs)
@@ -257,7 +271,8 @@ def _intercepted(kind: type, name: str, handle: Callable[[Any, Callable[[], Any]
     def method(value: Any) -> Any:
         frames = itertools.islice(traceback.walk_stack(inspect.currentframe()), 1, None)
         caller = next(frame for frame, _ in frames if frame.f_code.co_name not in _ON_THE_WAY)
-        if is_model_code(caller.f_code.co_filename):
+        file = caller.f_code.co_filename
+        if is_model_code(file) or (name == "__index__" and is_layer(file)):  # as in a ModuleList
             return handle(value, lambda: original(value))
         return original(value)
 

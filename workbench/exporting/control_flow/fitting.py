@@ -22,6 +22,7 @@ _BROADCASTING = re.compile(
     r"[ri]?(add|sub|mul|div|truediv|pow|and|or|xor)|eq|ne|lt|le|gt|ge|where|masked_fill|maximum|minimum|lerp|copy"
     r"|logical_(and|or|xor)|addcmul|atan2|expand_as"
 )
+_FILLING = ("zeros", "ones", "empty", "full", "new_zeros", "new_ones", "new_empty", "new_full", "expand", "repeat")
 _WINDOWED = re.compile(r"(conv|avg_pool|max_pool)[123]d(_with_indices)?")
 
 
@@ -64,6 +65,8 @@ class Fitter:
         if name in ("cat", "concat", "concatenate", "stack"):
             axis = rest[0] if rest else kwargs.get("dim", kwargs.get("axis", 0))
             return func(self._alike(first, but=None if name == "stack" else axis), *rest, **kwargs)
+        if name in _FILLING:
+            return func(*map(self._not_negative, args), **kwargs)
         if not isinstance(first, Tensor):
             return func(*args, **kwargs)
         if name in ("view", "reshape") and rest and not isinstance(rest[0], torch.dtype):
@@ -131,6 +134,11 @@ class Fitter:
             return size
         least = int(values.min(initial=least))
         return size if _holds_everywhere(self._decisions, np.greater_equal, size, least) else torch.sym_max(size, least)
+
+    def _not_negative(self, item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return [self._not_negative(size) for size in item]
+        return self._at_least(item, 0) if isinstance(item, torch.SymInt) else item
 
     def _long_enough(self, tensor: Tensor, least_sizes: dict[int, int]) -> Tensor:
         for axis, least in least_sizes.items():

@@ -13,6 +13,7 @@ from torch import Tensor
 from workbench.exporting.control_flow.conditions import Condition, telling_apart, tests_in
 from workbench.exporting.control_flow.decisions import Decisions
 from workbench.exporting.control_flow.fitting import are_equal, resized
+from workbench.inputs.tensors import Array
 from workbench.models.state_guard import is_helper_object
 from workbench.models.torch_private import SizeFormula
 
@@ -100,17 +101,24 @@ class Merger:
     def _size(self, first: Any, second: Any) -> Any:
         """Select a size. One of the two often holds on both paths, and then later formulas stay short."""
         decisions = self._decisions
-        if decisions.samples.follows_from_sizes(first - second):
-            differs = decisions.samples.values_of(first - second) != 0
+        if all(map(decisions.samples.follows_from_sizes, (first, second))):
+            pairs = zip((first, second), self._paths, strict=True)
+            values = {value for size, path in pairs for value in self._values(size, path)}
+            if len(values) == 1:
+                return int(values.pop())
             choices = [(first, self._paths[1]), (second, self._paths[0])]
             for size, other_path in sorted(choices, key=lambda choice: SizeFormula(choice[0]).length):
-                if not differs[decisions.where(other_path)].any():
+                if not self._values(first - second, other_path).any():
                     return size
         self._has_selected = True
         if self._is_on_sizes:
             return second + (first - second) * torch.sym_ite(decisions.as_symbol(self._selector), 1, 0)
         ours, theirs = (torch.scalar_tensor(size, dtype=torch.int64) for size in (first, second))
         return torch.where(self._is_first, ours, theirs).item()
+
+    def _values(self, size: Any, path: Condition) -> Array:
+        with self._decisions.on(path):
+            return self._decisions.values_here(size)
 
     def _tensors(self, first: Tensor, second: Tensor) -> Tensor:
         if (first.dim(), first.dtype) != (second.dim(), second.dtype):

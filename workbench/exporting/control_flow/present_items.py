@@ -34,7 +34,7 @@ class IndexTracker:
     def __init__(self) -> None:
         # Holding a tensor keeps its id unique.
         self._masks: dict[int, tuple[Tensor, Tensor]] = {}
-        self._counts: dict[int, tuple[Tensor, int]] = {}
+        self._counts: dict[int, tuple[Any, int]] = {}
 
     def present_items(self, items: Any) -> PresentItems | None:
         """Return what a loop over some object may get, if that is a known list of places."""
@@ -43,6 +43,10 @@ class IndexTracker:
         if id(items) in self._masks and items.dim() in (1, 2):
             return PresentItems(self._masks[id(items)][1], items.dim() - 1)
         return None
+
+    def number_of_choices(self, choice: Any) -> int | None:
+        """Return among how many a tensor, or a number taken from one, chooses, if that is known."""
+        return self._counts[id(choice)][1] if id(choice) in self._counts else None
 
     def as_list(self, tensor: Tensor) -> PresentItems | None:
         """Do as ``tensor.tolist()``, if it is a known list of places."""
@@ -62,11 +66,10 @@ class IndexTracker:
         elif name == "unique" and id(source) in self._counts and isinstance(result, Tensor) and result.dim() == 1:
             numbers = torch.arange(self._counts[id(source)][1], device=source.device)
             self._masks[id(result)] = result, (source.reshape(-1, 1) == numbers).any(0)
-        elif isinstance(result, Tensor):
-            if id(source) in self._counts and name in (*_RESHAPING, "__getitem__"):
-                self._counts[id(result)] = result, self._counts[id(source)][1]
-            if id(source) in self._masks and name in _RESHAPING and name != "unsqueeze":
-                self._masks[id(result)] = result, self._masks[id(source)][1]
+        elif id(source) in self._counts and name in (*_RESHAPING, "__getitem__", "item"):
+            self._counts[id(result)] = result, self._counts[id(source)][1]
+        elif id(source) in self._masks and name in _RESHAPING and name != "unsqueeze":
+            self._masks[id(result)] = result, self._masks[id(source)][1]
 
     def _follow_choice(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         place = 2 if name == "topk" else 1
@@ -74,8 +77,10 @@ class IndexTracker:
             args[place] if len(args) > place else kwargs.get("dim", -1 if name in ("topk", "argsort", "sort") else None)
         )
         indices = result if name.startswith("arg") else getattr(result, "indices", None)
-        if isinstance(axis, int) and isinstance(indices, Tensor) and args[0].dim() and _is_few(args[0].shape[axis]):
-            self._counts[id(indices)] = indices, args[0].shape[axis]
+        if isinstance(indices, Tensor) and args[0].dim():
+            count = args[0].numel() if axis is None else args[0].shape[axis]
+            if _is_few(count):
+                self._counts[id(indices)] = indices, count
 
 
 def _is_few(size: Any) -> bool:

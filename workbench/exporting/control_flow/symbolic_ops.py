@@ -6,7 +6,7 @@ Each returns None for a call that it leaves alone.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +20,23 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, device: An
     shares = torch.arange(steps, device=device).float() / torch.sym_max(steps - 1, 1)
     points: Tensor = shares * (end - start) + start
     return points.to(dtype or torch.get_default_dtype())
+
+
+def _max_pool1d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor | None:
+    if return_indices or not any(isinstance(size, torch.SymInt) for size in input.shape):
+        return None
+    given = ((1, kernel_size), (1, stride or kernel_size), (0, padding), (1, dilation))
+    pairs: Any = [(height, width[0] if isinstance(width, Sequence) else width) for height, width in given]
+    pooled: Tensor = functional.max_pool2d(input.unsqueeze(-2), *pairs, ceil_mode=ceil_mode)
+    return pooled.squeeze(-2)
 
 
 def _conv(
@@ -78,6 +95,7 @@ def _with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
 
 SYMBOLIC_OPS: dict[str, Callable[..., Tensor | None]] = {
     "linspace": _linspace,
+    "max_pool1d": _max_pool1d,
     **{f"conv{rank}d": _conv for rank in (1, 2, 3)},
     **{f"conv_transpose{rank}d": _conv_transpose for rank in (1, 2, 3)},
 }
