@@ -32,7 +32,7 @@ from coverage_tools import TOOLS, Outcome, warm_up
 
 import workbench as wb
 
-SUITES = ("transformers", "torchvision", "timm")
+SUITES = ("transformers", "torchvision", "timm", "operators")
 KINDS = ("ok", "stuck", "wrong", "crash", "skipped")
 
 

@@ -18,7 +18,7 @@ from workbench.comparison.verdicts import Trial
 from workbench.errors import ExportError, InputError, RunError, listing
 from workbench.exporting.checking.capture_limits import CaptureLimits
 from workbench.exporting.checking.guards import Guard
-from workbench.exporting.checking.open_results import has_only_real_boxes, has_ties
+from workbench.exporting.checking.open_results import antialiases_to_one_column, has_only_real_boxes, has_ties
 from workbench.exporting.checking.size_trials import SizeTrials
 from workbench.exporting.checking.traced_guards import traced_guards
 from workbench.exporting.checking.trials import TrialPlan
@@ -139,12 +139,12 @@ class Verifier:
             self.baseline = self.baseline.with_trials([trial for trial in trials if trial not in dropped], [finding])
 
     def judge(self, runner: Runner) -> Comparison:
-        """Compare an export with the model. Made-up inputs that fail only through ties in a sort are left out."""
+        """Compare an export with the model. Made-up inputs that fail where PyTorch is no guide are left out."""
         result = judged_thoroughly(self.baseline, runner, None)
         graph = facts_of(runner).graph
         sorts = graph is not None and any(node.op_type == "TopK" for node in all_nodes(ir_of(graph).model))
-        while sorts and (trial := self._failing_through_ties(result)):
-            message = f"Left out, for giving a sort equal values, whose order PyTorch leaves open: {trial.batch.label}."
+        while (trial := self._failing_made_up_trial(result)) and (excuse := self._excuse(trial, sorts=sorts)):
+            message = f"Left out, for {excuse}: {trial.batch.label}."
             others = [other for other in self.baseline.trials if other is not trial]
             self.baseline = self.baseline.with_trials(others, [Finding("export", message, code="not-compared")])
             result = judged_thoroughly(self.baseline, runner, None)
@@ -154,15 +154,20 @@ class Verifier:
             return judged_again(result, dataclasses.replace(evidence, doubt=doubt), DEFAULT_TOLERANCES)
         return result
 
-    def _failing_through_ties(self, result: Comparison) -> Trial | None:
+    def _failing_made_up_trial(self, result: Comparison) -> Trial | None:
         wrong = [output for output in result.outputs if output.verdict == "mismatch"]
-        if not wrong or any(output.share_outside is None for output in wrong):  # ties change no shape
+        if not wrong or any(output.share_outside is None for output in wrong):  # no excuse changes a shape
             return None
         trials = self.baseline.trials
         trial = next(trial for trial in trials if trial.batch.label == wrong[0].trial)
-        if trial in self._plan.given or not has_ties(self._reference, trial.batch.arrays):
-            return None
-        return trial
+        return None if trial in self._plan.given else trial
+
+    def _excuse(self, trial: Trial, *, sorts: bool) -> str | None:
+        if sorts and has_ties(self._reference, trial.batch.arrays):
+            return "giving a sort equal values, whose order PyTorch leaves open"
+        if self._axes.inputs and antialiases_to_one_column(self._reference, trial.batch.arrays):
+            return "an antialiased resize to a width of 1, which PyTorch gets wrong"
+        return None
 
     def size_suspects(self, result: Comparison, guards: Sequence[Guard]) -> list[Finding]:
         """Name the lines that test a size which the failing trial changed, and say how to rule such sizes out."""
