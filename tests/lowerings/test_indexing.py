@@ -86,3 +86,10 @@ def test_a_quadratic_lowering_is_refused_past_its_limit(fix, text):
     with pytest.raises(wb.EditError, match="the limit is") as caught:
         open_proto(parse(text)).apply(ApplyFix(fix))
     assert (caught.value.findings[0].code, caught.value.findings[0].node) == ("past-limit", "bad")
+
+
+@pytest.mark.parametrize(("mode", "starts"), [("linear", None), ("linear", [0, 3]), ("circular", [4, 7])])
+def test_a_cache_update(mode, starts):
+    inputs = {"cache": noise(2, 5, 3), "new": noise(2, 2, 3, seed=1), "starts": starts and np.array(starts)}
+    model, feed = one_node("TensorScatter", inputs, free={"new": [1]}, opset=24, mode=mode)
+    assert_lowered("cache_update", model, feed, builds=mode == "circular")

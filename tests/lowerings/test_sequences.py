@@ -1,4 +1,6 @@
+import onnx
 import pytest
+import torch
 
 import workbench as wb
 from support.graphs import noise, open_proto, ops, parse
@@ -42,3 +44,20 @@ def test_a_sequence_that_is_an_output_is_refused():
     graph = open_proto(parse("(float[4] x) => (seq(float[4]) y) { y = SequenceConstruct(x, x) }"))
     with pytest.raises(wb.EditError, match="has to stay"):
         graph.apply(ApplyFix("sequences"))
+
+
+def test_lists_that_nested_loops_fill_in_torchscript():
+    def table(x):
+        rows = []
+        for at in range(x.size(0)):
+            row = x[at]
+            cells = [row[:1]]
+            for column in range(row.size(0)):
+                cells.append(row[column : column + 1] * column)
+            rows.append(torch.cat(cells))
+        return torch.stack(rows)
+
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "N"}}, "opset_version": 13, "dynamo": False}
+    torch.onnx.export(torch.jit.script(table), (torch.ones(3, 4),), "table.onnx", **options)
+    lowered = assert_lowered("sequences", onnx.load("table.onnx"), {"x": noise(5, 4)}, {"x": noise(1, 4)})
+    assert not [op for op in ops(lowered) if "Sequence" in op]

@@ -131,12 +131,20 @@ def replacing(rewrite: Callable[[NodeBuilder], Sequence[ir.Value]]) -> Callable[
 
     def change(draft: Draft, nodes: Collection[ir.Node]) -> None:
         def act(builder: NodeBuilder) -> None:
+            assume_declared_ranks(builder)
             if builder.node in nodes:
                 replace_node(draft, builder.node, rewrite(builder))
 
         in_order(draft, SymbolicShapeInference(draft.model), act)
 
     return change
+
+
+def assume_declared_ranks(builder: NodeBuilder) -> None:
+    """Take the ranks of a node's inputs from their annotations where inference has none, as after a Loop."""
+    for value in builder.node.inputs:
+        if value is not None and value.shape is not None and builder.inference[value].shape is None:
+            builder.inference.assume(value, [None] * len(value.shape))
 
 
 def replace_node(draft: Draft, node: ir.Node, outputs: Sequence[ir.Value]) -> None:

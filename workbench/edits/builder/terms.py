@@ -19,6 +19,7 @@ Operand: TypeAlias = "Term | float"
 
 _END = 2**62
 _FIRST_OPSET_WITH_ALLOWZERO = 14
+_FIRST_OPSET_THAT_INFERS_OR_EQUAL = 16
 
 
 class Term:
@@ -182,12 +183,14 @@ class Term:
         return self.op("Less", other)
 
     def __le__(self, other: Operand) -> Term:
-        return self.op("LessOrEqual", other)
+        return self.like(other) >= self
 
     def __gt__(self, other: Operand) -> Term:
         return self.op("Greater", other)
 
     def __ge__(self, other: Operand) -> Term:
+        if opset_of(self.builder.model) < _FIRST_OPSET_THAT_INFERS_OR_EQUAL:
+            return (self > other) | self.equals(other)
         return self.op("GreaterOrEqual", other)
 
     def __and__(self, other: Term) -> Term:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -12,7 +13,7 @@ from workbench.edits.builder.node_builder import NodeBuilder, replacing
 from workbench.edits.builder.terms import Size, Term
 from workbench.edits.fixes.fix import Fix
 from workbench.errors import EditError
-from workbench.graphs.draft import Draft, refusal
+from workbench.graphs.draft import refusal
 from workbench.graphs.operators import opset_of, schema_of
 from workbench.inputs.tensors import Array
 
@@ -105,16 +106,13 @@ def lowering(
     restores: bool = False,
 ) -> Fix:
     """Make a fix from a function that computes a node's outputs."""
-    return Fix(title, suits, lowered_by(lower), restores=restores, cost=cost, opset=opset)
+    change = replacing(functools.partial(lowered_outputs, lower))
+    return Fix(title, suits, change, restores=restores, cost=cost, opset=opset)
 
 
-def lowered_by(lower: Callable[[Call], Term | Sequence[Term]]) -> Callable[[Draft, Collection[ir.Node]], None]:
-    """Make a function that replaces nodes by what ``lower`` computes, cast to the types that their outputs had."""
-
-    def rewrite(builder: NodeBuilder) -> list[ir.Value]:
-        builder.inference.visit(builder.node)
-        results = lower(Call(builder))
-        pairs = zip([results] if isinstance(results, Term) else results, builder.node.outputs, strict=False)
-        return [term.cast(builder.inference[old].dtype or term.dtype).value for term, old in pairs]
-
-    return replacing(rewrite)
+def lowered_outputs(lower: Callable[[Call], Term | Sequence[Term]], builder: NodeBuilder) -> list[ir.Value]:
+    """Add what ``lower`` computes for a node, cast to the types that the node's outputs have."""
+    builder.inference.visit(builder.node)
+    results = lower(Call(builder))
+    pairs = zip([results] if isinstance(results, Term) else results, builder.node.outputs, strict=False)
+    return [term.cast(builder.inference[old].dtype or term.dtype).value for term, old in pairs]

@@ -139,6 +139,7 @@ ALIGN = lowering(
     is_op("RoiAlign"),
     _align,
     cost="It gathers four pixels for each sample. With no sampling_ratio, each box reads the whole feature map.",
+    restores=True,  # ONNX Runtime lacks it from opset 22 on
 )
 POOL = lowering(
     "Write MaxRoiPool with masks", is_op("MaxRoiPool"), _pool, cost="Each bin of each box reads the whole feature map."

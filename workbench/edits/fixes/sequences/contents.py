@@ -117,9 +117,10 @@ def _position(call: Call, node: ir.Node, index: int, default: int) -> int:
 def _split(call: Call, node: ir.Node) -> Listed | Chunks:
     whole, *split = _operands(call, node, 0)
     axis = node.attributes.get_int("axis", 0) % whole.rank
-    if not split:
-        return Chunks(whole, axis, 1 if node.attributes.get_int("keepdims", 1) else None)
-    if not split[0].rank:
-        return Chunks(whole, axis, as_size(split[0]))
+    if not split or not split[0].rank:
+        size = as_size(split[0]) if split else 1
+        # ONNX ignores keepdims if a size is given, but ONNX Runtime and PyTorch's exporter don't for the size 1.
+        drops_axis = size == 1 and not node.attributes.get_int("keepdims", 1)
+        return Chunks(whole, axis, None if drops_axis else size)
     ends = itertools.accumulate(map(as_size, split[0].unstack()), initial=0)
     return Listed([whole.slice(axis, start, stop) for start, stop in itertools.pairwise(ends)])

@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
-from workbench.edits.builder.node_builder import NodeBuilder, in_order
+from workbench.edits.builder.node_builder import NodeBuilder, assume_declared_ranks, in_order, replace_node
 from workbench.edits.builder.terms import Term, as_term
 from workbench.edits.builder.wiring import delete, redirect
 from workbench.edits.fixes.fix import Fix
-from workbench.edits.fixes.lowering import TERMS_OPSET, Call, lowered_by
+from workbench.edits.fixes.lowering import TERMS_OPSET, Call, lowered_outputs
 from workbench.edits.fixes.sequences.contents import contents_of, items_of
 from workbench.edits.fixes.sequences.loops import scan_appended
 from workbench.edits.simplify.cleanup import clean, remove_dead
@@ -31,11 +31,10 @@ def _suits(_: ir.Model, node: ir.Node) -> bool:
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
     model = draft.model
     fill_in_shapes(model)
-    has_maps = any(node.op_type == "SequenceMap" for node in all_nodes(model))
-    in_order(draft, SymbolicShapeInference(model), _expand)
-    if has_maps:  # PyTorch's exporter maps an If on each tensor's rank
-        clean(draft, merge=False, bypass=False)
-    lowered_by(_read)(draft, {node for node in all_nodes(model) if node.op_type in _READERS})
+    if any(node.op_type == "SequenceMap" for node in all_nodes(model)):
+        in_order(draft, SymbolicShapeInference(model), _unroll_map)
+        clean(draft, merge=False, bypass=False)  # PyTorch's exporter maps an If on each tensor's rank
+    in_order(draft, SymbolicShapeInference(model), _replace)
     remove_dead(draft)
     left = next((node for node in all_nodes(model) if _suits(model, node)), None)
     if left is not None:
@@ -43,15 +42,20 @@ def _change(draft: Draft, _: Collection[ir.Node]) -> None:
         raise refusal(left, message, code="fix-not-applicable")
 
 
-def _expand(builder: NodeBuilder) -> None:
+def _replace(builder: NodeBuilder) -> None:
+    assume_declared_ranks(builder)
     if builder.node.op_type == "Loop":
         scan_appended(builder)
-    elif builder.node.op_type == "SequenceMap":
-        _unroll_map(Call(builder))
+    elif builder.node.op_type in _READERS:
+        replace_node(builder.draft, builder.node, lowered_outputs(_read, builder))
 
 
-def _unroll_map(call: Call) -> None:
-    builder, body = call.builder, call.attribute("body")
+def _unroll_map(builder: NodeBuilder) -> None:
+    assume_declared_ranks(builder)
+    if builder.node.op_type != "SequenceMap":
+        return
+    call = Call(builder)
+    body = call.attribute("body")
     columns = [
         [item.value for item in items_of(call, contents_of(call, value))]
         if _is_sequence(value)
