@@ -161,3 +161,9 @@ def test_removing_a_node_that_a_where_never_chose_is_inconclusive():
 def test_a_clip_that_values_nearly_reach_is_not_taken_for_checked(bound, verdict):
     graph = open_text("(float[50] x) => (float[50] y) { t = Tanh(x) y = Neg(t) }")
     assert wb.compare(graph, graph.apply(InsertNode("t", "Clip", inputs=[-bound, bound]))).verdict == verdict
+
+
+def test_a_freed_batch_is_tried_at_one():
+    model = load_function(lambda self, x: x * 3 if x.shape[0] == 1 else x * 2, "2x4")
+    freed = wb.export(model, exporter="legacy").apply(SetDimension("x", 0, "batch"))
+    assert "On batch=1" in wb.compare(model, freed).reason

@@ -53,9 +53,13 @@ def try_freed_axes(
         size = example[name].shape[position]
         sizes = dict.fromkeys(axis_limits_of(graph).nearest(axis, other) for other in (size + 1, 2 * size))
         batches = [Batch(f"{axis}={other}", _resized(example, places, other)) for other in sizes]
+        is_first_axis = all(position == 0 for _, position in places)
         trial = _first_trial(reference, batches)
         if trial:
             found.trials.append(trial)
+            if is_first_axis and size > 1 and axis_limits_of(graph).allows(axis, 1):  # models often treat it apart
+                single = _first_trial(reference, [Batch(f"{axis}=1", _resized(example, places, 1))])
+                found.trials += filter(None, [single])
             continue
         failure = _failure_on_all(candidate, batches, baseline)
         if failure and base:
@@ -65,7 +69,6 @@ def try_freed_axes(
             message = f"Neither side runs at the other sizes of {axis} that were tried."
             found.findings.append(Finding("compare", message, code="not-compared"))
             continue
-        is_first_axis = all(position == 0 for _, position in places)
         if is_first_axis and (_BATCH_NAME.fullmatch(axis) or size == 1):
             _add_stacked(found, baseline, reference, candidate, axis, places)
         else:
