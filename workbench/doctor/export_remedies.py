@@ -75,6 +75,8 @@ def remedies_for(failure: Finding, model: Model, options: Options) -> Iterator[R
     else:
         if failure.code not in _NOT_FROM_PYTHON and dynamic_inputs(model, options):
             yield from _control_flow(model, options)
+        if failure.code == "capture-failed" and _takes_numbers_from_constants(model):
+            yield from _workaround("freeze_sizes", options)
         yield from other_forms(model, options)
     yield from _static_axes(model, options)
 
@@ -159,6 +161,14 @@ def _keeping_only(kept: Axes, axes: Axes) -> Remedy:
 
 def _axis_names(axes: Axes) -> set[str]:
     return {without_bounds(axis) for places in axes.values() for axis in places.values()}
+
+
+def _takes_numbers_from_constants(model: Model) -> bool:
+    """Return whether a model takes Python values from tensors that follow from shapes and weights."""
+    with ignoring(Exception, outcome="No value is known that could be frozen."):
+        values = record(model, list(caller_of(model).fresh_tensors().values()))
+        return not all(value.is_data for value in values.values())
+    return False
 
 
 def _reads_input_contents(model: Model, source: SourceLine | None) -> bool:

@@ -19,6 +19,7 @@ from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
 from workbench.source_lines import SourceLine, own_line
 
+_TAKE_SIZES = ("pad", "narrow", "view", "reshape", "expand", "repeat", "split", "new_zeros", "__getitem__")
 _Call = tuple[SourceLine | None, int]  # a line, and the number of this conversion among those on that line
 
 
@@ -126,8 +127,22 @@ class _Conversions(torch.overrides.TorchFunctionMode):
         self._counts: Counter[SourceLine | None] = Counter()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") not in TO_PYTHON | TO_NUMPY:
+        name = getattr(func, "__name__", "")
+        if name in _TAKE_SIZES and not torch.jit.is_tracing():  # the tracer has a tensor for every size
+            args = [args[0], *map(self._as_sizes, args[1:])]
+        if name not in TO_PYTHON | TO_NUMPY:
             return func(*args, **kwargs or {})
+        return self._convert(func, args, kwargs or {})
+
+    def _as_sizes(self, item: Any) -> Any:
+        """Convert the tensors that stand for sizes, which PyTorch would do out of sight."""
+        if isinstance(item, torch.Tensor) and not item.dim() and item.dtype in (torch.int32, torch.int64):
+            return self._convert(torch.Tensor.item, (item,), {})
+        if isinstance(item, slice):
+            return slice(*map(self._as_sizes, (item.start, item.stop, item.step)))
+        return type(item)(map(self._as_sizes, item)) if type(item) in (list, tuple) else item
+
+    def _convert(self, func: Any, args: Any, kwargs: Any) -> Any:
         line = own_line(current_stack())
         self._counts[line] += 1
-        return self._handle((line, self._counts[line]), func, args, kwargs or {})
+        return self._handle((line, self._counts[line]), func, args, kwargs)
