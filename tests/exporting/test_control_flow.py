@@ -105,6 +105,23 @@ def test_the_side_not_taken_gets_no_index_or_divisor_that_would_stop_it():
     assert_agrees(model, graph, abs(x), -abs(x), np.eye(2, 4, dtype=np.float32), np.eye(2, 4, 1, np.float32))
 
 
+def test_a_side_whose_error_the_caller_catches_is_not_lost_unnoticed():
+    def checked(x):
+        if x.min() > 5:
+            raise ValueError("too bright")
+        return x
+
+    def forward(self, x):
+        try:
+            x = checked(x)
+        except ValueError:
+            x = x / 255
+        return x * 2
+
+    with pytest.raises(wb.ExportError, match="On x all above 10"):
+        exported(forward)
+
+
 def test_a_side_that_no_input_takes_leaves_the_verdict_open_until_one_is_given():
     def forward(self, x):
         return x.tanh() if (x[0, 0] - 0.77).abs() < 1e-6 else x * 2

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from workbench.errors import listing
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.names import renames
+from workbench.exporting.workarounds.data_shapes import lines_reading_data_shapes
 from workbench.exporting.workarounds.frozen_values import record
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
 from workbench.exporting.workarounds.selection import TITLES
@@ -25,6 +26,7 @@ Axes = dict[str, dict[int, str]]  # the names of dynamic axes, by input and posi
 Workaround = Literal["translations", "eager_attention", "no_cache", "control_flow", "freeze_sizes", "freeze_values"]
 
 _OLDEST_DEFAULT_OPSET = 18  # below it, only the legacy exporter works
+_WRITTEN_FOR_THE_TRACER = "torchvision.models.detection"
 _NOT_FROM_PYTHON = ("missing-translation", "export-not-runnable", "out-of-memory")
 
 
@@ -62,6 +64,8 @@ class Remedy:
 def remedies_for(failure: Finding, model: Model, options: Options) -> Iterator[Remedy]:
     """Yield the remedies for a failed export, the most specific first. Each is worked out only when it is needed."""
     if failure.code == "data-dependent-value":
+        if any(type(part).__module__.startswith(_WRITTEN_FOR_THE_TRACER) for part in model.module.modules()):
+            yield from _other_exporter(model, options)
         follows_from_shapes = not _reads_input_contents(model, failure.source)
         # A frozen size is the simpler graph, but it is likely to be wrong if more than the batch may vary.
         if follows_from_shapes and not any(map(_has_inner_axis, dynamic_inputs(model, options).values())):
@@ -174,6 +178,7 @@ def _takes_numbers_from_constants(model: Model) -> bool:
 def _reads_input_contents(model: Model, source: SourceLine | None) -> bool:
     """Return whether a line takes a Python value from the inputs' contents, and not just from shapes or weights."""
     with ignoring(Exception, outcome="The line is taken to depend on shapes only, and the next export tests that."):
-        values = record(model, list(caller_of(model).fresh_tensors().values()))
-        return any(value.is_data and str(line) == str(source) for (line, _), value in values.items())
+        inputs = list(caller_of(model).fresh_tensors().values())
+        lines = [line for (line, _), value in record(model, inputs).items() if value.is_data]
+        return str(source) in map(str, [*lines, *lines_reading_data_shapes(model, inputs)])
     return False

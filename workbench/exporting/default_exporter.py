@@ -12,7 +12,7 @@ from onnx_ir.passes import common as passes
 
 from workbench.errors import ExportError, finding_from
 from workbench.exporting.checking.capture_limits import CaptureLimits, limits_of_program
-from workbench.exporting.checking.sides import SideProbe
+from workbench.exporting.checking.sides import Side, SideProbe
 from workbench.exporting.control_flow.capture import ControlFlow
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.missing_ops import missing_op_finding
@@ -20,7 +20,7 @@ from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph
 from workbench.graphs.io.lazy_weights import copy_weights
 from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
-from workbench.graphs.traversal import all_graphs, all_nodes, own_values
+from workbench.graphs.traversal import all_graphs, all_nodes, own_values, values_read_by
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
@@ -43,18 +43,26 @@ def export_with_control_flow(
     """Export both sides of each branch. The limits then say what the check needs in order to reach them."""
     flow = ControlFlow(model, axes)
     exported, limits = flow.repeat(lambda: _export(model, flat_module(model, flow.around), inputs, axes, opset))
-    probe = SideProbe(flow.sides, _split_off_last_output(exported)) if flow.sides else None
+    probe = _split_off_sides(exported, flow.sides) if flow.sides else None
     return exported, dataclasses.replace(limits, size_sides=flow.sizes, data_sides=probe)
 
 
-def _split_off_last_output(model: ir.Model) -> Graph:
-    """Take the last output away from a model, and return a graph that computes only that."""
-    other = model.clone()
-    other.graph.outputs[:] = other.graph.outputs[-1:]
-    model.graph.outputs.pop()
-    for part in (model, other):
-        passes.RemoveUnusedNodesPass()(part)
-    return Graph(other, "sides")
+def _split_off_sides(model: ir.Model, sides: Sequence[Side]) -> SideProbe | None:
+    """Take away the outputs that say which sides are taken, and make a graph of them. Mutates the model."""
+    probe = model.clone()
+    flags = list(probe.graph.outputs)[-len(sides) :]
+    for _ in sides:
+        model.graph.outputs.pop()
+    passes.RemoveUnusedNodesPass()(model)
+    # A test of the weights alone has one outcome, so no input can be asked to take its other side.
+    varying = set(probe.graph.inputs)
+    for node in probe.graph:
+        if not varying.isdisjoint(values_read_by(node)):
+            varying.update(node.outputs)
+    kept = {flag: side for flag, side in zip(flags, sides, strict=True) if flag in varying}
+    probe.graph.outputs[:] = list(kept)
+    passes.RemoveUnusedNodesPass()(probe)
+    return SideProbe(list(kept.values()), Graph(probe, "sides")) if kept else None
 
 
 def _export(

@@ -21,14 +21,18 @@ _FRESH_DRAWS = 8
 
 
 class Side(NamedTuple):
-    """A line that tests the data, and the outcomes of the test that lead to this side."""
+    """A line that tests the data, and the outcomes of the test that lead to this side.
+
+    One that ``is_rejected`` raises an error, so the graph lacks it. It is tried too, in case a caller catches that.
+    """
 
     source: SourceLine | None
     outcomes: tuple[bool, ...]
+    is_rejected: bool
 
 
 class SideProbe(NamedTuple):
-    """Some ``sides``, and a ``graph`` of the model's inputs whose one output says which of them are taken."""
+    """Some ``sides``, and a ``graph`` of the model's inputs whose outputs say which of them are taken."""
 
     sides: Sequence[Side]
     graph: Graph
@@ -36,8 +40,7 @@ class SideProbe(NamedTuple):
     def taken(self, runner: Runner, inputs: Arrays) -> set[Side]:
         """Return the sides that some inputs take. ``runner`` runs the probe's graph."""
         with ignoring(RunError, outcome="These inputs count for no side."):
-            (flags,) = runner.run(inputs).values()
-            return set(itertools.compress(self.sides, flags))
+            return set(itertools.compress(self.sides, runner.run(inputs).values()))
         return set()
 
 

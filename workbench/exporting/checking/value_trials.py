@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,6 +13,8 @@ from workbench.exporting.checking.trials import TrialPlan, shapes_key, shapes_of
 from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
 from workbench.sampling import variations
+
+_MOST_PROBES = 250
 
 
 class ValueTrials:
@@ -43,13 +46,14 @@ class ValueTrials:
             left = set(probe.sides).difference(
                 *(probe.taken(runner, trial.batch.arrays) for trial in self._plan.trials)
             )
-            for label, inputs in self._unusual_inputs():
+            for label, inputs in itertools.islice(self._unusual_inputs(), _MOST_PROBES):
                 if not left:
                     break
                 taken = probe.taken(runner, inputs)
                 if taken & left and self._plan.keep_first([(label, inputs)], only_finite=True, needs_fp32=True):
                     left -= taken
-        untaken = {side.source: side for side in probe.sides if side in left}
+                left -= {side for side in taken if side.is_rejected}
+        untaken = {side.source: side for side in probe.sides if side in left and not side.is_rejected}
         self._plan.findings += map(side_not_taken, untaken.values())
 
     def _unusual_inputs(self) -> Iterable[tuple[str, Arrays]]:

@@ -57,7 +57,7 @@ class ControlFlow:
     """Captures a model until it is known which of its functions have to be interpreted.
 
     Attributes:
-        sides: The sides of the branches on the data. A further output of the capture says which were taken.
+        sides: The sides of the branches on the data. For each, a further output says whether it is taken.
         sizes: For each side of a branch on sizes, some sizes that take it.
     """
 
@@ -92,17 +92,15 @@ class ControlFlow:
             merger = Merger(decisions, other, path, is_last_chance=True)
             path, outputs = either(path, other), merger.merge(results, outputs)
             merger.commit()
-        self._note_sizes(decisions, capture.delicate_sizes)
-        on_data = [path for path in decisions.selected if not decisions.is_on_sizes(path)]
+        self._note_sizes(decisions)
+        on_data = [path for path in (*decisions.selected, *decisions.rejected) if not decisions.is_on_sizes(path)]
         self.sides = [decisions.side_of(path) for path in on_data]
-        if not on_data:
-            return outputs
-        return (*outputs, torch.stack([decisions.as_tensor(path).cpu() for path in on_data]))
+        return (*outputs, *(decisions.as_tensor(path).clone() for path in on_data))
 
-    def _note_sizes(self, decisions: Decisions, delicate: Iterable[np.ndarray]) -> None:
+    def _note_sizes(self, decisions: Decisions) -> None:
         paths = [path for path in decisions.selected if decisions.involves_sizes(path)]
         changes = decisions.samples.changes
-        places = [np.flatnonzero(mask) for mask in (*map(decisions.where, paths), *delicate)]
+        places = [np.flatnonzero(mask) for mask in (*map(decisions.where, paths), *decisions.doubtful_sizes)]
         self.sizes = [[changes[place] for place in found[:_SIZES_PER_SIDE]] for found in places]
 
 
@@ -112,7 +110,6 @@ class _Capture(torch.overrides.TorchFunctionMode):
     def __init__(self, decisions: Decisions, functions: dict[types.CodeType, Function | None]) -> None:
         super().__init__()
         self.decisions = decisions
-        self.delicate_sizes: list[np.ndarray] = []  # masks of the samples at which int() is close to a step
         self._functions = functions
         self._writes = Writes(decisions)
         self._indices = IndexTracker()
@@ -217,7 +214,7 @@ class _Capture(torch.overrides.TorchFunctionMode):
         values = samples.values_of(value)
         delicate = (values % 1 > 1 - 2 * _ROUNDING) | ((values < 0) & (values % 1 == 0))
         if delicate.any():
-            self.delicate_sizes.append(delicate)
+            self.decisions.doubtful_sizes.append(delicate)
         return torch.sym_int(value + _ROUNDING)
 
     def rounds(self, items: Any) -> Iterable[tuple[Any, Any]]:

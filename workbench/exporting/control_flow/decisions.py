@@ -66,6 +66,8 @@ class Decisions:
         tests: Each test that could go both ways.
         path: The condition under which the code that is running now would really run.
         selected: The paths whose results went into a selection.
+        rejected: The paths on which the model raises an error.
+        doubtful_sizes: Masks of the samples at which the graph may be wrong, so that the check has to try them.
     """
 
     def __init__(self, samples: SampleSizes, one_sided: set[SourceLine | None]) -> None:
@@ -74,9 +76,11 @@ class Decisions:
         self.tests: list[Test] = []
         self.path: Condition = True
         self.selected: list[Condition] = []
+        self.rejected: list[Condition] = []
+        self.doubtful_sizes: list[Array] = []
         self._one_sided = one_sided
         self._numbers: dict[object, int] = {}
-        self._rejected: Condition = False
+        self._ruled_out: Condition = False
         self._runs: list[_Run] = []
 
     def explore(self, start: Condition, run: Callable[[], _T]) -> Iterator[tuple[Condition, _T]]:
@@ -132,8 +136,10 @@ class Decisions:
 
     def reject(self, path: Condition) -> None:
         """Note that the model raises an error on a path."""
+        self.rejected.append(path)
         if self.is_on_sizes(path):
-            self._rejected = either(self._rejected, path)
+            self.doubtful_sizes.append(self.where(path))  # a caller may catch the error
+            self._ruled_out = either(self._ruled_out, path)
 
     def _give_up_a_side(self, path: Condition) -> None:
         """Begin again without the path's last branch on sizes. That leaves a guard, which the check then breaks."""
@@ -151,9 +157,12 @@ class Decisions:
         """Return the outcome of a test on sizes if it is the same all along this path, and otherwise None."""
         self.samples.add_around_numbers_in(value)
         outcomes = self.values_here(value)
-        if innermost_line(current_stack()) in self._one_sided or len(set(outcomes)) < 2:
-            return bool(outcomes[0]) if len(outcomes) else False
-        return None
+        if len(set(outcomes)) < 2:
+            return bool(outcomes.any())
+        if innermost_line(current_stack()) not in self._one_sided:
+            return None
+        self.doubtful_sizes.append(self.where(self.path) & (self.samples.values_of(value) != outcomes[0]))
+        return bool(outcomes[0])
 
     def number_of(self, value: Any) -> int:
         """Return the number of a test, which is new unless the same value was tested before."""
@@ -194,7 +203,7 @@ class Decisions:
 
     def where(self, condition: Condition) -> Array:
         """Return a mask of the sample sizes that the model accepts, and at which a condition may hold."""
-        return self._mask(condition) & ~self._mask(self._rejected)
+        return self._mask(condition) & ~self._mask(self._ruled_out)
 
     def values_here(self, number: Any) -> Array:
         """Return the values that a number which follows from sizes has on this path, the example's first."""
@@ -218,7 +227,7 @@ class Decisions:
         """Describe a path by its last test on the data, so that a branch which every layer has counts once."""
         test = max(number for number in tests_in(path) if not self.tests[number].is_on_sizes)
         outcomes = tuple(side for side in (True, False) if given(path, test, side) is not False)
-        return Side(own_line(self.tests[test].stack), outcomes)
+        return Side(own_line(self.tests[test].stack), outcomes, is_rejected=path not in self.selected)
 
     def as_tensor(self, condition: Condition) -> torch.Tensor:
         """Compute a condition in the graph, as a tensor without axes."""

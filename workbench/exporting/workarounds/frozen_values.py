@@ -129,7 +129,7 @@ class _Conversions(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in _TAKE_SIZES and not torch.jit.is_tracing():  # the tracer has a tensor for every size
-            args = [args[0], *map(self._as_sizes, args[1:])]
+            args = [args[0], *map(self._in_slices if name == "__getitem__" else self._as_sizes, args[1:])]
         if name not in TO_PYTHON | TO_NUMPY:
             return func(*args, **kwargs or {})
         return self._convert(func, args, kwargs or {})
@@ -138,9 +138,12 @@ class _Conversions(torch.overrides.TorchFunctionMode):
         """Convert the tensors that stand for sizes, which PyTorch would do out of sight."""
         if isinstance(item, torch.Tensor) and not item.dim() and item.dtype in (torch.int32, torch.int64):
             return self._convert(torch.Tensor.item, (item,), {})
-        if isinstance(item, slice):
-            return slice(*map(self._as_sizes, (item.start, item.stop, item.step)))
         return type(item)(map(self._as_sizes, item)) if type(item) in (list, tuple) else item
+
+    def _in_slices(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return slice(*map(self._as_sizes, (index.start, index.stop, index.step)))
+        return tuple(map(self._in_slices, index)) if type(index) is tuple else index
 
     def _convert(self, func: Any, args: Any, kwargs: Any) -> Any:
         line = own_line(current_stack())
