@@ -59,6 +59,8 @@ CALLS = {
     "complex sizes": lambda: (Z.abs(), Z.angle(), Z.sgn(), Z.norm(dim=1), torch.polar(X.abs(), Y)),
     "complex products": lambda: (Z @ Z.mH, torch.einsum("ab,cb,ab->ac", Z, Z, Z), functional.linear(Z, Z, Z[:, 0])),
     "complex shapes": lambda: (torch.cat([Z, X]).T[1:], Z.chunk(2), torch.where(X > 0, Z, 1j), Z.roll(2, 1), X.to(Z)),
+    "complex systems": lambda: (linalg.solve(Z[:, :5], Z[0, :5]), linalg.solve(Z[:, :5], Z), Z[:, 1:].inverse()),
+    "complex waves": lambda: (Z.sin(), Z.cos()),
     "complex assignment": assigned,
     "adaptive average": lambda: functional.adaptive_avg_pool3d(IMAGE, (2, None, 11)),
     "adaptive maximum": lambda: functional.adaptive_max_pool2d(IMAGE.round(), (3, 4), return_indices=True),
@@ -103,6 +105,7 @@ CALLS = {
     "signs": lambda: (EDGES[:8, None].atan2(EDGES[:8]), EDGES[:8].signbit(), EDGES[:, None].hypot(EDGES)),
     "tails": lambda: (functional.logsigmoid(X * 99), X.sigmoid().logit(0.6), (X * 9).i0()),
     "ranges": lambda: (torch.arange(0.1, 1.1), torch.linspace(X[0, 0], 4, 6), torch.linspace(3, 4, 1)),
+    "numbers first": lambda: (12 // (INDEX - 2), 12 % (INDEX - 2), 2.5 // X),
     "shifts": lambda: (INTEGERS >> 3, INTEGERS << torch.arange(6) * 6, INTEGERS.to(torch.uint8) << 5, INTEGERS << 29),
 }
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from workbench.exporting.workarounds.translations.elementwise import atan2, hypot
 from workbench.exporting.workarounds.translations.indexing import roll
+from workbench.exporting.workarounds.translations.matrices import inverse, is_stack_of_vectors, solve
 from workbench.exporting.workarounds.translations.table import translates, translates_complex
 
 _Function = Callable[..., Any]
@@ -127,6 +128,23 @@ def _layer(func: _Function, input: Tensor, weight: Tensor, bias: Any = None, *ar
     return joined(real, func(a, d, imaginary_bias, *args, **kwargs) + func(b, c, None, *args, **kwargs))
 
 
+def _as_real_matrix(matrix: Tensor) -> Tensor:
+    """Return the matrix that acts on a real part above an imaginary part as a complex one does."""
+    real, imaginary = parts(matrix)
+    return torch.cat([torch.cat([real, -imaginary], -1), torch.cat([imaginary, real], -1)], -2)
+
+
+@translates_complex("solve")
+def _solve(func: _Function, A: Tensor, B: Tensor) -> Tensor:  # noqa: N803
+    dim = -1 if is_stack_of_vectors(B, A) else -2
+    return joined(*solve(_as_real_matrix(A), torch.cat(parts(B), dim)).chunk(2, dim))
+
+
+@translates_complex("inv", "inverse")
+def _inverse(func: _Function, input: Tensor) -> Tensor:
+    return joined(*inverse(_as_real_matrix(input))[..., : input.shape[-1]].chunk(2, -2))
+
+
 @translates_complex("reciprocal")
 def _reciprocal(func: _Function, input: Tensor) -> Tensor:
     real, imaginary = parts(input)
@@ -191,6 +209,18 @@ def _polar(abs: Tensor, angle: Tensor) -> Tensor:
 def _exp(func: _Function, input: Tensor) -> Tensor:
     real, imaginary = parts(input)
     return _polar(real.exp(), imaginary)
+
+
+@translates_complex("sin")
+def _sin(func: _Function, input: Tensor) -> Tensor:
+    real, imaginary = parts(input)
+    return joined(real.sin() * imaginary.cosh(), real.cos() * imaginary.sinh())
+
+
+@translates_complex("cos")
+def _cos(func: _Function, input: Tensor) -> Tensor:
+    real, imaginary = parts(input)
+    return joined(real.cos() * imaginary.cosh(), -real.sin() * imaginary.sinh())
 
 
 @translates_complex("log")

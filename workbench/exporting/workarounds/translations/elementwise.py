@@ -27,6 +27,18 @@ def remainder(input: Tensor, other: Any) -> Any:
     return input.remainder(_promoted(input, other)[1] if isinstance(other, torch.SymInt) else other)
 
 
+@translates("__rfloordiv__")
+def _reversed_floor_quotient(input: Tensor, other: Any) -> Tensor:
+    divisor, dividend = _promoted(input, other)
+    return dividend // divisor
+
+
+@translates("__rmod__")
+def _reversed_remainder(input: Tensor, other: Any) -> Tensor:
+    divisor, dividend = _promoted(input, other)
+    return dividend % divisor
+
+
 @translates("signbit")
 def _signbit(input: Tensor) -> Tensor:
     if not input.is_floating_point():

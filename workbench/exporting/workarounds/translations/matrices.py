@@ -60,10 +60,14 @@ def _identity_like(matrix: Tensor) -> Tensor:
     return (numbers.unsqueeze(-1) == numbers).to(matrix.dtype).expand_as(matrix)
 
 
+def is_stack_of_vectors(sides: Tensor, matrix: Tensor) -> bool:
+    """Return whether PyTorch reads the right sides of a system as vectors, and not as matrices."""
+    return sides.dim() == 1 or (sides.dim() == matrix.dim() - 1 and sides.shape == matrix.shape[:-1])
+
+
 @translates("solve_ex")
 def _solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:  # noqa: N803
-    is_vector = B.dim() == 1 or (B.dim() == A.dim() - 1 and B.shape == A.shape[:-1])
-    if is_vector:
+    if is_stack_of_vectors(B, A):
         done = _eliminate(A, B.unsqueeze(-1))
         solution = done.solution.squeeze(-1)
     else:
@@ -75,7 +79,8 @@ def _solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = F
 
 
 @translates("solve")
-def _solve(A: Tensor, B: Tensor, *, left: bool = True) -> Any:  # noqa: N803
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:  # noqa: N803
+    """Solve a linear system."""
     return _solve_ex(A, B, left=left).result
 
 
@@ -86,7 +91,8 @@ def _inv_ex(A: Tensor, *, check_errors: bool = False) -> Any:  # noqa: N803
 
 
 @translates("inv", "inverse")
-def _inverse(input: Tensor) -> Tensor:
+def inverse(input: Tensor) -> Tensor:
+    """Invert a matrix."""
     return _eliminate(input, _identity_like(input)).solution
 
 
@@ -110,12 +116,12 @@ def _triangular_inverse(matrix: Tensor) -> Tensor:
     size = int(matrix.shape[-1])
     numbers = torch.arange(size, device=matrix.device)
     identity = _identity_like(matrix)
-    inverse = identity / (matrix * identity).sum(-1, keepdim=True)
+    result = identity / (matrix * identity).sum(-1, keepdim=True)
     for power in range((size - 1).bit_length()):
         blocks, pairs = numbers // 2**power, numbers // 2 ** (power + 1)
         joins_two = (pairs.unsqueeze(-1) == pairs) & (blocks.unsqueeze(-1) != blocks)
-        inverse = inverse - inverse @ torch.where(joins_two, matrix, 0) @ inverse
-    return inverse
+        result = result - result @ torch.where(joins_two, matrix, 0) @ result
+    return result
 
 
 @translates("triangular_solve")
@@ -133,7 +139,7 @@ def _triangular_solve(
 @translates("tensorinv")
 def _tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     matrix = input.reshape(math.prod(input.shape[:ind]), -1)
-    return _inverse(matrix).reshape(*input.shape[ind:], *input.shape[:ind])
+    return inverse(matrix).reshape(*input.shape[ind:], *input.shape[:ind])
 
 
 @translates("tensorsolve")
@@ -154,7 +160,7 @@ def _slogdet(input: Tensor) -> Any:
 def _matrix_power(input: Tensor, n: int) -> Tensor | None:
     if n > 0:
         return None
-    return torch.matrix_power(_inverse(input), -n) if n else _identity_like(input).clone()
+    return torch.matrix_power(inverse(input), -n) if n else _identity_like(input).clone()
 
 
 @translates("matrix_exp")
