@@ -68,8 +68,8 @@ def _before_blocking(call: Call, value: ir.Value | None) -> ir.Value | None:
 
 def _reorder_input(call: Call) -> Term:
     image = call.input(0).moveaxis(-1, 1) if call.attribute("channels_last") else call.input(0)
-    missing = -call.builder.size(image.value, 1) % _block(call)
-    return _blocked(call, image.pad(1, 0, missing) if missing else image)
+    missing = -image.shape[1] % _block(call)
+    return _blocked(call, image.pad(1, 0, missing) if isinstance(missing, Term) or missing else image)
 
 
 def _reorder_output(call: Call) -> Term:
