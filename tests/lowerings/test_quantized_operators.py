@@ -7,6 +7,9 @@ import pytest
 import workbench as wb
 from support.families import Fed, assert_lowered_as, case, floats, levels
 from support.graphs import needs_tensorrt, open_text, ops
+from workbench.doctor.fix_verifier import FixVerifier
+from workbench.doctor.proposals import Proposal
+from workbench.edits import ApplyFix
 
 standard = partial(case, domain="", version=21)
 scale, zero = np.float32, np.uint8
@@ -142,3 +145,30 @@ def test_no_integers_are_left_between_the_quantized_nodes_and_the_cost_is_told()
     (fix,) = result.applied
     assert (fix.comparison.verdict, result.remaining, "Cast" in ops(result.graph)) == ("match", (), False)
     assert "no longer int8" in str(fix)
+
+
+@pytest.mark.parametrize("op_type", ["QLinearAdd", "QLinearMul"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_every_pair_of_levels_is_rounded_as_the_kernel_does(op_type, dtype):
+    left, right = map(Fed, np.indices((256, 256)).astype(dtype))
+    for scales in scale([[0.03, 0.07, 0.1], [0.011, 0.023, 0.017], [0.3, 0.1, 0.6]]):
+        made = case(op_type, left, scales[0], dtype(17), right, scales[1], dtype(90), scales[2], dtype(33))
+        assert_lowered_as("quantized", *made)
+
+
+@needs_tensorrt
+def test_a_quantized_table_is_not_blamed_for_being_cut_off_from_its_reader():
+    text = """(int64[N] row) => (float[N,8] y) <float s = {0.03}, uint8 z = {101}> {
+        e = Gather(table, row) [bad] d = DequantizeLinear(e, s, z) y = Relu(d) }"""
+    assert [finding.nodes for finding in wb.diagnose(open_text(text, table=levels(9, 8))).findings] == [("bad",)]
+
+
+def test_a_fix_is_verified_on_small_inputs_where_rounding_decides_the_usual_ones():
+    layer = """m{0} = com.microsoft.DynamicQuantizeMatMul(x{0}, w, s)
+        x{1} = com.microsoft.SkipLayerNormalization(m{0}, x{0}, g)"""
+    body = " ".join(layer.format(at, at + 1) for at in range(24))
+    text = f"(float[N,L,256] x0) => (float[N,L,256] x24) <float s = {{0.05}}> {{ {body} }}"
+    weights = {"w": levels(256, 256, dtype=np.int8), "g": np.ones(256, np.float32)}
+    graph = open_text(text, imports=', "com.microsoft": 1', **weights)
+    is_kept, comparison = FixVerifier(None, graph).judge(graph, Proposal("", (), graph.apply(ApplyFix("quantized"))))
+    assert (is_kept, comparison.verdict, "small inputs 1" in comparison.trials) == (True, "match", True)

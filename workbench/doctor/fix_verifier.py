@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.comparison.baseline import Baseline
+from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.compare import baseline_for
 from workbench.comparison.comparison import Comparison
 from workbench.comparison.edit_checker import EditChecker
@@ -16,15 +17,19 @@ from workbench.comparison.verdicts import Trial
 from workbench.doctor.checks.onnx_runtime import baked_sample, batched_names
 from workbench.doctor.proposals import Proposal
 from workbench.edits.fixes import FIXES
-from workbench.errors import RunError
-from workbench.graphs.graph import Graph
+from workbench.errors import InputError, RunError
+from workbench.graphs.graph import Graph, axis_limits_of
+from workbench.graphs.shapes.typical import usual_shapes
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Arrays
+from workbench.logs import ignoring
 from workbench.runners.selection import runner_for
+from workbench.sampling.random_inputs import generate_inputs, usual_batches
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
 
+_SMALL_SIZE = 4
 _RESTORED = "The graph before this fix doesn't run, so there is nothing to compare with. The one after it does."
 
 
@@ -43,6 +48,8 @@ class FixVerifier:
             result = _by_stacking(before, proposal.graph)
         else:
             result = self._checker.judge([self._reference, proposal.graph])
+            if not self._has_model and _is_decided_by_rounding(result):
+                result = _on_small_inputs(self._reference, proposal.graph) or result
         # One output that is constant or random makes a verdict inconclusive, though the others are enough.
         is_kept = result.verdict != "mismatch" and any(output.verdict == "match" for output in result.outputs)
         restores = proposal.fix_name is not None and FIXES[proposal.fix_name].restores
@@ -53,6 +60,26 @@ class FixVerifier:
         if is_kept and not self._has_model and (frees_batch or not result.trials):
             self._reference = proposal.graph
         return is_kept, dataclasses.replace(result, findings=(*result.findings, *proposal.graph.findings))
+
+
+def _is_decided_by_rounding(result: Comparison) -> bool:
+    return result.verdict == "inconclusive" and any(item.code == "unstable-reference" for item in result.findings)
+
+
+def _on_small_inputs(reference: Graph, fixed: Graph) -> Comparison | None:
+    """Compare on several small batches too, if the reference takes those.
+
+    In a quantized model, one level that is rounded the other way changes all that follows. The fewer elements a batch
+    has, the likelier it is to get through without that.
+    """
+    small = usual_shapes(fixed.inputs, {}, batch=1, size=_SMALL_SIZE, limits=axis_limits_of(fixed))
+    with ignoring(RunError, InputError, outcome="The verdict on the usual sizes stands."):
+        drawn = (Batch(f"small inputs {seed}", generate_inputs(fixed, small, seed)) for seed in range(1, 9))
+        with runner_for(reference) as runner:
+            trials = [Trial(batch, runner.run(batch.arrays)) for batch in (*usual_batches(fixed), *drawn)]
+            baseline = Baseline(runner, trials)
+        return judged_thoroughly(baseline, runner_for(fixed), reference)
+    return None
 
 
 def _runs(graph: Graph) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -12,6 +12,8 @@ from workbench.edits.simplify.cleanup import remove_dead
 from workbench.errors import EditError
 from workbench.graphs.draft import Change, Draft
 from workbench.graphs.regions import outer_reads
+
+_OUTPUT_TYPES = ("FLOAT", "FLOAT16", "BFLOAT16", "INT64", "INT32", "BOOL")
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,7 @@ class RemoveNodes(Change):
         graph = draft.model.graph
         nodes = [node for node in graph if node.name in self.names]
         removed = {value for node in nodes for value in node.outputs}
-        reads = (value for node in nodes for value in outer_reads(node) if _can_be_output(value))
-        outputs = dict.fromkeys((*graph.outputs, *reads))
+        outputs = dict.fromkeys((*graph.outputs, *_outputs_before(nodes)))
         graph.outputs[:] = [value for value in outputs if value not in removed and _is_computed(value)]
         for node in reversed(nodes):
             for value in node.outputs:
@@ -51,8 +52,21 @@ class RemoveNodes(Change):
         value.replace_all_uses_with(new_input)
 
 
+def _outputs_before(nodes: Sequence[ir.Node]) -> Iterator[ir.Value]:
+    """Yield what some nodes read. For a value that TensorRT might refuse as an output, go back to its operands."""
+    seen, pending = set(nodes), list(reversed(nodes))
+    while pending:
+        for value in outer_reads(pending.pop()):
+            producer = value.producer()
+            if _can_be_output(value):
+                yield value
+            elif producer is not None and producer not in seen:
+                seen.add(producer)
+                pending.append(producer)
+
+
 def _can_be_output(value: ir.Value) -> bool:
-    return isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.DOUBLE
+    return isinstance(value.type, ir.TensorType) and value.type.dtype.name in _OUTPUT_TYPES
 
 
 def _is_computed(value: ir.Value) -> bool:

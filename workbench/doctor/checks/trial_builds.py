@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -92,15 +93,8 @@ class _TrialBuilder:
 
     def without(self, names: Collection[str]) -> Graph | None:
         """Return the graph without some nodes, or None if nothing is left to build."""
-        nodes = [ir_of(self._graph).nodes[name] for name in names]
-        new_inputs = {
-            value.name or ""
-            for node in nodes
-            for value in node.outputs
-            if any(reader.name not in names for reader in value.consumers())
-        }
         try:
-            return self._graph.apply(RemoveNodes(names, self._real_shapes(new_inputs)))
+            return self._graph.apply(RemoveNodes(names, self._real_shapes))
         except EditError as error:
             if error.findings[0].code == "no-output-left":
                 return None
@@ -142,17 +136,16 @@ class _TrialBuilder:
         unbuilt = [failure for failure in failures if failure.code == "build-failed"]
         return [*kept, *itertools.chain(*alone.values()), *_at_identical_nodes(part, unbuilt)]
 
-    def _real_shapes(self, names: set[str]) -> dict[str, tuple[int, ...]]:
-        """Run the graph on the sample, and return the shapes that some of its tensors have."""
+    @functools.cached_property
+    def _real_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that the graph's tensors have when it runs on the sample."""
         shapes: dict[str, tuple[int, ...]] = {}
-        if self._sample is None or not names:
+        if self._sample is None:
             return shapes
         with runner_for(self._graph) as runner, ignoring(RunError, outcome="The declared shapes are used for the cut."):
             layers = layers_of(runner, self._sample)
-            if layers:
-                for name, array in layers.stream():
-                    if name in names:
-                        shapes[name] = array.shape
+            for name, array in layers.stream() if layers else ():
+                shapes[name] = array.shape
         return shapes
 
     def _bisect(self, cut: set[str], sought: Finding) -> ir.Node | None:

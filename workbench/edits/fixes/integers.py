@@ -29,7 +29,7 @@ _QUANTIZED_OPERATOR_WORDS = ("Quantize", "Dequantize", "Integer", "QLinear")
 
 
 def _has_any(dtypes: Collection[ir.DataType], _: ir.Model, node: ir.Node) -> bool:
-    if any(word in node.op_type for word in _QUANTIZED_OPERATOR_WORDS):
+    if node.domain or any(word in node.op_type for word in _QUANTIZED_OPERATOR_WORDS):
         return False
     return any(value is not None and value.dtype in dtypes for value in (*node.inputs, *node.outputs))
 

@@ -26,6 +26,10 @@ _ROUNDING_OPS = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Exp", "Log", "Pow", "Sqrt", "Sin", "Cos", "Tan", "DFT", "STFT"), 1),
     **dict.fromkeys(("Erf", "Gelu", "Sigmoid", "Softplus", "Tanh", "Reciprocal"), 1),
 }
+# These take only float32. One level that falls the other way can change all that follows, so their nudges are larger,
+# or the few runs would often miss what happened in the run that is being judged.
+_DYNAMIC_QUANTIZERS = ("DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_QUANTIZER_FACTOR = 8
 _FIRST_OPSET_WITH_FLOAT_EQUAL = 11
 
 
@@ -39,10 +43,19 @@ def nudged_graph(graph: Graph, amount: float) -> Graph:
     data = data_values(model)
     for outer in [node for node in model.graph if not data.isdisjoint(node.outputs)]:
         for node in [outer, *(inner for body in subgraphs_of(outer) for inner in nodes_in(body))]:
+            if _quantizes_float32(node) and node.inputs[0] is not None:
+                node.replace_input_with(0, nudger.nudged(node.inputs[0], before=node, factor=_QUANTIZER_FACTOR))
             for position, value in enumerate(node.inputs[: _ROUNDING_OPS.get(node.op_type, 0)]):
                 if value is not None and value.dtype == ir.DataType.FLOAT and not _is_large_weight(value):
                     node.replace_input_with(position, nudger.nudged(value, before=node))
     return Graph(model, graph.name)
+
+
+def _quantizes_float32(node: ir.Node) -> bool:
+    """Return whether a node does. Behind ONNX Runtime's own operators, only its scale shows the input's type."""
+    if node.op_type == "QuantizeLinear":
+        return {value.dtype for value in node.inputs[:2] if value and value.dtype} == {ir.DataType.FLOAT}
+    return node.op_type in _DYNAMIC_QUANTIZERS
 
 
 def _is_large_weight(value: ir.Value) -> bool:
@@ -60,7 +73,7 @@ class _Nudger:
         self._tensor_names = FreshNames(value.name for value in all_values(model))
         self._seeds = itertools.count(1)
 
-    def nudged(self, value: ir.Value, *, before: ir.Node) -> ir.Value:
+    def nudged(self, value: ir.Value, *, before: ir.Node, factor: float = 1) -> ir.Value:
         def add(op_type: str, *inputs: ir.Value, **attributes: float | ir.TensorProtocol) -> ir.Value:
             node = ir.node(op_type, inputs, attributes, name=self._node_names.like("nudge"))
             node.outputs[0].name = self._tensor_names.like("nudged")
@@ -70,7 +83,7 @@ class _Nudger:
         def number(size: float) -> ir.Value:
             return add("Constant", value=ir.tensor(np.array(size, np.float32)))
 
-        factors = add("RandomNormalLike", value, mean=1.0, scale=self._amount, seed=float(next(self._seeds)))
+        factors = add("RandomNormalLike", value, mean=1.0, scale=factor * self._amount, seed=float(next(self._seeds)))
         moved = add("Mul", value, factors)
         if not self._spares_exact_values:
             return moved

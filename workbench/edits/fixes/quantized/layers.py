@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from workbench.edits.builder.formulas import FLOAT, concatenate, product, where
+import numpy as np
+import onnx_ir as ir
+
+from workbench.edits.builder.evaluator import evaluate
+from workbench.edits.builder.formulas import FLOAT, INT32, concatenate, product, where
 from workbench.edits.builder.terms import Term, as_term
 from workbench.edits.fixes.lowering import Call
 from workbench.edits.fixes.quantized.levels import Grid, grid_at, levels_of, saturated, single, zero_at
 from workbench.edits.fixes.runtime_ops.family import (
     MICROSOFT,
+    OPSET,
     Lower,
     in_channels_first,
     in_domain,
     window_attributes,
 )
 from workbench.edits.fixes.runtime_ops.normalization import embedded
+from workbench.inputs.tensors import Array
 
+_LEVELS = 256
 _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
 
 
@@ -29,18 +36,47 @@ def _target(call: Call, index: int) -> Grid:
     return grid_at(call, index, call.input(0).dtype)
 
 
-def _add(call: Call) -> Term:
+def _add(call: Call, left: Term, right: Term) -> Term:
     first, second, target = grid_at(call, 1), grid_at(call, 4), _target(call, 6)
     first_ratio, second_ratio = first.scale / target.scale, second.scale / target.scale
     offset = target.scale.like(target.zero) - (first_ratio * first.zero + second_ratio * second.zero)
-    total = levels_of(call.input(0)) * first_ratio + (levels_of(call.input(3)) * second_ratio + offset)
-    return saturated(total.op("Round"), target.dtype)
+    return saturated((left * first_ratio + (right * second_ratio + offset)).op("Round"), target.dtype)
 
 
-def _mul(call: Call) -> Term:
+def _mul(call: Call, left: Term, right: Term) -> Term:
     first, second, target = grid_at(call, 1), grid_at(call, 4), _target(call, 6)
-    steps = first.centered(call.input(0)) * second.centered(call.input(3)) * (first.scale * second.scale / target.scale)
+    steps = (left - first.zero) * (right - second.zero) * (first.scale * second.scale / target.scale)
     return saturated((steps + target.zero).op("Round"), target.dtype)
+
+
+def _of_two(formula: Callable[[Call, Term, Term], Term]) -> Lower:
+    """Use a formula on two inputs' levels if it gives the kernel's result for every pair, and else look that up.
+
+    The kernel fuses products and sums, so it rounds a rare pair the other way, and later layers amplify that.
+    """
+
+    def lower(call: Call) -> Term:
+        dtype, left, right = call.input(0).dtype, levels_of(call.input(0)), levels_of(call.input(3))
+        lowest = int(np.iinfo(dtype.numpy()).min)
+        pairs = (np.indices((_LEVELS, _LEVELS)).reshape(2, -1) + lowest).astype(dtype.numpy())
+        table = _kernels_results(call, pairs)
+        computed = formula(call, *map(left.like, pairs)).constant if table is not None else None
+        if table is None or (computed is not None and np.array_equal(computed.numpy(), table)):
+            return formula(call, left, right)
+        return left.like(table).take(((left - lowest) * _LEVELS + (right - lowest)).cast(INT32)).cast(dtype)
+
+    return lower
+
+
+def _kernels_results(call: Call, pairs: Array) -> Array | None:
+    """Run a node on other operands, if its scales and zero points are constant."""
+    given = [call.optional(index) for index in range(len(call.node.inputs))]
+    tensors = [None if term is None else term.constant for term in given]
+    tensors[0], tensors[3] = map(ir.Tensor, pairs)
+    if any(term is not None and tensor is None for term, tensor in zip(given, tensors, strict=True)):
+        return None
+    results = evaluate(call.node, tensors, OPSET)
+    return None if results is None else results[0].numpy()
 
 
 def _elementwise(function: Callable[[Call, Term], Term]) -> Lower:
@@ -103,8 +139,8 @@ def _embed(call: Call) -> list[Term]:
 
 TABLE = in_domain(
     MICROSOFT,
-    QLinearAdd=_add,
-    QLinearMul=_mul,
+    QLinearAdd=_of_two(_add),
+    QLinearMul=_of_two(_mul),
     QLinearSigmoid=_elementwise(lambda _, x: x.op("Sigmoid")),
     QLinearLeakyRelu=_elementwise(lambda call, x: x.op("LeakyRelu", alpha=call.attribute("alpha", 0.01))),
     QLinearSoftmax=_softmax,
