@@ -163,12 +163,12 @@ def test_a_quantized_table_is_not_blamed_for_being_cut_off_from_its_reader():
     assert [finding.nodes for finding in wb.diagnose(open_text(text, table=levels(9, 8))).findings] == [("bad",)]
 
 
-def test_a_fix_is_verified_on_small_inputs_where_rounding_decides_the_usual_ones():
+def test_a_model_that_amplifies_one_rounded_level_gets_its_fix_verified_on_small_inputs():
     layer = """m{0} = com.microsoft.DynamicQuantizeMatMul(x{0}, w, s)
-        x{1} = com.microsoft.SkipLayerNormalization(m{0}, x{0}, g)"""
+        n{0} = com.microsoft.SkipLayerNormalization(m{0}, x{0}, g) x{1} = Sin(n{0})"""
     body = " ".join(layer.format(at, at + 1) for at in range(24))
     text = f"(float[N,L,256] x0) => (float[N,L,256] x24) <float s = {{0.05}}> {{ {body} }}"
-    weights = {"w": levels(256, 256, dtype=np.int8), "g": np.ones(256, np.float32)}
+    weights = {"w": levels(256, 256, dtype=np.int8), "g": np.full(256, 3, np.float32)}
     graph = open_text(text, imports=', "com.microsoft": 1', **weights)
     is_kept, comparison = FixVerifier(None, graph).judge(graph, Proposal("", (), graph.apply(ApplyFix("quantized"))))
     assert (is_kept, comparison.verdict, "small inputs 1" in comparison.trials) == (True, "match", True)

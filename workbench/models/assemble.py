@@ -54,7 +54,7 @@ def assemble(loaded: Loaded, options: LoadOptions) -> Model:
         caller = Caller(loaded.name, module, method, wanted_outputs=wanted_outputs)
         caller, assumptions = _with_example(caller, loaded, options)
         findings += assumptions
-        if caller.example and caller.keeps_state():
+        if caller.keeps_state:
             findings.append(_KEEPS_STATE)
         findings += report_missing_weights(caller, missing, allowed=options.allow_missing)
     return model_for(caller, findings)

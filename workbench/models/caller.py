@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ class Caller:
         has_own_example: Whether the user gave its tensors, and not just shapes or nothing.
         wanted_outputs: The names of the outputs to keep, or None for all.
         known_outputs: The outputs for the example. Empty until the module has run.
+        keeps_state: Whether a second call, with the same inputs and random numbers, fails or gives other results.
         free_axes: The axes that ``dynamic=True`` makes dynamic, by input.
         wrappers: Context managers that are entered around each call, such as an export's workarounds.
         files: The files that the module and its weights were read from, and what each is to the model.
@@ -48,6 +50,7 @@ class Caller:
     has_own_example: bool = False
     wanted_outputs: tuple[str, ...] | None = None
     known_outputs: tuple[TensorInfo, ...] = ()
+    keeps_state: bool = False
     free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
     files: Mapping[Path, str] = field(default_factory=dict)
@@ -108,20 +111,26 @@ class Caller:
         with guarded_state(self.module):
             return describe(self.call(self.fresh_tensors()))
 
-    def keeps_state(self) -> bool:
-        """Return whether a second call, with the same inputs and random numbers, fails or gives other results."""
-        results = []
-        outcome = "A call of the model failed. If the first one worked, the model is taken to keep state."
-        with guarded_state(self.module), ignoring(Exception, outcome=outcome):
-            for _ in range(2):
-                with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-                    results.append([tensor.double().clone() for tensor in self.call(self.fresh_tensors()).values()])
-        if len(results) < 2:
-            return len(results) == 1
-        first, second = results
-        if [tensor.shape for tensor in first] != [tensor.shape for tensor in second]:
-            return True
-        return not all(a.allclose(b, rtol=1e-2, atol=1e-4, equal_nan=True) for a, b in zip(first, second, strict=True))
+    def tried(self) -> Caller:
+        """Run the module twice on the example, and return a caller with ``known_outputs`` and ``keeps_state`` set."""
+        outcome = "The second call of the model failed, so it is taken to keep state."
+        with guarded_state(self.module):
+            first = self._call_repeatably()
+            outputs, keeps_state = describe(first), True
+            with ignoring(Exception, outcome=outcome):
+                before = [tensor.double().clone() for tensor in first.values()]
+                keeps_state = not _are_close(before, [tensor.double() for tensor in self._call_repeatably().values()])
+        return dataclasses.replace(self, known_outputs=outputs, keeps_state=keeps_state)
+
+    def _call_repeatably(self) -> Tensors:
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            return self.call(self.fresh_tensors())
+
+
+def _are_close(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
+    if [tensor.shape for tensor in first] != [tensor.shape for tensor in second]:
+        return False
+    return all(a.allclose(b, rtol=1e-2, atol=1e-4, equal_nan=True) for a, b in zip(first, second, strict=True))
 
 
 def describe(tensors: Tensors) -> tuple[TensorInfo, ...]:

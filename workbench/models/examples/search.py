@@ -32,7 +32,7 @@ def with_example(caller: Caller, usage: Usage, example: Any) -> tuple[Caller, li
                 )
             candidate = dataclasses.replace(caller, example=arguments, free_axes=used.free_axes)
             try:
-                outputs = candidate.find_outputs()
+                candidate = candidate.tried()
             except InputError:
                 raise
             except Exception as error:
@@ -43,7 +43,7 @@ def with_example(caller: Caller, usage: Usage, example: Any) -> tuple[Caller, li
                     break
                 continue
             left_out = [advice.inputs_left_out(used.left_out)] if used.left_out and example is None else []
-            working = dataclasses.replace(candidate, known_outputs=outputs, has_own_example=_holds_values(example))
+            working = dataclasses.replace(candidate, has_own_example=_holds_values(example))
             return working, [*reader.findings, *left_out]
     except InputError as error:
         raise LoadError(*(dataclasses.replace(finding, stage="load") for finding in error.findings)) from error
