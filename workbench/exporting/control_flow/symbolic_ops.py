@@ -34,8 +34,8 @@ def _max_pool1d(
     if return_indices or not any(isinstance(size, torch.SymInt) for size in input.shape):
         return None
     given = ((1, kernel_size), (1, stride or kernel_size), (0, padding), (1, dilation))
-    pairs: Any = [(height, width[0] if isinstance(width, Sequence) else width) for height, width in given]
-    pooled: Tensor = functional.max_pool2d(input.unsqueeze(-2), *pairs, ceil_mode=ceil_mode)
+    kernel, strides, pads, dilations = ((h, w[0] if isinstance(w, Sequence) else w) for h, w in given)
+    pooled: Tensor = functional.max_pool2d(input.unsqueeze(-2), kernel, strides, pads, dilations, ceil_mode)
     return pooled.squeeze(-2)
 
 

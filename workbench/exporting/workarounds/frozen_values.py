@@ -128,7 +128,8 @@ class _Conversions(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in _TAKE_SIZES and not torch.jit.is_tracing():  # the tracer has a tensor for every size
+        # The tracer has a tensor for every size.
+        if name in _TAKE_SIZES and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             args = [args[0], *map(self._in_slices if name == "__getitem__" else self._as_sizes, args[1:])]
         if name not in TO_PYTHON | TO_NUMPY:
             return func(*args, **kwargs or {})
