@@ -105,6 +105,17 @@ def test_a_size_too_large_to_try_is_named():
     assert "n=9001" in str(graph.comparison)
 
 
+@pytest.mark.parametrize(
+    "attend", [lambda x: nn.functional.scaled_dot_product_attention(x, x, x), lambda x: x @ x.mT @ x]
+)
+def test_a_size_at_which_attention_would_fill_the_memory_is_named_and_not_tried(attend):
+    model = load_function(lambda self, x: attend(x.flatten(2)[..., None]), "1x1x4x4")
+    graph = wb.export(model, dynamic="x:2=h[2..400],3=w[2..200]")
+    assert (graph.comparison.verdict, graph.comparison.findings[0].code) == ("match", "size-not-tried")
+    assert "h=400, w=200" in graph.comparison.findings[0].message
+    assert "h=400" in graph.comparison.trials
+
+
 def test_an_empty_cache_is_tried():
     def forward(self, x, cache):
         return torch.cat([cache, x], 1).sum(1) / cache.shape[1] if int(cache.shape[1]) else x.sum(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,10 +11,12 @@ from workbench.errors import listing
 from workbench.exporting.checking import sizes
 from workbench.exporting.checking.capture_limits import CaptureLimits
 from workbench.exporting.checking.guards import Change, Guard, breaking_changes, is_batch_axis
+from workbench.exporting.checking.product_limit import ProductLimit, ProductTooLarge
 from workbench.exporting.checking.trials import TrialPlan, shapes_key, shapes_of
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding, mention
 from workbench.inputs.tensors import Arrays, is_float
+from workbench.logs import log_ignored
 from workbench.sampling import variations
 
 # The most that a trial may have, unless it is a close neighbour of the example: along one axis, and in all inputs.
@@ -126,10 +129,20 @@ class SizeTrials:
             if sizes.elements(self._axes, change) <= most_elements
             and all(size <= self._largest(axis) for axis, size in change.items())
         ]
-        if affordable:
-            self._try_sizes(affordable)
-        elif changes and not is_a_guess:
+        was_tried = bool(affordable) and self._try_unless_products_explode(affordable)
+        if changes and not was_tried and not is_a_guess:
             self._too_large.append(_label(changes[0]))
+
+    def _try_unless_products_explode(self, changes: Sequence[Change]) -> bool:
+        """Try some changes, and return False if the model would make far larger tensors there than its inputs."""
+        is_near = all(sizes.elements(self._axes, change) <= 2 * sizes.elements(self._axes, {}) for change in changes)
+        try:
+            with contextlib.nullcontext() if is_near else ProductLimit():
+                self._try_sizes(changes)
+        except ProductTooLarge:
+            log_ignored("These sizes would take too much memory, so they are not tried.")
+            return False
+        return True
 
     def _largest(self, axis: str) -> float:
         # Attention takes memory by the square of a length, while a signal of floats is mostly strided first.
