@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import workbench as wb
 from support.graphs import needs_tensorrt, noise, ops, run
-from support.models import line_of, load_function
+from support.models import line_of, load_function, module_of
 
 
 def exported(forward, *example, dynamic=None, **children):
@@ -178,3 +178,10 @@ def test_the_legacy_exporter_unpacks_sequences_as_pytorch_does(options):
     steps, lengths = noise(3, 6, 4), np.array([2, 4, 3])
     (result,) = run(wb.export(model, exporter="legacy"), steps=steps, lengths=lengths).values()
     torch.testing.assert_close(torch.tensor(result), model.module(torch.tensor(steps), torch.tensor(lengths)))
+
+
+def test_a_branch_in_a_function_without_source_code_is_joined_in_the_caller():
+    names = {}
+    exec("def forward(self, x):\n    return x.log() if x.min() > 0 else x * 2", names)
+    model, graph = exported(lambda self, x: self.inner(x) + 1, inner=module_of(names["forward"]))
+    assert_agrees(model, graph, noise(2, 4), np.abs(noise(2, 4)))

@@ -224,6 +224,23 @@ def assertions_left_out() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def module_calls_unwound() -> Iterator[None]:
+    """Let a capture go on after an exception has left a module. torch would take that module for still running."""
+    plain = torch.fx.Tracer.call_module
+
+    def call_module(tracer: torch.fx.Tracer, *args: Any, **kwargs: Any) -> Any:
+        depth = len(tracer.module_stack)
+        try:
+            return plain(tracer, *args, **kwargs)
+        finally:
+            while len(tracer.module_stack) > depth:
+                tracer.module_stack.popitem()
+
+    with mock.patch.object(torch.fx.Tracer, "call_module", call_module):
+        yield
+
+
+@contextlib.contextmanager
 def value_ranges_cached() -> Iterator[None]:
     """Keep torch from working out the range of a formula again each time. Selected sizes make long formulas."""
     from torch.utils._sympy import interp, value_ranges

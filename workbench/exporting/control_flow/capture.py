@@ -39,6 +39,7 @@ from workbench.models.torch_private import (
     SizeFormula,
     assertions_left_out,
     is_constant,
+    module_calls_unwound,
     selections_taken_as_long,
     sizes_as_keys,
     sizes_fixed_by,
@@ -73,7 +74,7 @@ class ControlFlow:
         """Call ``capture``, which must run the model through `around`, as often as it takes."""
         while True:
             try:
-                with value_ranges_cached(), assertions_left_out(), selections_taken_as_long():
+                with value_ranges_cached(), assertions_left_out(), module_calls_unwound(), selections_taken_as_long():
                     return capture()
             except Restart as restart:
                 traceback.clear_frames(restart.__traceback__)
