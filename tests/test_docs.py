@@ -20,10 +20,12 @@ def test_links_lead_somewhere_and_examples_run(page):
                 line.lstrip("# ").lower() for line in target.read_text("utf-8").splitlines()
             ]
     names = {}
-    for example in re.findall(r"^```python\n(.*?)^```", text, re.S | re.M):
+    for number, example in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M)):
         if "wb.build" in example and wb.why_no_tensorrt():
             pytest.skip(wb.why_no_tensorrt())
-        exec(example, names)
+        script = Path(f"example_{number}.py").absolute()  # a model's source can be read, as in a notebook
+        script.write_text(example, "utf-8")
+        exec(compile(example, script, "exec"), names)
 
 
 def test_troubleshooting_quotes_real_messages():

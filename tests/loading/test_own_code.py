@@ -25,7 +25,12 @@ class Net(torch.nn.Module):
 def own_imports(monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    forget_own_modules()  # other tests load a net.py too
     yield
+    forget_own_modules()
+
+
+def forget_own_modules():
     for name in [name for name in sys.modules if name.partition(".")[0] in ("net", "layers", "pkg", "ops")]:
         del sys.modules[name]
 

@@ -143,9 +143,9 @@ class _TrialBuilder:
         if self._sample is None:
             return shapes
         with runner_for(self._graph) as runner, ignoring(RunError, outcome="The declared shapes are used for the cut."):
-            layers = layers_of(runner, self._sample)
-            for name, array in layers.stream() if layers else ():
-                shapes[name] = array.shape
+            if layers := layers_of(runner, self._sample):
+                for name, array in layers.stream():
+                    shapes[name] = array.shape
         return shapes
 
     def _bisect(self, cut: set[str], sought: Finding) -> ir.Node | None:
