@@ -35,3 +35,14 @@ def test_each_op_that_the_exporter_lacks_is_listed():
 def test_wrappers_are_taken_off():
     inner = torch.nn.Linear(1, 1)
     assert torch_private.without_wrappers(torch.compile(torch.nn.DataParallel(inner))) is inner
+
+
+def test_the_table_of_translations_is_reused_until_an_import_adds_operators():
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with torch_private.translation_table_reused():
+        first = ONNXRegistry.from_torchlib()
+    with torch_private.translation_table_reused():
+        assert ONNXRegistry.from_torchlib() is first
+        torch.library.define("added_later::op", "(Tensor x) -> Tensor")
+        assert ONNXRegistry.from_torchlib() is not first

@@ -16,8 +16,6 @@ from torch.utils import _python_dispatch
 from workbench.logs import ignoring
 from workbench.models.call_stacks import model_frames
 
-_TRANSLATION_TABLES: dict[Hashable, Any] = {}
-
 
 class SizeGuard(NamedTuple):
     """An assumption of a capture: whether it ``holds`` for the symbols' values, and the ``numbers`` in it."""
@@ -103,6 +101,11 @@ def one_capture_attempt() -> Iterator[None]:
         yield
 
 
+@functools.lru_cache(maxsize=4)
+def _translation_table(make: Callable[..., Any], _number_of_operators: int, *args: Any, **kwargs: Any) -> Any:
+    return make(*args, **kwargs)
+
+
 @contextlib.contextmanager
 def translation_table_reused() -> Iterator[None]:
     """Make the ONNX exporter's table of translations once. That takes most of a small model's export."""
@@ -111,10 +114,8 @@ def translation_table_reused() -> Iterator[None]:
     make = ONNXRegistry.from_torchlib
 
     def reuse(*args: Any, **kwargs: Any) -> Any:
-        key = (*args, *kwargs.items())
-        if key not in _TRANSLATION_TABLES:
-            _TRANSLATION_TABLES[key] = make(*args, **kwargs)
-        return _TRANSLATION_TABLES[key]
+        # A table has only the operators that existed when it was made, and importing torchvision adds some.
+        return _translation_table(make, len(torch._C._dispatch_get_all_op_names()), *args, **kwargs)
 
     with mock.patch.object(ONNXRegistry, "from_torchlib", staticmethod(reuse)):
         yield

@@ -93,6 +93,6 @@ FIX = Fix(
     "Compute all elements, and select afterwards",
     is_op(*_SELECTIONS),
     _change,
-    cost="What was computed for the selected elements is now computed for all, so each expert sees every token.",
+    cost="What was computed for the selected elements is now computed for all of them.",
     opset=TERMS_OPSET,
 )
