@@ -125,3 +125,10 @@ def test_integers_that_tensorrt_lacks_wrap_as_before_and_the_engine_says_what_it
     engine = wb.build(result.graph, "model.engine", optimization_level=0)
     assert [item.dtype for item in (*engine.inputs, *engine.outputs)] == [holder, holder]
     assert [finding.code for finding in engine.findings] == ["interface-changed"] * 2
+
+
+@needs_tensorrt
+def test_a_fix_of_an_integer_division_is_checked_on_divisors_other_than_zero():
+    result = wb.repair(open_proto(parse("(int16[3] x, int16[3] d) => (int16[3] y) { y = Div(x, d) }")))
+    assert [fix.comparison.verdict for fix in result.applied] == ["match"]
+    assert run(result.graph, x=np.int16([-7, 9, 300]), d=np.int16([2, -3, 7]))["y"].tolist() == [-3, -3, 42]

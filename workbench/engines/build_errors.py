@@ -154,7 +154,8 @@ def parser_finding(error: ParserError, graph: Graph) -> Finding:
         return Finding("build", f"TensorRT can't read this graph: {explanation}", fix=fix, code="parse-failed")
     if is_unsupported(error.desc):
         return _operator_finding(node)
-    message = f"TensorRT refuses this {node.op_type}: {_without_name(explanation, node)}"
+    cause = _without_name(explanation, node) if explanation.strip(". ") else "it gives no reason."
+    message = f"TensorRT refuses this {node.op_type}: {cause}"
     return finding_at(node, "build", message, fix or advice_for(node), code="node-refused")
 
 
@@ -173,7 +174,7 @@ def _input_finding(value: ir.Value) -> Finding:
     if value.shape is not None and len(value.shape) > _MOST_AXES:
         message = f"The input {value.name} has {len(value.shape)} axes, and TensorRT takes at most {_MOST_AXES}."
         return finding_at(reader, "build", message, code="unsupported-input")
-    kind = value.dtype.name.lower() if isinstance(value.type, ir.TensorType) and value.dtype else "not a tensor"
+    kind = value.dtype.name.lower() if isinstance(value.type, ir.TensorType) and value.dtype else "a sequence or optional"
     message = f"The input {value.name} is {kind}, which TensorRT doesn't take."
     fix = "Use float32, float16, int32, int64, uint8 or bool."
     return finding_at(reader, "build", message, fix, code="unsupported-input")

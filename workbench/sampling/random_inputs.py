@@ -84,8 +84,10 @@ def _draw_numbers(
         return padding_mask(shape, rng) if len(shape) == 2 else rng.random(shape) < 0.75
     if dtype == ir.DataType.BOOL:
         return rng.random(shape) < 0.5
-    is_shift = any(node.op_type == "BitShift" and position for node, position in value.uses())
-    limit = dtype.bitwidth if is_shift else index_limit(model, value, shapes)
+    operates_in = {node.op_type for node, position in value.uses() if position}  # as the second operand
+    if dtype.is_integer() and operates_in & {"Div", "Mod"}:
+        return rng.integers(1, 8, shape)
+    limit = dtype.bitwidth if "BitShift" in operates_in else index_limit(model, value, shapes)
     if limit:
         return rng.integers(0, limit if dtype.is_floating_point() else min(limit, int(dtype.max)), shape)
     if dtype.is_floating_point():
