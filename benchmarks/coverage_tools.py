@@ -133,6 +133,9 @@ def ours(case: Case, folder: Path) -> Outcome:
         return Outcome("stuck", "; ".join(f"[{item.code}] {item.message}" for item in repair.remaining))
     repair.graph.save(folder / "model.onnx")
     fault = reference.graph_fault(folder / "model.onnx")
+    checks = [fix.comparison for fix in repair.applied] or [repair.graph.comparison]
+    if fault and checks[0].verdict == "inconclusive":
+        return Outcome("stuck", f"[inconclusive] {checks[0].reason} The benchmark finds that {fault}")
     if not fault:
         engine = wb.build(repair.graph, folder / "model.engine")
         fault = reference.shape_fault([item.shape for item in engine.outputs])
