@@ -174,7 +174,9 @@ def _input_finding(value: ir.Value) -> Finding:
     if value.shape is not None and len(value.shape) > _MOST_AXES:
         message = f"The input {value.name} has {len(value.shape)} axes, and TensorRT takes at most {_MOST_AXES}."
         return finding_at(reader, "build", message, code="unsupported-input")
-    kind = value.dtype.name.lower() if isinstance(value.type, ir.TensorType) and value.dtype else "a sequence or optional"
+    kind = "a sequence or an optional"
+    if isinstance(value.type, ir.TensorType) and value.dtype:
+        kind = value.dtype.name.lower()
     message = f"The input {value.name} is {kind}, which TensorRT doesn't take."
     fix = "Use float32, float16, int32, int64, uint8 or bool."
     return finding_at(reader, "build", message, fix, code="unsupported-input")
