@@ -106,3 +106,19 @@ def test_the_profile_sums_nodes_by_module(classifier_graph):
 
 def test_a_branch_counts_once_in_the_profile():
     assert sorted(item.node for item in wb.profile(open_text(BRANCHES)).nodes) == ["choose", "squash"]
+
+
+def test_a_fourier_transform_of_any_length_is_run_to_the_last_digits():
+    graph, x = open_text("(float[1,1280,1] x) => (float[1,1280,2] y) { y = DFT<axis=1>(x) }"), noise(1, 1280, 1)
+    y = wb.runners.OnnxRuntime(graph).run({"x": x})["y"]
+    assert y.dtype == np.float32
+    np.testing.assert_allclose(y[0] @ [1, 1j], np.fft.fft(x.ravel().astype(np.float64)), atol=2e-5)
+    assert wb.compare(graph, graph, layers=True).verdict == "match"
+
+
+@pytest.mark.parametrize(("zero_points", "zero"), [("", 0), (', "", zero', -3)])
+def test_products_of_unsigned_and_signed_bytes_never_saturate(zero_points, zero):
+    weight, x = np.full((64, 16), 127, np.int8), np.full((2, 64), 255, np.uint8)
+    text = f"(uint8[2,64] x) => (int32[2,16] y) {{ y = MatMulInteger(x, weight{zero_points}) }}"
+    graph = open_text(text, weight=weight, zero=np.array(zero, np.int8))
+    assert (wb.runners.OnnxRuntime(graph).run({"x": x})["y"] == 64 * 255 * (127 - zero)).all()

@@ -15,6 +15,7 @@ import numpy as np
 from workbench.graphs.graph import Graph, ir_of
 from workbench.inputs.tensors import Array, Arrays
 from workbench.runners.ort import sessions
+from workbench.runners.ort.exact_kernels import with_exact_kernels
 
 # The key in `ir.Value.meta` that marks the half-precision value between a simulation's two Casts.
 ROUNDING_MARK = "rounds"
@@ -43,6 +44,13 @@ class Execution:
         """The names of the graph's inputs, including those that have a default value."""
         return frozenset(value.name or "" for value in ir_of(self.graph).model.graph.inputs)
 
+    @cached_property
+    def exact(self) -> Graph:
+        """The executed graph as it is run for its numbers. Only with the optimizer is it run as others would."""
+        if self.optimize or self.provider != sessions.CPU:
+            return self.executed
+        return with_exact_kernels(self.executed)
+
     @property
     def differs_from_defaults(self) -> bool:
         """Whether this is the graph itself on the CPU, with only the optimizer turned off."""
@@ -50,12 +58,11 @@ class Execution:
 
     def start_session(self, cleanup: contextlib.ExitStack, profile: Path | None = None) -> Any:
         """Start a session for the whole graph. Drop it before closing ``cleanup``, which deletes the files it maps."""
-        return self.open_session(self.save_copy(cleanup), profile)
+        return self.open_session(_save_copy(self.executed, cleanup), profile)
 
     def save_copy(self, cleanup: contextlib.ExitStack) -> Path:
-        """Write the executed graph to a file that lasts until ``cleanup`` is closed."""
-        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True))
-        return self.executed.save(Path(folder, "model.onnx"), external_data=True)
+        """Write the `exact` graph to a file that lasts until ``cleanup`` is closed."""
+        return _save_copy(self.exact, cleanup)
 
     def open_session(self, copy: Path, profile: Path | None = None) -> Any:
         """Start a session for a file from `save_copy`."""
@@ -83,3 +90,8 @@ class Execution:
             if name in self.simulated_types:
                 outputs[name] = outputs[name].astype(self.simulated_types[name], copy=False)
         return outputs
+
+
+def _save_copy(graph: Graph, cleanup: contextlib.ExitStack) -> Path:
+    folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True))
+    return graph.save(Path(folder, "model.onnx"), external_data=True)

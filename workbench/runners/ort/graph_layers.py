@@ -37,7 +37,7 @@ class GraphLayers(Layers):
         self.simulation = None if execution.executed is execution.graph else execution.executed
         self._execution = execution
         self._inputs = execution.to_feed(inputs)
-        self._executed = ir_of(execution.executed)
+        self._executed = ir_of(execution.exact)
         skeleton = self._executed.skeleton()
         self._protos = dict(zip(self._executed.model.graph, skeleton.graph.node, strict=True))
         self._initializers = {tensor.name: tensor for tensor in skeleton.graph.initializer}

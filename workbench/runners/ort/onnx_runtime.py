@@ -99,7 +99,8 @@ class OnnxRuntime(Runner):
 
     def _with_defaults(self) -> Runner:
         runner = self._with(optimize=True)
-        runner._copy = self._copy if self._open_blocks else None
+        if self._open_blocks and self._execution.exact is self._execution.executed:
+            runner._copy = self._copy
         return runner
 
     def _with(self, **changes: Any) -> OnnxRuntime:
