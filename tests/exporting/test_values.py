@@ -156,3 +156,12 @@ def test_ties_that_only_made_up_inputs_have_are_left_out(exporter):
     assert result.verdict == "match"
     assert "zeros" not in result.trials
     assert "equal values" in str(result)
+
+
+def test_made_up_regions_stay_in_the_batch():
+    def forward(self, images, regions):
+        return torchvision.ops.roi_align(images, regions, (2, 3), 0.5, 2, aligned=True)
+
+    model = load_function(forward, torch.randn(2, 2, 10, 12), torch.tensor([[0, 1, 1, 8, 8.0], [1, 2, 2, 9, 7]]))
+    result = wb.export(model, dynamic="images:0=batch").comparison
+    assert (result.verdict, "fresh inputs" in result.trials, "batch=1" in result.trials) == ("match", True, True)

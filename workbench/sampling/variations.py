@@ -28,10 +28,16 @@ def padding_mask(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
 def fresh(example: Arrays, seed: int, shapes: Mapping[str, tuple[int, ...]] | None = None) -> dict[str, Array]:
     """Draw new values in the range of the example's, for its shapes or for others."""
     rng = np.random.default_rng(seed)
-    return {
+    drawn = {
         name: _as_boxes(_like(name, array, (shapes or {}).get(name, array.shape), rng), array)
         for name, array in example.items()
     }
+    batch_sizes = [len(array) for array in drawn.values() if array.ndim == 4]
+    for name, regions in drawn.items():
+        if _are_regions(example[name]):  # PyTorch reads past the batch without a word
+            last = min([example[name][:, 0].max(), *(size - 1 for size in batch_sizes)])
+            regions[:, 0] = rng.integers(0, max(last, 0), len(regions), endpoint=True)
+    return drawn
 
 
 def stretched(example: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
@@ -122,11 +128,21 @@ def _box_column(example: Array) -> int | None:
     """Find the column at which each row has the two corners of a box, if there is one."""
     if not is_float(example) or example.ndim < 2 or not 4 <= example.shape[-1] <= 6:
         return None
+    if _are_regions(example):
+        return 1
     rows = example.reshape(-1, example.shape[-1])
     if len(rows) < 2 or (len(rows) < _ROWS_BEYOND_CHANCE and (rows.min() < 0 or rows.max() < 16)):
         return None
     columns = range(example.shape[-1] - 3)
     return next((at for at in columns if (rows[:, at : at + 2] < rows[:, at + 2 : at + 4]).all()), None)
+
+
+def _are_regions(example: Array) -> bool:
+    """Return whether each row is an image's place in the batch and a box in that image, as ``roi_align`` takes them."""
+    if not is_float(example) or example.shape[1:] != (5,) or not example.size:
+        return False
+    places = example[:, 0]
+    return bool(places.min() == 0 and (places == places.round()).all() and (example[:, 1:3] < example[:, 3:]).all())
 
 
 def _like(name: str, example: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
