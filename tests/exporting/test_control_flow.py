@@ -185,3 +185,20 @@ def test_a_branch_in_a_function_without_source_code_is_joined_in_the_caller():
     exec("def forward(self, x):\n    return x.log() if x.min() > 0 else x * 2", names)
     model, graph = exported(lambda self, x: self.inner(x) + 1, inner=module_of(names["forward"]))
     assert_agrees(model, graph, noise(2, 4), np.abs(noise(2, 4)))
+
+
+def test_round_and_max_of_numbers_from_sizes_and_tensors_stay_in_the_graph():
+    def forward(self, x):
+        return x[:, : round(x.shape[1] / 2)] / max(x.abs().max().item(), 0.5)
+
+    model, graph = exported(forward, "2x8", dynamic="x:1=n")
+    assert_agrees(model, graph, noise(2, 5), noise(2, 7), noise(2, 12) / 100)
+
+
+def test_a_repair_says_why_keeping_the_numbers_did_not_help():
+    def forward(self, x):
+        return x[:, : int(x.shape[1] * 0.7)] * 2
+
+    (blocker,) = wb.diagnose(load_function(forward, "1x12"), dynamic="x:1=n").findings
+    assert "On n=90" in blocker.fix
+    assert '"Use the legacy exporter" was tried' in blocker.fix

@@ -180,3 +180,23 @@ def test_a_dynamic_fourier_graph_runs_in_a_default_session():
     x = noise(1, 2, 12, 20)
     for path in (graph.save("a.onnx"), graph.apply(wb.edits.Simplify()).save("b.onnx")):
         np.testing.assert_allclose(onnxruntime.InferenceSession(path).run(None, {"x": x})[0], 3 * x, atol=1e-4)
+
+
+def shrinks(self, x):
+    return nn.functional.interpolate(x, scale_factor=0.7, mode="linear")
+
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_a_scaled_size_is_tried_where_python_rounds_it_down(exporter):
+    with pytest.raises(wb.ExportError, match=r"n=90.*63\], not .*62\]") as error:
+        wb.export(load_function(shrinks, "1x2x12"), dynamic="x:2=n", exporter=exporter)
+    assert line_of(shrinks, "interpolate") in str(error.value)
+
+
+def test_a_translated_resize_has_the_size_that_python_gives():
+    model = load_function(shrinks, "1x2x12")
+    graph = wb.export(model, dynamic="x:2=n", workarounds="translations")
+    with wb.runners.OnnxRuntime(graph) as runner:
+        lengths = range(10, 6000, 10)
+        found = [runner.run({"x": noise(1, 2, length)})["output"].shape[2] for length in lengths]
+    assert found == [int(length * 0.7) for length in lengths]

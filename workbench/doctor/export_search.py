@@ -27,6 +27,7 @@ from workbench.source_lines import SourceLine
 
 _MOST_STEPS = 5
 _FROZEN = ("frozen-size", "frozen-value")
+_CURED_BY_CONTROL_FLOW = ("data-dependent-value", "wrong-export")
 _FAILED_IN_RUNTIME = ("export-not-runnable", "export-fails-to-run")
 _NUMBER_OR_SYMBOL = re.compile(r"-?\w*\d[\w.+-]*")  # such as 12, 1.5e-03, or torch's s77 for a dynamic size
 
@@ -118,7 +119,8 @@ class ExportSearch:
 
         That is the one that got furthest by remedies which surely removed a cause, so never one of another exporter.
         """
-        best = here = Route(attempt.options, steps, attempt.graph, attempt.blockers)
+        here = Route(attempt.options, steps, attempt.graph, attempt.blockers)
+        further: Route | None = None
         if here.graph is not None or len(steps) == _MOST_STEPS:
             return here
         for remedy in filter(is_allowed, remedies_for(here.unsolved[0], self._model, here.options)):
@@ -128,22 +130,18 @@ class ExportSearch:
             if any(following is other for other in seen):
                 continue
             solved = _solved_by(remedy, here, following)
-            if not solved:
-                continue
-            seen.append(following)
             # If keeping the branches only ends in another error, there is no use in narrowing that export.
             is_stuck = remedy.kind == "control_flow" and not _is_further(following, here)
-            allowed = functools.partial(_keeps_everything, is_allowed) if is_stuck else is_allowed
-            route = self._search(following, (*steps, Step(remedy, solved)), allowed, seen)
-            if route.graph is not None:
-                return route
-            if best.steps != steps or not remedy.removes_cause or "exporter" in remedy.changes:
-                continue
-            if not is_stuck:
-                best = route
-            elif here.unsolved[0].code == "data-dependent-value":
-                best = _with_reason(here, remedy, following.blockers[0])
-        return best
+            if solved:
+                seen.append(following)
+                allowed = functools.partial(_keeps_everything, is_allowed) if is_stuck else is_allowed
+                route = self._search(following, (*steps, Step(remedy, solved)), allowed, seen)
+                if route.graph is not None:
+                    return route
+                if further is None and remedy.removes_cause and not is_stuck and "exporter" not in remedy.changes:
+                    further = route
+            here = _with_reason(here, remedy, following)
+        return further or here
 
     def _attempt(self, options: Options) -> _Attempt:
         for attempt in self._attempts:
@@ -205,9 +203,19 @@ def _keeps_everything(is_allowed: Callable[[Remedy], bool], remedy: Remedy) -> b
     return is_allowed(remedy) and not remedy.narrows
 
 
-def _with_reason(route: Route, remedy: Remedy, failure: Blocker) -> Route:
+def _with_reason(route: Route, remedy: Remedy, attempt: _Attempt) -> Route:
+    """Say what came of a remedy that a reader would expect to work. The other exporter's own error would mislead."""
     first, *others = route.unsolved
-    fix = f'{first.fix} The fix "{remedy.title}" was tried. {failure.message}'
+    if remedy.kind == "other_exporter":
+        outcome = "It gives no right graph either."
+    elif remedy.kind == "control_flow" and attempt.blockers and first.code in _CURED_BY_CONTROL_FLOW:
+        failure = attempt.blockers[0]
+        if failure.message == first.message and first.code == "wrong-export":  # so no branch is to blame
+            return route
+        outcome = "It fails in the same way." if failure.message == first.message else failure.message
+    else:
+        return route
+    fix = f'{first.fix} The fix "{remedy.title}" was tried. {outcome}'
     return dataclasses.replace(route, unsolved=(dataclasses.replace(first, fix=fix), *others))
 
 
@@ -245,7 +253,8 @@ def _blockers_of(findings: Sequence[Finding]) -> tuple[Blocker, ...]:
         return tuple(Blocker.of(finding) for finding in findings if finding.code == "missing-translation")
     source = next((finding.source for finding in findings if finding.source), None)
     details = "\n".join([*map(str, others), first.details]).strip()
-    fix = first.fix or "The details have the exporter's own words."
+    advice = (f"{item.message} {item.fix}" for item in others if item.fix and item.source == source)
+    fix = first.fix or next(advice, "The details have the exporter's own words.")
     return (Blocker.of(first, source=source, details=details, fix=fix, node=None, nodes=()),)
 
 

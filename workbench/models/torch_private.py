@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -321,3 +321,23 @@ def size_guards(tensors: Sequence[torch.Tensor]) -> tuple[dict[str, tuple[int, i
             with ignoring(Exception, outcome="torch can't write one of its own assumptions, so that is not tried."):
                 guards[condition] = SizeGuard(_compiled(condition), _numbers_in(condition))
     return places, list(guards.values())
+
+
+class ScaledSize(NamedTuple):
+    """A size that is a ``factor`` times some ``length``, rounded. ``length`` takes the symbols' values."""
+
+    factor: float
+    length: Callable[[dict[str, int]], float]
+
+
+def scaled_sizes(tensor: Any, symbols: Collection[str]) -> dict[Hashable, ScaledSize]:
+    """Find the products with a fraction that a fake tensor's sizes are rounded from, each under its formula."""
+    from torch.utils._sympy import functions
+
+    found = {}
+    for size in _symbolic_sizes([tensor]).values():
+        for rounding in size.expr.atoms(functions.TruncToInt, functions.FloorToInt, functions.CeilToInt):
+            factor, length = rounding.args[0].as_coeff_Mul()
+            if factor.is_Float and all(str(symbol) in symbols for symbol in length.free_symbols):
+                found[rounding] = ScaledSize(float(factor), _compiled(length))
+    return found

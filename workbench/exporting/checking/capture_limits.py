@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from workbench.exporting.checking.guards import Change, Guard, Shapes
+from workbench.exporting.checking.guards import Change, Guard, Shapes, rounding_guard
 from workbench.exporting.checking.sides import SideProbe
 from workbench.exporting.checking.traced_guards import traced_guards
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding
 from workbench.models.capture.context import tracer_suspects
 from workbench.models.model import Model
-from workbench.models.torch_private import SizeGuard, size_guards
+from workbench.models.torch_private import SizeGuard, scaled_sizes, size_guards
+from workbench.source_lines import own_line, parse_stack
 
 _NO_BOUND = 2**31 - 1
 
@@ -55,14 +57,27 @@ def limits_of_program(program: torch.export.ExportedProgram, names: Sequence[str
                 sizes.append((axis, int(limits.lower) - 1))
     places, assumptions = size_guards(tensors)
     symbols = {symbol: (names[index], position) for symbol, (index, position) in places.items()}
-    return CaptureLimits(sizes=sizes, guards=[_as_guard(assumption, symbols) for assumption in assumptions])
+    guards = [_as_guard(assumption, symbols) for assumption in assumptions]
+    return CaptureLimits(sizes=sizes, guards=[*guards, *_rounding_guards(program, symbols)])
+
+
+def _rounding_guards(program: torch.export.ExportedProgram, symbols: Mapping[str, tuple[str, int]]) -> list[Guard]:
+    guards = {}
+    for node in program.graph.nodes:
+        for formula, size in scaled_sizes(node.meta.get("val"), symbols).items():
+            if formula not in guards:
+                source = own_line(parse_stack(node.meta.get("stack_trace") or ""))
+                guards[formula] = rounding_guard(size.factor, _of_shapes(size.length, symbols), source)
+    return list(guards.values())
 
 
 def _as_guard(assumption: SizeGuard, symbols: Mapping[str, tuple[str, int]]) -> Guard:
-    def condition(shapes: Shapes) -> bool:
-        return assumption.holds(_SymbolValues(symbols, shapes))  # type: ignore[arg-type]
+    return Guard(_of_shapes(assumption.holds, symbols), assumption.numbers)
 
-    return Guard(condition, assumption.numbers)
+
+def _of_shapes(formula: Callable[[Any], Any], symbols: Mapping[str, tuple[str, int]]) -> Callable[[Shapes], Any]:
+    """Turn a function of the symbols' values into one of the inputs' shapes."""
+    return lambda shapes: formula(_SymbolValues(symbols, shapes))
 
 
 @dataclass(frozen=True)

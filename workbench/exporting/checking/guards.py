@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.logs import log_ignored
 from workbench.source_lines import SourceLine
@@ -28,12 +30,14 @@ class Guard:
         numbers: The numbers in it. A size that equals one of them may be the only one that breaks it.
         source: The line that tested it, if that is known.
         is_a_guess: The model may test no such thing, so it is not reported if it can't be broken.
+        is_on_rounding: The model tests nothing. Where this is broken, the graph rounds a size to another one.
     """
 
     condition: Callable[[Shapes], object]
     numbers: Sequence[int] = ()
     source: SourceLine | None = None
     is_a_guess: bool = False
+    is_on_rounding: bool = False
 
     def holds(self, shapes: Shapes) -> bool:
         """Test some shapes. Those for which the condition has no value, as by a division by zero, are not tried."""
@@ -42,6 +46,16 @@ class Guard:
         except (ArithmeticError, ValueError, TypeError, AssertionError):
             log_ignored("The guard has no value for these sizes.")
             return True
+
+
+def rounding_guard(factor: float, length: Callable[[Shapes], float], source: SourceLine | None) -> Guard:
+    """Make the guard that a scaled size is the same in the graph's float32 as in Python, where 90 × 0.7 is below 63."""
+
+    def condition(shapes: Shapes) -> bool:
+        size = length(shapes)
+        return int(factor * size) == int(np.float32(factor) * np.float32(size))
+
+    return Guard(condition, source=source, is_on_rounding=True)
 
 
 def breaking_changes(guards: Sequence[Guard], axes: DynamicAxes) -> Iterator[list[Change]]:

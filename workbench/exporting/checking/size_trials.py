@@ -86,7 +86,7 @@ class SizeTrials:
         by_path: dict[tuple[bool, ...], Arrays] = {}
         for trial in self._plan.trials:
             shapes = shapes_of(trial.batch.arrays)
-            broken = [not guard.holds(shapes) for guard in guards if not guard.is_a_guess]
+            broken = [not guard.holds(shapes) for guard in guards if not (guard.is_a_guess or guard.is_on_rounding)]
             broken += [shapes[name][0] == 1 < self._axes.example_shapes[name][0] for name, _ in batches]
             if any(broken):
                 by_path.setdefault(tuple(broken), trial.batch.arrays)

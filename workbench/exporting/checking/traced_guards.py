@@ -13,9 +13,10 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from workbench.exporting.checking.guards import Guard, Shapes
+from workbench.exporting.checking.guards import Guard, Shapes, rounding_guard
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.logs import ignoring
 from workbench.models.call_stacks import current_stack
@@ -80,6 +81,8 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             self._follow_product(args[0].shape, result)
         elif name == "len":
             self._guess_guards(self._formula_of_size(result), [])
+        elif name == "interpolate" and kwargs and kwargs.get("scale_factor"):
+            self._guard_rounding(args[0].shape[2:], kwargs["scale_factor"])
         if not args or not all(map(_is_one_number, args)):
             return result
         if name == "bool" and id(args[0]) in self._formulas:
@@ -90,6 +93,13 @@ class _Watcher(torch.overrides.TorchFunctionMode):
         elif name in _OPERATORS or name.removeprefix("r") in _OPERATORS:
             self._follow(name, args, kwargs or {}, result)
         return result
+
+    def _guard_rounding(self, sizes: Sequence[Any], factors: Any) -> None:
+        source = own_line(current_stack())
+        for size, factor in zip(sizes, np.broadcast_to(factors, len(sizes)), strict=True):
+            formula = self._formula_of_size(int(size))
+            for place in self._places:
+                self.guards.append(rounding_guard(float(factor), functools.partial(_at, formula, place), source))
 
     def _follow_product(self, sizes: Sequence[Any], result: torch.Tensor) -> None:
         # Equal sizes are taken for different axes, as the sides of a square image are.
@@ -148,6 +158,10 @@ class _Watcher(torch.overrides.TorchFunctionMode):
             outcome = test(formula(self._shapes, place))
             condition = functools.partial(_has_outcome, formula, place, test, outcome)
             self.guards.append(Guard(condition, numbers, source, is_a_guess))
+
+
+def _at(formula: Formula, place: Place, shapes: Shapes) -> Any:
+    return formula(shapes, place)
 
 
 def _has_outcome(

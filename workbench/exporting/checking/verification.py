@@ -175,6 +175,12 @@ class Verifier:
         shapes = {name: batch.arrays[name].shape for name in self._axes.inputs} if batch else {}
         if not shapes or shapes == self._axes.shapes({}) or batch is self.baseline.trials[0].batch:
             return []
+        rounding = [guard for guard in guards if guard.is_on_rounding and not guard.holds(shapes)]
+        if rounding:
+            message = "A possible cause: this line scales a size, and the graph doesn't round it as Python does."
+            fix = "Compute the new size with integers, as in size=height * 7 // 10."
+            return [Finding("export", message, source=rounding[0].source, fix=fix, code="suspect-size-branch")]
+        guards = [guard for guard in guards if not guard.is_on_rounding]
         message = "A possible cause: this line tests a size, and the graph has only the branch that the example took."
         fix = (
             "If the model never gets such sizes, give the axis a step or bounds, as in "

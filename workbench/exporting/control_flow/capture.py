@@ -50,7 +50,8 @@ from workbench.source_lines import SourceLine, is_layer, is_model_code
 _T = TypeVar("_T")
 _SIZES_PER_SIDE = 4
 _ROUNDING = 1e-3  # more than float32 loses on a size
-_ON_THE_WAY = ("__bool__", "convert")  # `if size:` asks a SymInt, and that asks a SymBool
+# `if size:` asks a SymInt, and that asks a SymBool. torch puts a function of its own in the place of `max` and `min`.
+_ON_THE_WAY = ("__bool__", "convert", "_converted", "_tensor_min_max")
 _SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat)
 
 
@@ -123,7 +124,7 @@ class _Capture(torch.overrides.TorchFunctionMode):
             stack.enter_context(_intercepted(torch.SymBool, "__bool__", self._symbol_as_bool))
             stack.enter_context(_intercepted(tensor_type, "tolist", self._tensor_as_list))
             for kind in _SYMBOLIC_NUMBERS:
-                for name in {"__int__", "__float__", "__index__"}.intersection(vars(kind)):
+                for name in {"__int__", "__float__", "__index__", "__round__"}.intersection(vars(kind)):
                     stack.enter_context(_intercepted(kind, name, self._symbol_as_number))
             stack.enter_context(sizes_fixed_by(self._fixed_size))
             stack.enter_context(self)
@@ -193,7 +194,17 @@ class _Capture(torch.overrides.TorchFunctionMode):
             raise RuntimeError("one side of a branch needs a fixed size")
         return int(values.pop()) if len(values) == 1 else None
 
-    def convert(self, function: Callable[[Any], Any], value: Any) -> Any:
+    def convert(self, function: Callable[..., Any], *values: Any) -> Any:
+        if len(values) == 1:
+            return self._converted(function, *values)
+        are_numbers = all(isinstance(value, (int, float, *_SYMBOLIC_NUMBERS)) for value in values)
+        if function in (max, min) and are_numbers and any(isinstance(value, _SYMBOLIC_NUMBERS) for value in values):
+            return torch.sym_max(*values) if function is max else torch.sym_min(*values)
+        return function(*values)
+
+    def _converted(self, function: Callable[[Any], Any], value: Any) -> Any:
+        if function is round and isinstance(value, torch.SymFloat):
+            return _rounded(value)
         if function is len and isinstance(value, Tensor) and value.dim():
             return value.shape[0]
         if function in (int, float, math.sqrt) and isinstance(value, Tensor):
@@ -249,6 +260,12 @@ class _Capture(torch.overrides.TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def _rounded(value: Any) -> Any:
+    """Do as ``round``, which takes a half to the even number."""
+    up, down = math.floor(value + 0.5), math.ceil(value - 0.5)
+    return up - (up - down) * (up % 2)
+
+
 @contextlib.contextmanager
 def _caches_by_size(module: torch.nn.Module) -> Iterator[None]:
     """Let the model fill caches whose keys are sizes, and empty them before torch, which can't hash those, looks."""
@@ -266,12 +283,12 @@ def _intercepted(kind: type, name: str, handle: Callable[[Any, Callable[[], Any]
     """Patch a method of a capture's numbers or tensors, for the calls that come from the model's own code."""
     original = getattr(kind, name)
 
-    def method(value: Any) -> Any:
+    def method(value: Any, *args: Any) -> Any:
         frames = itertools.islice(traceback.walk_stack(inspect.currentframe()), 1, None)
         caller = next(frame for frame, _ in frames if frame.f_code.co_name not in _ON_THE_WAY)
         file = caller.f_code.co_filename
         if is_model_code(file) or (name == "__index__" and is_layer(file)):  # as in a ModuleList
-            return handle(value, lambda: original(value))
-        return original(value)
+            return handle(value, lambda: original(value, *args))
+        return original(value, *args)
 
     return mock.patch.object(kind, name, method)

@@ -17,7 +17,7 @@ from workbench.logs import ignoring
 
 CALL = "__workbench_call__"  # gets each call that may turn a symbolic number into a plain one
 VALUE = "__workbench_value__"
-_CONVERSIONS = ("int", "float", "len", "sqrt")
+_OPERANDS = {"int": 1, "float": 1, "len": 1, "sqrt": 1, "round": 1, "max": 2, "min": 2}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PLACEHOLDER = "interpreter"
 
@@ -122,7 +122,7 @@ class _Calls(ast.NodeTransformer):
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
         if name == "super" and not node.args:
             node.args = [ast.Name("__class__", ast.Load()), ast.Name(self._first_argument, ast.Load())]
-        elif name in _CONVERSIONS and len(node.args) == 1 and not node.keywords:
+        elif _OPERANDS.get(name or "") == len(node.args) and not node.keywords:
             node.func, node.args = ast.Name(CALL, ast.Load()), [node.func, *node.args]
         return node
 

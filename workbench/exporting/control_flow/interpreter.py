@@ -26,7 +26,7 @@ class Host(Protocol):
 
     decisions: Decisions
 
-    def convert(self, function: Callable[[Any], Any], value: Any) -> Any:
+    def convert(self, function: Callable[..., Any], *values: Any) -> Any:
         """Call ``int`` or its like, but keep a symbolic value symbolic."""
 
     def rounds(self, items: Any) -> Iterable[tuple[Any, Any]]:

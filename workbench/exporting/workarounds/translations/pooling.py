@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from workbench.exporting.workarounds.translations.axes import Size, check_pairs, padded, per_axis, picked
+from workbench.exporting.workarounds.translations.scaled_sizes import falls_short, scaled
 from workbench.exporting.workarounds.translations.table import translates
 
 
@@ -116,25 +117,28 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor | None:
-    """Translate ``mode="area"``, and the antialiased resizes whose coordinates ONNX's Resize computes otherwise."""
+    """Translate ``mode="area"``, and the resizes whose coordinates or sizes ONNX's Resize computes otherwise."""
     keeps_factors = size is None and not recompute_scale_factor
     is_misplaced = antialias and mode in ("bilinear", "bicubic") and (align_corners or keeps_factors)
-    if mode != "area" and not (is_misplaced and input.is_floating_point()):
-        return None
+    is_native = mode != "area" and not (is_misplaced and input.is_floating_point())
     axes = input.dim() - 2
     sizes, factors = per_axis(size, axes), per_axis(scale_factor, axes)
+    if is_native and (size is not None or not any(map(falls_short, factors))):
+        return None
     if size is None:
-        sizes = [_scaled(length, factor) for length, factor in zip(input.shape[2:], factors, strict=True)]
+        sizes = [scaled(length, factor) for length, factor in zip(input.shape[2:], factors, strict=True)]
+    if is_native and keeps_factors and not align_corners:  # the factor decides the values, so only rows are cut off
+        resized = functional.interpolate(input, None, scale_factor, mode, align_corners, antialias=antialias)
+        rows: Any = (..., *map(slice, sizes))
+        return resized[rows]
+    if is_native:
+        return functional.interpolate(input, sizes, None, mode, align_corners, antialias=antialias)
     if mode == "area":
         return _adaptive_avg_pool(axes, input, sizes)
     for dim in (-1, -2):
         weights = _antialias_weights(input, dim, sizes[dim], None if align_corners else factors[dim], mode)
         input = (input.movedim(dim, -1) @ weights.to(input.dtype)).movedim(-1, dim)
     return input
-
-
-def _scaled(length: Size, factor: float) -> Size:
-    return (length.double() * factor).long() if isinstance(length, Tensor) else torch.sym_int(length * factor)
 
 
 def _antialias_weights(x: Tensor, dim: int, count: Size, factor: float | None, mode: str) -> Tensor:
