@@ -141,3 +141,12 @@ def test_an_operator_of_onnx_runtime_is_not_said_to_need_a_plugin():
     with pytest.raises(wb.BuildError, match="ONNX Runtime's own operator Inverse") as caught:
         wb.build(open_text(text, imports=', "com.microsoft": 1'), "model.engine")
     assert "plugin" not in str(caught.value)
+
+
+@needs_tensorrt
+def test_a_node_that_is_named_after_its_operator_shares_a_finding_with_the_others():
+    text = """(float[1,1,4,4] x) => (float[1,1,3,3] a, int64[1,1,3,3] i, float[1,1,2,2] b, int64[1,1,2,2] j) {
+        [MaxPool] a, i = MaxPool<kernel_shape=[2,2]>(x)
+        [other] b, j = MaxPool<kernel_shape=[3,3]>(x)
+    }"""
+    assert [sorted(finding.nodes) for finding in wb.diagnose(open_text(text)).findings] == [["MaxPool", "other"]]

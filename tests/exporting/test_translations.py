@@ -184,3 +184,12 @@ def test_the_doctor_names_the_limit_and_the_line():
     result = wb.repair(load_function(lambda self, x: x.inverse(), tensor(33, 33)))
     assert "limit of 32 rows" in result.remaining[-1].message
     assert "x.inverse()" in result.remaining[-1].source.text
+
+
+def test_a_check_of_a_whole_tensor_does_not_stop_the_export():
+    def forward(self, x):
+        torch._check_tensor_all(x < 1e9)
+        return x * 2
+
+    graph = wb.export(load_function(forward), workarounds="translations")
+    assert run(graph, x=np.ones((2, 4), np.float32))["output"].tolist() == [[2] * 4] * 2

@@ -165,3 +165,11 @@ def test_made_up_regions_stay_in_the_batch():
     model = load_function(forward, torch.randn(2, 2, 10, 12), torch.tensor([[0, 1, 1, 8, 8.0], [1, 2, 2, 9, 7]]))
     result = wb.export(model, dynamic="images:0=batch").comparison
     assert (result.verdict, "fresh inputs" in result.trials, "batch=1" in result.trials) == ("match", True, True)
+
+
+def test_a_frozen_value_is_not_mixed_up_with_one_that_only_the_real_run_takes():
+    def forward(self, x):
+        sizes = torch.ones(2, dtype=torch.int64) * x.shape[1]
+        return x[:, : (torch.compiler.is_exporting() or sizes.tolist()) and int(sizes.sum() // 4)] * 2
+
+    assert wb.export(load_function(forward), workarounds="freeze_sizes").outputs[0].shape == (2, 2)

@@ -128,7 +128,9 @@ def grouped(blockers: Iterable[Blocker], *, once_per_node: bool = True) -> list[
             continue
         blamed.update(blocker.nodes)
         # TensorRT's own text may hold the node's name. Blockers without a node are merged only within one line.
-        wording = blocker.message.replace(f"{blocker.node}: ", "")
+        wording = blocker.message
+        if blocker.node != blocker.op_type:
+            wording = wording.replace(f"{blocker.node}: ", "")
         place = None if blocker.node else blocker.source
         groups[wording, blocker.fix, blocker.remedy, blocker.narrows, place].append(blocker)
     return [_merged(members) for members in groups.values()]

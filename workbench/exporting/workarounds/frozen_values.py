@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,10 +17,10 @@ from workbench.models.call_stacks import current_stack
 from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.taint import TO_NUMPY, TO_PYTHON, Taint
-from workbench.source_lines import SourceLine, own_line
+from workbench.source_lines import SourceLine, innermost_line, own_line
 
 _TAKE_SIZES = ("pad", "narrow", "view", "reshape", "expand", "repeat", "split", "new_zeros", "__getitem__")
-_Call = tuple[SourceLine | None, int]  # a line, and the number of this conversion among those on that line
+_Call = tuple[SourceLine | None, Hashable]  # the line to report, and what tells this conversion from its others
 
 
 class _Value(NamedTuple):
@@ -124,7 +124,7 @@ class _Conversions(torch.overrides.TorchFunctionMode):
     def __init__(self, handle: Any) -> None:
         super().__init__()
         self._handle = handle
-        self._counts: Counter[SourceLine | None] = Counter()
+        self._counts: Counter[Hashable] = Counter()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -147,6 +147,9 @@ class _Conversions(torch.overrides.TorchFunctionMode):
         return tuple(map(self._in_slices, index)) if type(index) is tuple else index
 
     def _convert(self, func: Any, args: Any, kwargs: Any) -> Any:
-        line = own_line(current_stack())
-        self._counts[line] += 1
-        return self._handle((line, self._counts[line]), func, args, kwargs)
+        stack = current_stack()
+        line = own_line(stack)
+        # A library that the line calls may convert more or less while it is captured, so each place counts alone.
+        place = line, innermost_line(stack), func.__name__
+        self._counts[place] += 1
+        return self._handle((line, (place, self._counts[place])), func, args, kwargs)

@@ -39,6 +39,12 @@ def _reversed_remainder(input: Tensor, other: Any) -> Tensor:
     return dividend % divisor
 
 
+@translates("_is_all_true")
+def _is_all_true(input: Tensor) -> Tensor:
+    """Test the condition of ``torch._check_tensor_all``, with which transformers checks its inputs."""
+    return input.all()
+
+
 @translates("signbit")
 def _signbit(input: Tensor) -> Tensor:
     if not input.is_floating_point():
