@@ -132,3 +132,9 @@ def test_a_fix_of_an_integer_division_is_checked_on_divisors_other_than_zero():
     result = wb.repair(open_proto(parse("(int16[3] x, int16[3] d) => (int16[3] y) { y = Div(x, d) }")))
     assert [fix.comparison.verdict for fix in result.applied] == ["match"]
     assert run(result.graph, x=np.int16([-7, 9, 300]), d=np.int16([2, -3, 7]))["y"].tolist() == [-3, -3, 42]
+
+
+def test_an_einsum_with_capital_letters():
+    inputs = {"x": noise(2, 3, 5), "z": noise(2, 4, 5, seed=1)}
+    model, feed = one_node("Einsum", inputs, free={"x": [1]}, equation="B I d, B i d -> B i I")
+    assert_lowered("einsum", model, feed, builds=True)

@@ -57,6 +57,7 @@ FIXES: dict[str, Fix] = {
     "integer_product": operands.INTEGER_PRODUCT,
     "vectors": operands.VECTORS,
     "clip": operands.BOUNDS,
+    "einsum": operands.EINSUM,
     "determinant": determinant.FIX,
     "cumprod": cumprod.FIX,
     "batch_norm": batch_norm.FIX,

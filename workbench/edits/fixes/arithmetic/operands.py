@@ -1,8 +1,9 @@
-"""Rewrites operators that TensorRT has, but not for the rank or the type of their operands."""
+"""Rewrites operators that TensorRT has, but not for these ranks, types or attributes."""
 
 from __future__ import annotations
 
 import operator
+import string
 from collections.abc import Callable
 
 import onnx_ir as ir
@@ -86,6 +87,23 @@ def _as_max_and_min(call: Call) -> Term:
     return result.op("Min", high) if high else result
 
 
+def _has_capital_letters(model: ir.Model, node: ir.Node) -> bool:
+    return is_op("Einsum")(model, node) and any(map(str.isupper, node.attributes.get_string("equation", "")))
+
+
+def _with_small_letters(call: Call) -> Term:
+    equation = call.attribute("equation")
+    letters = sorted(set(filter(str.isalpha, equation)))  # their order decides an output that isn't spelt out
+    if len(letters) > len(string.ascii_lowercase):
+        raise call.refusal("its equation has more than 26 letters")
+    renamed = equation.translate(str.maketrans(dict(zip(letters, string.ascii_lowercase, strict=False))))
+    first, *others = map(call.input, range(len(call.node.inputs)))
+    return first.op("Einsum", *others, equation=renamed)
+
+
+EINSUM = lowering(
+    "Write an Einsum with small letters", _has_capital_letters, _with_small_letters, cost="It does the same work."
+)
 BOUNDS = lowering("Write Clip as Max and Min", is_op("Clip"), _as_max_and_min, cost="It does the same work.")
 VECTORS = lowering(
     "Give a vector or a scalar another axis", _has_few_axes, _with_more_axes, cost="It does the same work."
