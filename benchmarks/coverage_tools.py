@@ -134,8 +134,9 @@ def ours(case: Case, folder: Path) -> Outcome:
     repair.graph.save(folder / "model.onnx")
     fault = reference.graph_fault(folder / "model.onnx")
     checks = [fix.comparison for fix in repair.applied] or [repair.graph.comparison]
-    if fault and checks[0].verdict == "inconclusive":
-        return Outcome("stuck", f"[inconclusive] {checks[0].reason} The benchmark finds that {fault}")
+    doubts = [check.reason for check in checks if check.verdict == "inconclusive"]
+    if fault and doubts:
+        return Outcome("stuck", f"[inconclusive] {doubts[0]} The benchmark finds that {fault}")
     if not fault:
         engine = wb.build(repair.graph, folder / "model.engine")
         fault = reference.shape_fault([item.shape for item in engine.outputs])

@@ -72,3 +72,8 @@ def test_the_padded_graph_computes_the_same(name):
 def test_what_padding_would_change_is_refused(body, reason):
     with pytest.raises(wb.EditError, match=reason):
         open_text(graph_text(body, "float[M,4] y"), **CONSTANTS).apply(wb.edits.ApplyFix("dense"))
+
+
+def test_a_selection_among_thousands_of_rows_is_made_dense_too():
+    text = graph_text("n = Neg(rows)  y = ScatterND(x, at, n)").replace("[N,4]", "[3000,4]")
+    assert "NonZero" not in ops(assert_lowered("dense", parse(text, **CONSTANTS), {"x": noise(3000, 4)}))

@@ -202,3 +202,20 @@ def test_a_repair_says_why_keeping_the_numbers_did_not_help():
     (blocker,) = wb.diagnose(load_function(forward, "1x12"), dynamic="x:1=n").findings
     assert "On n=90" in blocker.fix
     assert '"Use the legacy exporter" was tried' in blocker.fix
+
+
+def halved_until_small(self, x):
+    while x.abs().max() > 0.1:
+        x = x / 2
+    return x
+
+
+def compared_in_numpy(self, x):
+    return x * 2 if x.numpy().max() > 1 else x
+
+
+@pytest.mark.parametrize(("forward", "advice"), [(halved_until_small, "range(N)"), (compared_in_numpy, "NumPy")])
+def test_a_line_that_cannot_be_kept_gets_the_rewrite_that_fits_it(forward, advice):
+    blocker = wb.diagnose(load_function(forward)).findings[0]
+    assert advice in blocker.fix
+    assert "exporter=" not in blocker.fix

@@ -193,3 +193,14 @@ def test_a_check_of_a_whole_tensor_does_not_stop_the_export():
 
     graph = wb.export(load_function(forward), workarounds="translations")
     assert run(graph, x=np.ones((2, 4), np.float32))["output"].tolist() == [[2] * 4] * 2
+
+
+@needs_tensorrt
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_maximum_of_a_group_that_is_all_masked_is_minus_infinity():
+    def forward(self, x):
+        masked = x.masked_fill(x < 0, -torch.inf)
+        return torch.zeros(3).scatter_reduce(0, torch.tensor([0, 0, 1]), masked, "amax", include_self=False)
+
+    result = wb.repair(load_function(forward, torch.tensor([1.0, 2, -1])))
+    assert run(result.graph, x=np.float32([-1, -2, 3]))["output"].tolist() == [-np.inf, 3, 0]

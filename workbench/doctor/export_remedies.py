@@ -52,6 +52,11 @@ class Remedy:
         return self.kind in ("freeze_sizes", "freeze_values")
 
     @property
+    def switches_exporter(self) -> bool:
+        """Whether it changes from one exporter to the other, alone or for the sake of a workaround."""
+        return "exporter" in self.changes
+
+    @property
     def removes_cause(self) -> bool:
         """Whether a failure that it ends is surely gone. After the others, the export may just fail earlier."""
         return self.freezes or self.kind in ("translations", "control_flow")

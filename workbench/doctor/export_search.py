@@ -18,7 +18,7 @@ from workbench.exporting.onnx_export import export
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.inputs.parsing import parse_list
-from workbench.models.capture.context import NEEDS_A_VALUE, VALUE_ADVICE
+from workbench.models.capture.context import NEEDS_A_VALUE, value_advice
 from workbench.models.model import Model
 from workbench.options.build import BuildSettings
 from workbench.options.shape_ranges import read_profiles
@@ -29,6 +29,7 @@ _MOST_STEPS = 5
 _FROZEN = ("frozen-size", "frozen-value")
 _CURED_BY_CONTROL_FLOW = ("data-dependent-value", "wrong-export")
 _FAILED_IN_RUNTIME = ("export-not-runnable", "export-fails-to-run")
+_ADVICE_TO_SWITCH = re.compile(r" ?[^.]*exporter=[^.]*\.")
 _NUMBER_OR_SYMBOL = re.compile(r"-?\w*\d[\w.+-]*")  # such as 12, 1.5e-03, or torch's s77 for a dynamic size
 
 
@@ -124,7 +125,7 @@ class ExportSearch:
         if here.graph is not None or len(steps) == _MOST_STEPS:
             return here
         for remedy in filter(is_allowed, remedies_for(here.unsolved[0], self._model, here.options)):
-            if "exporter" in remedy.changes and any("exporter" in step.remedy.changes for step in steps):
+            if remedy.switches_exporter and any(step.remedy.switches_exporter for step in steps):
                 continue
             following = self._attempt(remedy.applied_to(here.options))
             if any(following is other for other in seen):
@@ -138,7 +139,7 @@ class ExportSearch:
                 route = self._search(following, (*steps, Step(remedy, solved)), allowed, seen)
                 if route.graph is not None:
                     return route
-                if further is None and remedy.removes_cause and not is_stuck and "exporter" not in remedy.changes:
+                if further is None and remedy.removes_cause and not is_stuck and not remedy.switches_exporter:
                     further = route
             here = _with_reason(here, remedy, following)
         return further or here
@@ -206,7 +207,9 @@ def _keeps_everything(is_allowed: Callable[[Remedy], bool], remedy: Remedy) -> b
 def _with_reason(route: Route, remedy: Remedy, attempt: _Attempt) -> Route:
     """Say what came of a remedy that a reader would expect to work. The other exporter's own error would mislead."""
     first, *others = route.unsolved
+    advice = first.fix or ""
     if remedy.kind == "other_exporter":
+        advice = _ADVICE_TO_SWITCH.sub("", advice)
         outcome = "It gives no right graph either."
     elif remedy.kind == "control_flow" and attempt.blockers and first.code in _CURED_BY_CONTROL_FLOW:
         failure = attempt.blockers[0]
@@ -215,7 +218,7 @@ def _with_reason(route: Route, remedy: Remedy, attempt: _Attempt) -> Route:
         outcome = "It fails in the same way." if failure.message == first.message else failure.message
     else:
         return route
-    fix = f'{first.fix} The fix "{remedy.title}" was tried. {outcome}'
+    fix = f'{advice} The fix "{remedy.title}" was tried. {outcome}'.lstrip()
     return dataclasses.replace(route, unsolved=(dataclasses.replace(first, fix=fix), *others))
 
 
@@ -263,7 +266,7 @@ def _frozen_lines(findings: Iterable[Finding]) -> list[SourceLine | None]:
 
 
 def _needs_a_value(line: SourceLine | None) -> Blocker:
-    return Blocker("export", NEEDS_A_VALUE, source=line, fix=VALUE_ADVICE, code="data-dependent-value")
+    return Blocker("export", NEEDS_A_VALUE, source=line, fix=value_advice(line), code="data-dependent-value")
 
 
 def _with_remedy(blockers: Iterable[Blocker], remedy: Remedy) -> tuple[Blocker, ...]:

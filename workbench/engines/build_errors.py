@@ -154,7 +154,7 @@ def parser_finding(error: ParserError, graph: Graph) -> Finding:
         return Finding("build", f"TensorRT can't read this graph: {explanation}", fix=fix, code="parse-failed")
     if is_unsupported(error.desc):
         return _operator_finding(node)
-    cause = _without_name(explanation, node) if explanation.strip(". ") else "it gives no reason."
+    cause = _without_name(explanation, node) if explanation.strip(". ") else f"{_NO_REASON}."
     message = f"TensorRT refuses this {node.op_type}: {cause}"
     return finding_at(node, "build", message, fix or advice_for(node), code="node-refused")
 

@@ -16,7 +16,7 @@ def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine 
         source = call.source
     if op.startswith(("aten", "prim", "torchvision", "quantized")):
         other = "legacy" if exporter == "default" else "default"
-        advice = f"try {mention('exporter', other)} or a later opset"
+        advice = f"try a later opset. You can also try {mention('exporter', other)}"
     else:  # a custom op
         advice = "leave it out, and insert a plugin node by an edit"
     return Finding(

@@ -17,7 +17,7 @@ from workbench.graphs.io.protos import serialize
 from workbench.graphs.naming import name_nodes
 from workbench.graphs.operators import opset_of, schema_of
 from workbench.graphs.provenance import finding_at
-from workbench.graphs.shapes.declared import ONNX_ERRORS, StaleShapes, adopt, infer
+from workbench.graphs.shapes.declared import ONNX_ERRORS, StaleShapes, adopt, infer, with_inferred_shapes
 from workbench.graphs.shapes.fourier import annotate_fourier_lengths
 from workbench.graphs.traversal import all_nodes, proto_parts
 
@@ -95,7 +95,7 @@ def examine(model: ir.Model) -> tuple[onnx.ModelProto, Complaints]:
     skeleton = serialize(model)
     complaints: Complaints = {}
     try:
-        inferred = onnx.shape_inference.infer_shapes(skeleton, check_type=True, strict_mode=True, data_prop=True)
+        inferred = with_inferred_shapes(skeleton, strict=True)
     except ONNX_ERRORS as error:
         complaints = dict(_INFERENCE_ERROR.findall(str(error))) or {None: str(error).strip()}
         inferred = infer(skeleton)

@@ -62,6 +62,8 @@ def limits_of_program(program: torch.export.ExportedProgram, names: Sequence[str
 
 
 def _rounding_guards(program: torch.export.ExportedProgram, symbols: Mapping[str, tuple[str, int]]) -> list[Guard]:
+    if not symbols:
+        return []
     guards = {}
     for node in program.graph.nodes:
         for formula, size in scaled_sizes(node.meta.get("val"), symbols).items():

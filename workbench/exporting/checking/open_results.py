@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 from workbench.errors import RunError
+from workbench.exporting.checking.watcher import OpTest, Watcher
 from workbench.inputs.tensors import Arrays
 from workbench.logs import ignoring
-from workbench.models.torch_private import TorchDispatchMode
 from workbench.runners.runner import Runner
-
-_Test = Callable[[str, Sequence[Any], Mapping[str, Any]], bool]  # of an operation's name and arguments
 
 
 def has_only_real_boxes(reference: Runner, inputs: Arrays) -> bool:
@@ -69,18 +67,7 @@ def _has_ties_among_best(values: torch.Tensor, count: int, dim: int = -1, larges
     return bool((best[1:] == best[:-1]).any())
 
 
-def _occurs(test: _Test, reference: Runner, inputs: Arrays) -> bool:
-    with ignoring(RunError, outcome="The operations until then count."), _Watcher(test) as watcher:
+def _occurs(test: OpTest, reference: Runner, inputs: Arrays) -> bool:
+    with ignoring(RunError, outcome="The operations until then count."), Watcher(test) as watcher:
         reference.run(inputs)
     return bool(watcher.has_seen)
-
-
-class _Watcher(TorchDispatchMode):
-    def __init__(self, test: _Test) -> None:
-        super().__init__()
-        self._test = test
-        self.has_seen = False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.has_seen |= self._test(func.__name__.partition(".")[0], args, kwargs or {})
-        return func(*args, **(kwargs or {}))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.models.torch_private import TorchDispatchMode
+from workbench.exporting.checking.watcher import Watcher
 
 _MAX_ELEMENTS = 2**28
 
@@ -15,13 +15,9 @@ class ProductTooLarge(BaseException):
     """It is no Exception, so that it doesn't count as the model's refusal of the size."""
 
 
-class ProductLimit(TorchDispatchMode):
-    """While it is entered, a product or an attention with too many scores raises `ProductTooLarge`."""
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _elements_of_product(func.__name__.partition(".")[0], args) > _MAX_ELEMENTS:
-            raise ProductTooLarge
-        return func(*args, **(kwargs or {}))
+def product_limit() -> Watcher:
+    """While the result is entered, a product or an attention with too many scores raises `ProductTooLarge`."""
+    return Watcher(lambda name, args, _: _elements_of_product(name, args) > _MAX_ELEMENTS, ProductTooLarge)
 
 
 def _elements_of_product(name: str, args: Sequence[Any]) -> int:

@@ -11,7 +11,7 @@ from workbench.errors import listing
 from workbench.exporting.checking import sizes
 from workbench.exporting.checking.capture_limits import CaptureLimits
 from workbench.exporting.checking.guards import Change, Guard, breaking_changes, is_batch_axis
-from workbench.exporting.checking.product_limit import ProductLimit, ProductTooLarge
+from workbench.exporting.checking.product_limit import ProductTooLarge, product_limit
 from workbench.exporting.checking.trials import TrialPlan, shapes_key, shapes_of
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.findings import Finding, mention
@@ -137,7 +137,7 @@ class SizeTrials:
         """Try some changes, and return False if the model would make far larger tensors there than its inputs."""
         is_near = all(sizes.elements(self._axes, change) <= 2 * sizes.elements(self._axes, {}) for change in changes)
         try:
-            with contextlib.nullcontext() if is_near else ProductLimit():
+            with contextlib.nullcontext() if is_near else product_limit():
                 self._try_sizes(changes)
         except ProductTooLarge:
             log_ignored("These sizes would take too much memory, so they are not tried.")

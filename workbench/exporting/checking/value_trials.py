@@ -105,7 +105,7 @@ class ValueTrials:
         An input of zeros may give exact zeros, beside which any rounding looks huge.
         """
         outputs = {
-            name: np.abs(array.astype(float))
+            name: np.abs(array[np.isfinite(array)].astype(float))
             for name, array in self._plan.trials[0].expected.items()
             if is_float(array)
         }

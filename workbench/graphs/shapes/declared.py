@@ -6,6 +6,7 @@ annotations that it may have touched are inferred again.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -22,10 +23,21 @@ from workbench.logs import log_ignored
 ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
+def with_inferred_shapes(skeleton: onnx.ModelProto, *, strict: bool) -> onnx.ModelProto:
+    """Run ONNX's inference. It follows the values of integer vectors too, unless one is too long for the skeleton."""
+    run = functools.partial(onnx.shape_inference.infer_shapes, skeleton, check_type=strict, strict_mode=strict)
+    try:
+        return run(data_prop=True)
+    except ONNX_ERRORS as error:
+        if "Cannot parse data from external tensors" not in str(error):
+            raise
+    return run(data_prop=False)
+
+
 def infer(skeleton: onnx.ModelProto) -> onnx.ModelProto:
     """Annotate a serialized model as far as ONNX can."""
     try:
-        return onnx.shape_inference.infer_shapes(skeleton, data_prop=True)
+        return with_inferred_shapes(skeleton, strict=False)
     except ONNX_ERRORS:
         log_ignored("The shapes that ONNX can't infer stay unknown.")
         return skeleton

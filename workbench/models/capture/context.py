@@ -22,10 +22,16 @@ from workbench.models.console_output import collected_output
 from workbench.models.model import Model, caller_of
 from workbench.models.state_guard import guarded_state
 from workbench.models.torch_private import forget_recurrent_dispatch, whole_stack_traces
-from workbench.source_lines import is_model_code, own_line, source_line
+from workbench.source_lines import SourceLine, is_model_code, own_line, source_line
 
 NEEDS_A_VALUE = "PyTorch can't capture the model: this line needs a Python value that depends on a tensor's contents."
-VALUE_ADVICE = "Take the value from a shape or a constant, or stay with tensor operations such as torch.where."
+_NUMPY_ADVICE = "NumPy can't be captured. Compute this with the tensor itself."
+_VALUE_ADVICE = {  # by a pattern in the line
+    r"^\s*while\b": "Write the loop as `for _ in range(N)` with a `break`, where N is the most rounds that it needs.",
+    r"\.numpy\(|\b(np|numpy)\.": _NUMPY_ADVICE,
+    r"\bfor\b": "A graph can't repeat Python code a varying number of times. Write the loop as tensor operations.",
+    "": "Take the value from a shape or a constant, or stay with tensor operations such as torch.where.",
+}
 _DATA_DEPENDENT = re.compile(r"data-dependent|DataDependent|aten\.equal\.default", re.IGNORECASE)
 _TRACER_WARNING = re.compile(
     r"^(.+?):(\d+): TracerWarning: (Converting a tensor|Iterating over|Using len|torch\.\w+ results)", re.M
@@ -84,10 +90,18 @@ def capture_finding(model: Model, error: BaseException, stage: str, log: str) ->
     elif _DATA_DEPENDENT.search(f"{type(error).__name__} {error}"):
         code = "data-dependent-value"
         message = NEEDS_A_VALUE
-        fix = VALUE_ADVICE
+        fix = value_advice(finding.source)
+    elif ".numpy() is not supported" in str(error):
+        return dataclasses.replace(finding, fix=_NUMPY_ADVICE)
     else:
         return finding
     return dataclasses.replace(finding, code=code, message=message, fix=fix)
+
+
+def value_advice(source: SourceLine | None) -> str:
+    """Say how to rewrite a line that needs a Python value from a tensor."""
+    text = source.text if source else ""
+    return next(advice for pattern, advice in _VALUE_ADVICE.items() if re.search(pattern, text))
 
 
 def tracer_suspects(log: str) -> list[Finding]:

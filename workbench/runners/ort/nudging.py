@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 
@@ -10,10 +11,10 @@ import onnx_ir as ir
 
 from workbench.graphs.dependence import data_values
 from workbench.graphs.graph import Graph, ir_of
-from workbench.graphs.naming import FreshNames
 from workbench.graphs.operators import opset_of, stored_tensor
-from workbench.graphs.traversal import all_nodes, all_values, nodes_in, subgraphs_of
+from workbench.graphs.traversal import nodes_in, subgraphs_of
 from workbench.runners.nudges import LARGEST_EXACT, MOST_WEIGHT_ELEMENTS, STEPS_PER_UNIT
+from workbench.runners.ort.splicer import Splicer
 
 # The operators that round, and how many of their first inputs hold data.
 _ROUNDING_OPS = {
@@ -69,16 +70,11 @@ class _Nudger:
     def __init__(self, model: ir.Model, amount: float) -> None:
         self._amount = amount
         self._spares_exact_values = opset_of(model) >= _FIRST_OPSET_WITH_FLOAT_EQUAL
-        self._node_names = FreshNames(node.name for node in all_nodes(model))
-        self._tensor_names = FreshNames(value.name for value in all_values(model))
+        self._splicer = Splicer(model, "nudge")
         self._seeds = itertools.count(1)
 
     def nudged(self, value: ir.Value, *, before: ir.Node, factor: float = 1) -> ir.Value:
-        def add(op_type: str, *inputs: ir.Value, **attributes: float | ir.TensorProtocol) -> ir.Value:
-            node = ir.node(op_type, inputs, attributes, name=self._node_names.like("nudge"))
-            node.outputs[0].name = self._tensor_names.like("nudged")
-            before.prepend(node)
-            return node.outputs[0]
+        add = functools.partial(self._splicer.before, before)
 
         def number(size: float) -> ir.Value:
             return add("Constant", value=ir.tensor(np.array(size, np.float32)))

@@ -13,11 +13,11 @@ from workbench.files import StrPath
 from workbench.graphs.dtypes import HALF_TYPES
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.io.lazy_weights import converted, replace_tensors
-from workbench.graphs.naming import FreshNames
 from workbench.graphs.traversal import all_nodes, all_values
 from workbench.number_formats import precision_label
 from workbench.runners.ort.execution import ROUNDING_MARK, Execution
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
+from workbench.runners.ort.splicer import Splicer
 from workbench.runners.runner import RunnerFacts
 
 _FP32 = ir.DataType.FLOAT
@@ -57,15 +57,15 @@ def _simulating(execution: Execution) -> Execution:
 
 def _widen(model: ir.Model) -> None:
     """Turn all half precision into fp32, with a Cast to half and back after each node. Mutates the model."""
-    tensor_names = FreshNames(value.name for value in all_values(model))
-    node_names = FreshNames(node.name for node in all_nodes(model))
+    splicer = Splicer(model, "round")
     for node in list(all_nodes(model)):
         _widen_type_attributes(node)
         if node.op_type == "Constant":
             continue
         for value in node.outputs:
             if isinstance(value.type, ir.TensorType) and value.type.dtype in HALF_TYPES and value.name:
-                _round_after(node, value, value.type.dtype, tensor_names, node_names)
+                half, _ = splicer.cast_after(node, value, value.type.dtype, _FP32)
+                half.meta[ROUNDING_MARK] = True
     for value in all_values(model):
         if value.type is not None and value.dtype in HALF_TYPES and not value.meta.get(ROUNDING_MARK):
             value.type = _with_fp32_elements(value.type)
@@ -77,21 +77,6 @@ def _widen_type_attributes(node: ir.Node) -> None:
         attribute = node.attributes.get(name)
         if attribute and attribute.type == ir.AttributeType.INT and attribute.value in HALF_TYPES:
             node.attributes[name] = ir.AttrInt64(name, _FP32)
-
-
-def _round_after(
-    node: ir.Node, value: ir.Value, dtype: ir.DataType, tensor_names: FreshNames, node_names: FreshNames
-) -> None:
-    """Cast a node's output to ``dtype`` and back to fp32. The rounded value takes over its name and its readers."""
-    half = ir.Value(name=tensor_names.like(f"{value.name}_half"), type=ir.TensorType(dtype))
-    half.meta[ROUNDING_MARK] = True
-    rounded = ir.Value(name=value.name, type=value.type, shape=value.shape)
-    value.replace_all_uses_with(rounded, replace_graph_outputs=True)
-    value.name = tensor_names.like(f"{value.name}_exact")
-    node.append(
-        ir.node("Cast", [source], {"to": int(to)}, outputs=[result], name=node_names.like(f"{node.name}/round"))
-        for source, to, result in ((value, dtype, half), (half, _FP32, rounded))
-    )
 
 
 def _with_fp32_elements(kind: Any) -> Any:

@@ -168,6 +168,10 @@ def scatter_reduce(
 ) -> Tensor:
     """Scatter with a reduction. ONNX has no mean, and the exporter overwrites instead."""
     src, index = _fitted(src, input, index), index.long()
+    if reduce in ("amax", "amin") and not include_self and input.is_floating_point():
+        # The exporter starts from the most extreme finite value, and so loses an infinite result.
+        input = input.scatter(dim, index, torch.full_like(src, -torch.inf if reduce == "amax" else torch.inf))
+        include_self = True
     if reduce != "mean":
         return input.scatter_reduce(dim, index, src, reduce, include_self=include_self)
     zeros = torch.zeros_like(input)

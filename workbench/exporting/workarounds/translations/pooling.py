@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -135,10 +136,14 @@ def _interpolate(
         return functional.interpolate(input, sizes, None, mode, align_corners, antialias=antialias)
     if mode == "area":
         return _adaptive_avg_pool(axes, input, sizes)
+    return _antialiased(input, sizes, (None, None) if align_corners else factors, mode)
+
+
+def _antialiased(x: Tensor, sizes: Sequence[Size], factors: Sequence[float | None], mode: str) -> Tensor:
     for dim in (-1, -2):
-        weights = _antialias_weights(input, dim, sizes[dim], None if align_corners else factors[dim], mode)
-        input = (input.movedim(dim, -1) @ weights.to(input.dtype)).movedim(-1, dim)
-    return input
+        weights = _antialias_weights(x, dim, sizes[dim], factors[dim], mode)
+        x = (x.movedim(dim, -1) @ weights.to(x.dtype)).movedim(-1, dim)
+    return x
 
 
 def _antialias_weights(x: Tensor, dim: int, count: Size, factor: float | None, mode: str) -> Tensor:

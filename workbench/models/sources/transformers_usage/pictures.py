@@ -51,6 +51,9 @@ def _pictures(subject: Subject, made: Inputs) -> Iterator[Input]:
             yield Input(noise(1, frames, _channels(subject), *size), axes)
         yield Input(noise(1, _channels(subject), *size), axes)
     yield Input(noise(1, 2, _channels(subject), *_sizes(subject)[0]), axes)  # a pair to match, tiles or frames
+    if ratios := subject.setting("scaled_images_ratios"):  # the smallest level of its pyramid must hold a patch
+        side = int(subject.size("patch_size") / min(ratios))
+        yield Input(noise(1, _channels(subject), side, side), axes)
     if subject.settings("num_queries"):  # a detector needs as many patches as it has queries, in whole windows
         side = subject.size("patch_size", default=16) * _DETECTOR_PATCHES
         yield Input(noise(1, _channels(subject), side, side), axes)
