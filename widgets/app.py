@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
-from functools import partial
 from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import session as sessions
+from workbench.options.sameness import is_same
 
+from .activity import Activity
 from .cells import CellWidget, predecessor_of
-from .controls import close_all, row, set_visible
+from .controls import all_parts, close_all, row, set_visible
+from .desk import Desk
 from .footer import Footer
+from .header import Header
 from .markup import render, style_sheet
+from .page import Page
 from .steps.build_panel import BuildPanel
 from .steps.compare_panel import ComparePanel
 from .steps.doctor_panel import DoctorPanel
@@ -26,6 +30,8 @@ from .steps.panel import GraphPanel, Panel
 from .steps.precision_panel import PrecisionPanel
 from .steps.trace_panel import TracePanel
 
+_MARKS = {"open": "", "done": " ✓", "failed": " ✕", "unsure": " ?", "outdated": " ↻"}
+_SECONDS_BETWEEN_LOOKS = 1.5  # at the model's files
 _LATER_STEPS = (TracePanel, ExportPanel, DoctorPanel, EditPanel, PrecisionPanel, BuildPanel, ComparePanel)
 
 
@@ -41,50 +47,53 @@ class Workbench(ui.VBox):
 
     def __init__(self, source: Any = None, *, step: str | None = None, **options: Any) -> None:
         kinds = _kinds_of(step)
-        self._lock = threading.RLock()  # a load may end while a tab is clicked
         self._is_alone = step is not None
-        self._is_closed = False
+        self._closed = threading.Event()
+        self._watcher: threading.Thread | None = None
+        self._desk = Desk()
+        self._header = Header(self._desk, offers_conversion=not self._is_alone)
         needs_graph = any(issubclass(kind, GraphPanel) for kind in kinds)
-        self._load = LoadPanel(self._attach, exports=self._is_alone and needs_graph)
-        self._in_cell = CellWidget(source, options, lambda: self._load.session, self.close)
+        self._load = LoadPanel(self._desk, self._attach, exports=self._is_alone and needs_graph)
+        self._in_cell = CellWidget(source, options, self._desk, self.close)
         # A panel is made when it is first shown: a browser takes seconds to set up all their controls.
         self._kinds: list[Any] = [LoadPanel, *kinds]
-        self._panels: dict[int, Panel] = {}
-        titles = [f"{number} {kind.step.capitalize()}" for number, kind in enumerate(self._kinds, 1)]
-        self._tabs = ui.Tab([ui.VBox() for _ in titles], titles=titles)
-        self._tabs.observe(lambda _: self._turn_page(), "selected_index")
+        self._panels: dict[int, Panel] = {0: self._load}
+        self._tabs = ui.Tab([ui.VBox([self._load]), *(ui.VBox() for _ in kinds)])
+        self._tabs.observe(self._turn_page, "selected_index")
         self._next = ui.Button()
         self._next.on_click(lambda _: setattr(self._tabs, "selected_index", self._tabs.selected_index + 1))
-        self._footer = Footer(self._next)
+        self._footer = Footer(self._desk, self._next)
         self._notice = row()
-        super().__init__([style_sheet(), self._notice, self._tabs, self._footer])
+        self._notice_is_for: object = None  # the session that it speaks of, or None for the one that is loading
+        super().__init__([style_sheet(), Page(self._watch_files), self._header, self._notice, self._tabs, self._footer])
         self.add_class("wb-root").add_class("wb-alone" if self._is_alone else "wb-walk")
-        self._turn_page()
+        self._desk.add_part(self._draw)
+        self._desk.redraw()
         self._start(source, options)
 
     @property
     def session(self) -> wb.Session | None:
         """The work so far, or None before a model is loaded. While one is loading, this waits for it."""
         self._load.activity.wait()
-        return self._load.session
+        self._header.activity.wait()
+        return self._desk.session
 
     def close(self) -> None:
         """Stop all work, and remove the widget."""
         if self.comm:
-            with self._lock:
-                self._is_closed = True
-                self._footer.attach(None)
-                for panel in self._panels.values():
-                    panel.set_on_show(False)
-                    panel.activity.cancel()
-                    panel.attach(None)
+            with self._desk.turn_lock:
+                self._closed.set()
+                self._desk.close()
+            for part in all_parts(self):
+                if isinstance(part, Activity):
+                    part.cancel()
             close_all(self)
         super().close()
 
     def _start(self, source: Any, options: dict[str, Any]) -> None:
         """Close the widget of this cell's last run, and go on with its session or with the new source."""
         old = predecessor_of(self._in_cell)
-        old_session = old.current_session() if old else None
+        old_session = old.desk.session if old else None
         if old:
             old.close()
         if _is_session(source):
@@ -92,8 +101,10 @@ class Workbench(ui.VBox):
             return
         if old and old_session:
             has_edits = len(old_session.history) > 1 or bool(old_session.undone)
-            is_same = _is_same((source, options), (old.source, old.options))
-            if is_same and (has_edits or source is None):
+            has_same_source = is_same(source, old.source)
+            if has_same_source:
+                self._desk.typed = old.desk.typed
+            if has_same_source and is_same(options, old.options) and (has_edits or source is None):
                 self._resume(old_session)
                 return
             if has_edits:
@@ -102,47 +113,76 @@ class Workbench(ui.VBox):
             self._load.load(source, **options)
 
     def _resume(self, session: wb.Session) -> None:
+        """Go on with the last run's work. A model that may have changed since is loaded again for that."""
         self._load.adopt(session)
-        text = "This goes on with the work from the cell's last run. To start afresh, load the model again."
-        self._notice.children = [ui.HTML(render("hint", text))]
+        afresh = self._load.activity.button("Start afresh", self._start_afresh)
+        self._show_notice("This goes on with the work from the cell's last run.", afresh, session)
+        state = sessions.state_of(session)
+        is_object = state.source is None and state.model is not None
+        if self._desk.changed_files or is_object:
+            self._header.reload()
+
+    def _start_afresh(self) -> None:
+        state = sessions.state_of(self._desk.loaded())
+        self._tabs.selected_index = 0
+        self._load.load(state.origin.source, **state.load_options)
 
     def _offer_to_resume(self, session: wb.Session) -> None:
         back = self._load.activity.button("Bring them back", lambda: self._load.adopt(session))
-        back.on_click(lambda _: setattr(self._notice, "children", []))
-        self._notice.children = [ui.HTML(render("hint", "The cell's last run had edits to another model.")), back]
+        self._show_notice("The cell's last run had edits to another model.", back, None)
+
+    def _show_notice(self, text: str, button: ui.Button, session: wb.Session | None) -> None:
+        self._notice_is_for = session
+        self._notice.children = [ui.HTML(render("hint", text)), button]
 
     def _attach(self, session: wb.Session) -> None:
-        with self._lock:
-            if self._is_closed:  # a load can end after it was cancelled
-                return
-            self._footer.attach(session)
-            for panel in self._panels.values():
-                panel.attach(session)
-        if self._is_alone:
+        if self._notice_is_for is None:
+            self._notice_is_for = session
+        if self._notice_is_for is not session:
+            self._notice.children = []
+        if self._closed.is_set():  # a load can end after it was cancelled
+            return
+        self._desk.attach(session)
+        if self._closed.is_set():
+            self._desk.attach(None)
+        elif self._is_alone:
             self._tabs.selected_index = len(self._kinds) - 1
-        self._turn_page()
 
-    def _turn_page(self) -> None:
-        current = self._tabs.selected_index or 0
+    def _watch_files(self) -> None:
+        """Keep looking for changes to the model's files, from the time that a browser shows the widget."""
+
+        def watch() -> None:
+            while not self._closed.wait(_SECONDS_BETWEEN_LOOKS):
+                self._desk.look_at_files(only_if_news=True)
+
+        if self._watcher is None:
+            self._watcher = threading.Thread(target=watch, name="workbench-files", daemon=True)
+            self._watcher.start()
+
+    def _turn_page(self, _: object) -> None:
+        self._header.turn_page()
+        self._desk.look_at_files()
+
+    def _draw(self) -> None:
+        current, state = self._tabs.selected_index or 0, self._desk.state
+        if current not in self._panels:
+            self._panels[current] = self._kinds[current](self._desk)
+            self._tabs.children[current].children = [self._panels[current]]
+        statuses: dict[str, str] = {**(sessions.statuses(state) if state else {}), "load": self._load.status}
+        self._tabs.titles = [
+            f"{number} {kind.step.capitalize()}{_MARKS[statuses.get(kind.step, 'open')]}"
+            for number, kind in enumerate(self._kinds, 1)
+        ]
         has_next = current + 1 < len(self._kinds)
         self._next.description = f"Next: {self._kinds[current + 1].step.capitalize()}" if has_next else ""
-        set_visible(self._next, has_next and self._load.session)
-        with self._lock:
-            if current not in self._panels:
-                panel = self._kinds[current]() if current else self._load
-                self._panels[current] = panel
-                panel.on_drawn = partial(self._highlight_next, panel)
-                panel.attach(self._load.session)
-                self._tabs.children[current].children = [panel]
-        for index, panel in list(self._panels.items()):
-            panel.set_on_show(index == current)
-
-    def _highlight_next(self, panel: Panel) -> None:
-        self._next.button_style = "primary" if panel.session and panel.is_done(panel.session) else ""
+        self._next.button_style = "primary" if statuses.get(self._kinds[current].step) == "done" else ""
+        set_visible(self._next, has_next and state)
+        for index, panel in self._panels.items():
+            panel.draw(is_shown=index == current)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         source = self._in_cell.source if isinstance(self._in_cell.source, str) else None
-        summary = render("without_kernel", [kind.step for kind in self._kinds], source, self._load.session)
+        summary = render("without_kernel", [kind.step for kind in self._kinds], source, self._desk.session)
         return {**(super()._repr_mimebundle_(**options) or {}), "text/html": summary}
 
     def __repr__(self) -> str:
@@ -156,16 +196,6 @@ def _kinds_of(step: str | None) -> list[Any]:
         names = ", ".join(kind.step for kind in (LoadPanel, *_LATER_STEPS))
         raise wb.InputError(f"There is no step {step!r}; the steps are {names}.", code="unknown-name")
     return kinds
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    """Compare text and plain numbers by value, and a module or a tensor by identity."""
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_is_same(first[key], second[key]) for key in first)
-    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return len(first) == len(second) and all(map(_is_same, first, second))
-    is_plain = isinstance(first, str | int | float | os.PathLike) and type(first) is type(second)
-    return first is second or (is_plain and first == second)
 
 
 def _is_session(source: object) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from IPython.core.getipython import get_ipython
 
-import workbench as wb
+from .desk import Desk
 
 
 class CellWidget(NamedTuple):
@@ -16,13 +16,13 @@ class CellWidget(NamedTuple):
     Attributes:
         source: The source that the widget was made with.
         options: The load options that it was made with.
-        current_session: Returns its session, without waiting for a load.
+        desk: Its session, and what was typed into its forms.
         close: Closes it.
     """
 
     source: Any
     options: dict[str, Any]
-    current_session: Callable[[], wb.Session | None]
+    desk: Desk
     close: Callable[[], None]
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ipywidgets as ui
+
+from .path_box import PathBox
 
 LABEL_STYLE = {"description_width": "initial"}
 
@@ -25,6 +26,11 @@ def set_visible(widget: ui.DOMWidget, visible: object) -> None:
 def text_box(label: str, value: str = "", *, placeholder: str = "", width: str = "420px") -> ui.Text:
     """Make a labelled text field."""
     return ui.Text(value, description=label, placeholder=placeholder, style=LABEL_STYLE, layout={"width": width})
+
+
+def path_box(label: str, value: str = "", *, placeholder: str = "", width: str = "420px") -> PathBox:
+    """Make a labelled text field that completes paths."""
+    return PathBox(value, description=label, placeholder=placeholder, style=LABEL_STYLE, layout={"width": width})
 
 
 def tick_box(label: str) -> ui.Checkbox:
@@ -62,67 +68,15 @@ class Quiet:
         self._state.depth -= 1
 
 
-def close_all(widget: ui.Widget) -> None:
-    """Close the widgets that a widget is made of."""
+def all_parts(widget: ui.Widget) -> Iterator[ui.Widget]:
+    """Yield the widgets that a widget is made of, the innermost first."""
     for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
         if isinstance(part, ui.Widget):
-            close_all(part)
-            part.close()
+            yield from all_parts(part)
+            yield part
 
 
-class Plot(ui.Image):
-    """A matplotlib figure."""
-
-    def __init__(self) -> None:
-        super().__init__(format="png")
-        self.add_class("wb-plot")
-        set_visible(self, False)
-
-    def show(self, figure: Any) -> None:
-        """Draw a figure, or hide the plot for None."""
-        if figure is not None:
-            picture = io.BytesIO()
-            figure.savefig(picture, format="png", dpi=150)
-            self.value = picture.getvalue()
-        set_visible(self, figure is not None)
-
-
-class DataTable(ui.Box):
-    """A table with search, sorting and pages. Cells are text."""
-
-    def __init__(self, on_select: Callable[[int], None] | None = None) -> None:
-        super().__init__()
-        self._on_select = on_select
-
-    def show(self, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        """Replace the contents."""
-        # Both are slow to import, and not needed for the first screen.
-        import pandas as pd
-        from itables.widget import ITable
-
-        texts = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in cells] for cells in rows]
-        table = ITable(
-            pd.DataFrame(texts, columns=list(columns)),
-            select="single" if self._on_select else False,
-            maxBytes=0,
-            pageLength=12,
-            layout={"topStart": "search", "topEnd": None, "bottomStart": "info", "bottomEnd": "paging"},
-            style="width:100%",
-            classes="display compact",
-        )
-        table.add_class("wb-data-table")
-        table.layout.width = "100%"
-        table.observe(self._report, "selected_rows")
-        self.clear()  # an ITable that is updated in place stops reporting clicks
-        self.children = [table]
-
-    def clear(self) -> None:
-        """Remove the contents."""
-        old = self.children
-        self.children = []
-        for table in old:
-            table.close()
-
-    def _report(self, change: Any) -> None:
-        if change.new and self._on_select:
-            self._on_select(change.new[0])
+def close_all(widget: ui.Widget) -> None:
+    """Close the widgets that a widget is made of."""
+    for part in list(all_parts(widget)):
+        part.close()

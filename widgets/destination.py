@@ -15,9 +15,10 @@ from workbench.findings import mentions_of
 from workbench.logs import ignoring
 from workbench.saving.rule import OwnFiles
 
-from .activity import Activity
-from .controls import row, set_visible, text_box
-from .markup import render
+from .activity import Activity, Report
+from .controls import path_box, row, set_visible
+from .desk import Desk
+from .markup import render, saved
 
 FileNames = Callable[[Path], Sequence[Path]]
 
@@ -26,15 +27,20 @@ class ReplaceQuestion(ui.VBox):
     """Says which files are in the way, and offers to replace them."""
 
     def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+        self._has_asked = False
         self._text = ui.HTML()
         self._replace: Callable[[], None] | None = None
-        replace = activity.button("Replace", self._agree)
-        replace.button_style = "warning"
-        super().__init__([self._text, row(replace, activity.button("Don't replace", self.dismiss))])
+        super().__init__()
         self.dismiss()
 
     def ask(self, findings: Sequence[wb.Finding], replace: Callable[[], None]) -> None:
         """Show the library's reasons, and call ``replace`` if the person agrees."""
+        if not self._has_asked:  # most fields never do
+            self._has_asked = True
+            agree = self._activity.button("Replace", self._agree)
+            agree.button_style = "warning"
+            self.children = [self._text, row(agree, self._activity.button("Don't replace", self.dismiss))]
         self._replace = replace
         reasons = " ".join(finding.message for finding in findings)
         self._text.value = render("banner", "inconclusive", "Replace?", f"{reasons} Nothing has been replaced yet.")
@@ -90,7 +96,7 @@ class Destination:
         self._own = OwnFiles()
         self._hint = ui.HTML()
         self._question = ReplaceQuestion(activity)
-        self.field = text_box(label, default, width=width)
+        self.field = path_box(label, default, width=width)
         self.field.observe(lambda _: self._on_typing(), "value")
         self.notes = ui.VBox([self._hint, self._question] if shows_names else [self._question])
 
@@ -119,6 +125,12 @@ class Destination:
         if default:
             self.field.value = self._default = self._offered = default
 
+    def adopt(self, path: Path) -> None:
+        """Name a place whose files the session has written or come from, so that they count as this field's own."""
+        self.field.value = self._offered = str(path)
+        for file in filter(Path.exists, self.files):
+            self._own.add(file)
+
     def refresh(self) -> None:
         """Offer a name that is free, unless the person has typed one, and show what a save would write."""
         if self.path == self._offered and not self._is_free(self._offered):
@@ -126,17 +138,15 @@ class Destination:
             self.field.value = self._offered
         self._show_names()
 
-    def save(self, label: str, write: Callable[..., Any], then: Callable[[Any], None] | None = None) -> None:
+    def save(self, label: str, write: Callable[..., Any], then: Report | None = None) -> None:
         """Run ``write(path)`` as a job, with ``overwrite=True`` once that is agreed. ``then`` gets its result."""
         self._question.dismiss()
         self._start(label, self.path, write, then, overwrite=False)
 
-    def _start(
-        self, label: str, path: str, write: Callable[..., Any], then: Callable[[Any], None] | None, *, overwrite: bool
-    ) -> None:
+    def _start(self, label: str, path: str, write: Callable[..., Any], then: Report | None, *, overwrite: bool) -> None:
         own = self._own
 
-        def work() -> None:
+        def work() -> str | None:
             try:
                 with own.only():
                     result = write(path, overwrite=True) if overwrite else write(path)
@@ -144,11 +154,10 @@ class Destination:
                 if not may_be_overruled(error.findings):
                     raise
                 self._question.ask(error.findings, lambda: self._start(label, path, write, then, overwrite=True))
-            else:
-                if then:
-                    then(result)
+                return None
+            return then(result) if then else None
 
-        self._activity.run(label, work, variant=(path, overwrite))
+        self._activity.run(label, work, lambda report: report, variant=(path, overwrite))
 
     def _numbered_names(self) -> Iterator[str]:
         default = Path(self._default)
@@ -172,3 +181,26 @@ class Destination:
         files = list(map(str, self.files))
         is_obvious = files in ([], [self.path])
         self._hint.value = "" if is_obvious else render("hint", f"Writes {', '.join(files)}.")
+
+
+class SaveRow(ui.VBox):
+    """A `Destination` and its button, with the progress and the result below them.
+
+    Attributes:
+        destination: The field.
+    """
+
+    def __init__(
+        self,
+        desk: Desk,
+        labels: tuple[str, str],
+        default: str,
+        write: Callable[..., Any],
+        names: FileNames | None = None,
+        report: Report = saved,
+    ) -> None:
+        """``labels`` are those of the field and of the button. `Destination.save` describes ``write``."""
+        activity = Activity(desk)
+        self.destination = Destination(labels[0], default, activity, names, width="280px")
+        button = activity.button(labels[1], lambda: self.destination.save("Saving", write, report), on_enter=True)
+        super().__init__([row(self.destination.field, button), self.destination.notes, activity])

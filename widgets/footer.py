@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 
 import anywidget
@@ -10,10 +9,12 @@ import ipywidgets as ui
 import traitlets
 
 import workbench as wb
+from workbench import session as sessions
 from workbench.session.file_names import work_files
 
 from .activity import Activity
 from .controls import row, set_visible
+from .desk import Desk
 from .destination import Destination
 from .markup import STATIC, render
 
@@ -28,45 +29,54 @@ class CopyButton(anywidget.AnyWidget):
 class Footer(ui.VBox):
     """The Next button, and beside it the buttons for the whole session."""
 
-    def __init__(self, next_button: ui.Button) -> None:
-        self.activity = Activity(lambda: None)
+    def __init__(self, desk: Desk, next_button: ui.Button) -> None:
+        self._desk = desk
         self._session: wb.Session | None = None
-        self._stop_observing: Callable[[], None] = lambda: None
+        self._drawn: sessions.SessionState | None = None
+        activity = Activity(desk)
         self._copy = CopyButton()
-        self._folder = Destination("Work folder", "my-work", self.activity, self._files, width="230px")
-        self._outcome = ui.HTML()
-        self._copy.on_msg(lambda *_: setattr(self._outcome, "value", render("code", self._copy.text)))
-        saving = row(self._copy, self._folder.field, self.activity.button("Save work", self._save))
+        self._folder = Destination("Work folder", "my-work", activity, self._files, width="230px")
+        self._code = ui.HTML()
+        self._copy.on_msg(lambda *_: setattr(self._code, "value", render("code", self._copy.text)))
+        saving = row(self._copy, self._folder.field, activity.button("Save work", self._save, on_enter=True))
         saving.add_class("wb-trailing")
-        super().__init__(
-            [row(next_button, saving), self._folder.notes.add_class("wb-trailing"), self.activity, self._outcome]
-        )
+        below = [self._folder.notes.add_class("wb-trailing"), activity.add_class("wb-trailing"), self._code]
+        super().__init__([row(next_button, saving), *below])
         self.add_class("wb-footer")
-        self.attach(None)
+        set_visible(self, False)
+        desk.add_part(activity.guarded(self._draw))
 
-    def attach(self, session: wb.Session | None) -> None:
-        """Switch to another session."""
-        self._stop_observing()
-        self._session = session
-        self._stop_observing = session.observe(self._update) if session else lambda: None
+    def _draw(self) -> None:
+        session = self._desk.session
         set_visible(self, session)
-        self._folder.reset()
-        self._update()
-
-    def _update(self) -> None:
-        session = self._session  # another thread may detach it
-        self._copy.text = session.code() if session else ""
-        self._outcome.value = ""
-        self._folder.refresh()
+        if session is None:
+            return
+        if session is not self._session:
+            self._session, self._drawn = session, None
+            self._folder.reset("my-work")
+        state, drawn = sessions.state_of(session), self._drawn
+        self._drawn = state
+        code = session.code()
+        if code != self._copy.text:
+            self._copy.text, self._code.value = code, ""
+        if state.work_folder and state.work_folder is not (drawn and drawn.work_folder):
+            self._folder.adopt(state.work_folder)
+        if drawn is None or _first_graph(drawn) is not _first_graph(state):  # listing the files takes a while
+            self._folder.refresh()
 
     def _files(self, folder: Path) -> list[Path]:
-        session = self._session
+        session = self._desk.session
         return work_files(session, folder) if session else []
 
     def _save(self) -> None:
-        if not self._folder.path or self._session is None:
-            raise wb.InputError("Name a folder to save the work in.", code="missing-argument")
-        self._folder.save("Saving", self._session.save, self._show_saved)
+        if not self._folder.path:
+            raise wb.InputError("Name a folder in the field “Work folder”.", code="missing-argument")
+        self._folder.save("Saving", self._desk.loaded().save, self._report)
 
-    def _show_saved(self, folder: Path) -> None:
-        self._outcome.value = render("hint", f"Saved. To go on later, load {folder} as the model.")
+    def _report(self, folder: Path) -> str:
+        text = render("hint", f"Saved. To go on later, load {folder} as the model.")
+        return text + render("waiting_left_out", self._desk.waiting_edits)
+
+
+def _first_graph(state: sessions.SessionState) -> wb.Graph | None:
+    return next((step.graph for step in state.history.steps), None)

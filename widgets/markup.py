@@ -8,6 +8,8 @@ from typing import Any
 import ipywidgets as ui
 import jinja2
 
+from .wording import worded
+
 STATIC = Path(__file__).parent / "static"
 
 
@@ -26,6 +28,7 @@ def _coverage(result: Any) -> str:
 _environment = jinja2.Environment(loader=jinja2.FileSystemLoader(STATIC), autoescape=True)
 _environment.globals["output_table"] = _output_table
 _environment.globals["coverage"] = _coverage
+_environment.filters["worded"] = worded
 _macros = _environment.get_template("fragments.html").module
 
 
@@ -37,3 +40,8 @@ def render(fragment: str, *arguments: Any) -> str:
 def style_sheet() -> ui.HTML:
     """Make the invisible widget that carries the style sheet."""
     return ui.HTML(f"<style>{(STATIC / 'workbench.css').read_text('utf-8')}</style>", layout={"display": "none"})
+
+
+def saved(path: object) -> str:
+    """Report a file that was written."""
+    return render("hint", f"Saved {path}.")

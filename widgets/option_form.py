@@ -2,70 +2,135 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ipywidgets as ui
 
 from workbench.logs import ignoring
+from workbench.options.as_text import as_text
 from workbench.options.definition import Option, options_of
+from workbench.options.sameness import chosen, is_same
 
-from .controls import tick_box
+from .controls import Quiet, tick_box
+from .path_box import PathBox
+from .wording import LABELS
 
 _LABEL = {"description_width": "110px"}
+
+
+class TextField:
+    """A text field for the option ``name``. A value from Python stays what it is until its text is changed."""
+
+    def __init__(self, name: str, widget: Any) -> None:
+        self.widget = widget
+        self._name = name
+        self._shown: tuple[str, Any] = "", None
+
+    @property
+    def value(self) -> Any:
+        """The value, or None if the field is empty."""
+        text, value = self._shown
+        return value if self.widget.value == text else self.widget.value.strip() or None
+
+    def show(self, value: Any) -> None:
+        """Put a value into the field, unless the field gives that already."""
+        if not is_same(value, self.value):
+            text = "" if value is None else as_text(self._name, value)
+            self._shown = f"(given in Python: {type(value).__name__})" if text is None else text, value
+            self.widget.value = self._shown[0]
 
 
 class OptionForm(ui.Accordion):
     """One field for each option, by its name. An empty field leaves the option at its default.
 
-    ``elsewhere`` names the options for which the panel has a control of its own.
+    Args:
+        title: What it is called while no option is set. After that, the names of those follow.
+        option_set: The class that defines the options.
+        own: The fields that the panel has made and lays out itself.
+        on_typing: Gets the options whenever the person changes one.
     """
 
-    def __init__(self, title: str, option_set: type, *, elsewhere: Collection[str] = ()) -> None:
-        self._options = {name: item for name, item in options_of(option_set).items() if name not in elsewhere}
-        self.fields = {name: _field(name, item) for name, item in self._options.items()}
-        ticks_last = sorted(self.fields.values(), key=lambda field: isinstance(field, ui.Checkbox))
+    def __init__(
+        self,
+        title: str,
+        option_set: type,
+        *,
+        own: Mapping[str, ui.ValueWidget] | None = None,
+        on_typing: Callable[[dict[str, Any]], None] = lambda _: None,
+    ) -> None:
+        self._title, self._option_set, self._own = title, option_set, own or {}
+        self._options = options_of(option_set)
+        self._on_typing = on_typing
+        self._quiet = Quiet()
+        self.fields = {name: self._own.get(name) or _field(name, item) for name, item in self._options.items()}
+        self._texts = {
+            name: TextField(name, field)
+            for name, field in self.fields.items()
+            if isinstance(field, ui.Text | ui.Textarea)
+        }
+        for field in self.fields.values():
+            self._quiet.observe(field, self._changed)
+        inside = [field for name, field in self.fields.items() if name not in self._own]
+        ticks_last = sorted(inside, key=lambda field: isinstance(field, ui.Checkbox))
         super().__init__([ui.Box(ticks_last).add_class("wb-options")], titles=[title])
 
     @property
     def given(self) -> dict[str, Any]:
-        """The options that are visible, and not at their default."""
-        given = {}
-        for name, field in self.fields.items():
-            value = _read(field.value, self._options[name])
-            if field.layout.display != "none" and value not in ("", self._options[name].default):
-                given[name] = value
-        return given
+        """The options that are not at their default."""
+        values = {name: field.value for name, field in self.fields.items()}
+        values |= {name: _read(field.value, self._options[name]) for name, field in self._texts.items()}
+        return chosen(self._option_set, values)
 
     def fill(self, options: Mapping[str, Any]) -> None:
-        """Show the options of a call, as far as a field can hold them."""
-        for name, field in self.fields.items():
-            value, kind = options.get(name), type(field.value)
-            if isinstance(field, ui.Dropdown):
-                field.index = 0
-            else:
-                field.value = value if isinstance(value, kind) else kind()
+        """Show the options of a call."""
+        options, given = chosen(self._option_set, options), self.given
+        with self._quiet:
+            for name, field in self.fields.items():
+                if is_same(options.get(name), given.get(name)):
+                    continue
+                if name in self._texts:
+                    self._texts[name].show(options.get(name))
+                elif isinstance(field, ui.Dropdown):
+                    _choose(field, options.get(name, self._options[name].default))
+                else:
+                    field.value = bool(options.get(name))
+        self._name_what_is_set()
 
     def unfold(self) -> None:
         """Bring the fields into view."""
         self.selected_index = 0
 
+    def _changed(self, _: object) -> None:
+        self._name_what_is_set()
+        self._on_typing(self.given)
+
+    def _name_what_is_set(self) -> None:
+        labels = ", ".join(LABELS[name] for name in self.given if name not in self._own)
+        self.titles = [f"{self._title} (set: {labels})" if labels else self._title]
+
 
 def _field(name: str, item: Option) -> ui.ValueWidget:
-    label = item.label or name.replace("_", " ").capitalize()
     if item.default is False:
-        return tick_box(label)
+        return tick_box(LABELS[name])
     choices = {"on": True, "off": False} if item.default is True else item.choices
     if choices:
-        return ui.Dropdown(description=label, options=list(choices.items()), style=_LABEL)
-    return ui.Text(description=label, placeholder=item.hint, tooltip=item.hint, style=_LABEL)
+        return ui.Dropdown(description=LABELS[name], options=list(choices.items()), style=_LABEL)
+    kind = PathBox if item.is_path else ui.Text
+    return kind(description=LABELS[name], placeholder=item.hint, tooltip=item.hint, style=_LABEL)
+
+
+def _choose(field: ui.Dropdown, value: Any) -> None:
+    if value not in dict(field.options).values():
+        field.options = [*field.options, (str(value), value)]
+    field.index = [choice for _, choice in field.options].index(value)
 
 
 def _read(value: Any, item: Option) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    if item.number and text:
+    if isinstance(value, str) and item.number:
         with ignoring(ValueError, outcome="The text is passed on, so that the library refuses it by name"):
-            return item.number(text)
-    return text
+            return item.number(value)
+    if isinstance(value, str) and item.repeat == "list" and re.search(r"\n\s*\n", value):
+        return re.split(r"\n\s*\n", value)
+    return value

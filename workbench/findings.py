@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -92,11 +92,11 @@ def mentions_of(finding: Finding) -> tuple[Mention, ...]:
     return finding._mentioned_options()
 
 
-def spelled(finding: Finding, spell: Callable[[Mention], str]) -> str:
-    """Write a finding as text, with each option that it names as ``spell`` writes that."""
-    text = str(finding)
+def spelled(text: str, findings: Iterable[Finding], spell: Callable[[Mention], str]) -> str:
+    """Return text that may quote some findings, with each option that they name as ``spell`` writes it."""
+    options = [option for finding in findings for option in mentions_of(finding)]
     # ``config='a.yaml'`` goes before ``config=``, which is its beginning.
-    for option in sorted(mentions_of(finding), key=lambda option: -len(option.value)):
+    for option in sorted(options, key=lambda option: -len(option.value)):
         text = text.replace(str(option), spell(option))
     return text
 

@@ -17,9 +17,15 @@ def parts(widget, *, hidden=False):
 
 def settle(widget):
     """Wait for all work, and for the work that it starts."""
-    activities = [part for part in parts(widget, hidden=True) if isinstance(part, Activity)]
-    for activity in activities * 2:
-        activity.wait()
+    while True:
+        activities = [part for part in parts(widget, hidden=True) if isinstance(part, Activity)]
+        desk = activities[0].desk
+        desk.wait_until_drawn()
+        activities += [draw.__self__ for draw in desk._parts if isinstance(getattr(draw, "__self__", None), Activity)]
+        for activity in activities:
+            activity.wait()
+        if not any(activity.busy for activity in activities):
+            return
 
 
 def show(bench, step):

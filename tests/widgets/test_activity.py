@@ -7,12 +7,13 @@ import pytest
 
 from support.widgets import text_of
 from workbench_widgets.activity import Activity
+from workbench_widgets.desk import Desk
 
 
 @pytest.fixture
 def activity(caplog):
     caplog.set_level(logging.INFO, "workbench")
-    return Activity(lambda: None)
+    return Activity(Desk())
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ def panel():
 def test_a_tolerance_changes_the_verdict_and_a_bad_one_is_explained(panel):
     fill(panel, Tolerance="50")
     assert "✓ match" in text_of(panel)
-    assert "with_tolerance('50')" in text_of(panel)
+    assert "tolerance='50'" in text_of(panel)
     fill(panel, Tolerance="wide")
     assert "OUTPUT=NUMBER" in text_of(panel)
 

@@ -47,7 +47,7 @@ def test_a_form_makes_its_edit(chain, query, fields, code):
     choose(panel, query)
     fill(panel, **fields)
     press(panel, "Apply")
-    assert (f"wb.edits.{code})" if code else "Fill in the field 'Read from'") in text_of(panel)
+    assert (f"wb.edits.{code})" if code else "Fill in the field “Read from”") in text_of(panel)
 
 
 def test_several_edits_go_in_as_one_step_and_a_refused_step_can_be_mended(chain):
@@ -66,8 +66,8 @@ def test_several_edits_go_in_as_one_step_and_a_refused_step_can_be_mended(chain)
     fill(panel, Edit="Rewire an input", Read_from="floor")
     press(panel, "Add to the step")
     press(panel, "Apply all")
-    assert [len(step.edits) for step in panel.session.history] == [0, 3]
-    assert run(panel.session.graph, x=np.zeros((1, 4), "f"))["y"].tolist() == [[-1] * 4]
+    assert [len(step.edits) for step in panel.desk.session.history] == [0, 3]
+    assert run(panel.desk.session.graph, x=np.zeros((1, 4), "f"))["y"].tolist() == [[-1] * 4]
 
 
 def test_every_step_gets_its_verdict_and_the_last_its_changes(chain):
@@ -89,7 +89,7 @@ def test_the_view_follows_the_selection_into_a_body(make, node, part):
     choose(panel, f"name:{node}")
     assert find(panel, "Show").value == ("body", part)
     press(panel, "Apply")
-    assert node not in [item.name for item in panel.session.graph.bodies[part]]
+    assert node not in [item.name for item in panel.desk.session.graph.bodies[part]]
 
 
 def test_a_large_graph_shows_a_neighbourhood_that_survives_the_removal_of_its_centre():
@@ -102,10 +102,10 @@ def test_a_large_graph_shows_a_neighbourhood_that_survives_the_removal_of_its_ce
 
 def test_a_recipe_is_saved_replayed_and_written_as_a_script(chain):
     panel = editor(chain)
-    panel.session.apply(wb.edits.RemoveNode("clip"))
+    panel.desk.session.apply(wb.edits.RemoveNode("clip"))
     press(panel, "Save recipe")
     press(panel, "Save script")
     other = editor(chain)
     press(other, "Replay")
     subprocess.run([sys.executable, "recipe.py", chain.save("in.onnx"), "out.onnx"], check=True)
-    assert ops(other.session.graph) == ops(wb.load("out.onnx")) == ["Mul", "Neg"]
+    assert ops(other.desk.session.graph) == ops(wb.load("out.onnx")) == ["Mul", "Neg"]

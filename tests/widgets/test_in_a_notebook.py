@@ -9,6 +9,7 @@ import workbench as wb
 from support import lab
 from support.graphs import open_text, ops
 from support.widgets import fill, press, settle, show, text_of
+from workbench.session.session import store_of
 from workbench_widgets import Workbench
 from workbench_widgets.steps.load_panel import LoadPanel
 
@@ -39,7 +40,7 @@ def test_two_workbenches_keep_apart_and_closing_leaves_no_thread(chain):
     for thread in threading.enumerate():
         if thread.name == "workbench-job":
             thread.join(30)
-    assert (session._listeners, threading.active_count() <= threads) == ([], True)
+    assert (store_of(session).listeners, threading.active_count() <= threads) == ([], True)
 
 
 def test_a_load_that_ends_after_closing_is_dropped(chain, monkeypatch):
@@ -48,7 +49,7 @@ def test_a_load_that_ends_after_closing_is_dropped(chain, monkeypatch):
     bench = Workbench(chain)
     bench.close()
     may_end.set()
-    assert (bench.session, session._listeners) == (None, [])
+    assert (bench.session, store_of(session).listeners) == (None, [])
 
 
 def test_saved_work_loads_as_a_model_and_has_a_summary_for_readers(chain):

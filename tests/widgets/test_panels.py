@@ -28,10 +28,10 @@ def test_an_unexpected_exception_in_a_callback_is_shown(bench, monkeypatch):
     monkeypatch.setattr(wb.Graph, "save", lambda *_: 1 / 0)
     press(panel, "Save ONNX")
     assert "Unexpected ZeroDivisionError" in text_of(panel)
-    monkeypatch.setattr(wb.Session, "compare", lambda *_: {}["gone"])
+    monkeypatch.setattr(wb.Session, "_verdict", lambda *_: {}["gone"])
     bench.session.apply(wb.edits.RemoveNode("clip"), check=False)
     settle(bench)
-    assert "Unexpected KeyError" in text_of(panel)
+    assert "Unexpected KeyError" in text_of(bench)
 
 
 def test_without_tensorrt_the_build_step_says_so(bench, monkeypatch):

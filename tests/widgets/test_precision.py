@@ -26,8 +26,8 @@ def test_releasing_moves_the_error_and_the_code_does_the_same(bench):
     press(panel, "Release")
     assert "✕ mismatch" in text_of(panel)
     scope = {"wb": wb, "graph": bench.session.graph}
-    exec(panel._python(bench.session), scope)
-    assert scope["mixed"].pinned == panel._mixed.pinned
+    exec(panel._python(panel.desk.state), scope)
+    assert scope["mixed"].pinned == panel.desk.state.outcome("precision").result.pinned
 
 
 def test_applying_again_replaces_the_step(bench):

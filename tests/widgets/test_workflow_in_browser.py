@@ -57,7 +57,7 @@ def test_the_whole_workflow_from_the_first_notebook(notebook):
     press(panel, "Apply")
     expect_drawn(panel, 68)
     expect_verdict(panel, "mismatch")
-    press(panel, "Undo")
+    press(notebook.page, "Undo")
     expect_drawn(panel, 69)
     expect_verdict(panel, "match")
     notebook.netron_node("act1/Relu").click()

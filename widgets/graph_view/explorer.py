@@ -34,7 +34,7 @@ class Explorer(ui.VBox):
 
     def __init__(self, activity: Activity, on_select: Callable[[], None]) -> None:
         self._on_select = on_select
-        self._graph: wb.Graph | None = None
+        self.graph: wb.Graph | None = None
         self._nodes: Sequence[wb.Node] | None = None
         self._tints: Mapping[Tint, Sequence[str]] = {}
         self._centre = ""  # the node that "Around the selection" starts from
@@ -50,10 +50,12 @@ class Explorer(ui.VBox):
         for widget, trait, react in (
             (self._view, "selected", self.select),
             (self._matches, "value", lambda choice: self.select(choice or self.selected)),
-            (self._search, "value", lambda _: self._list_matches()),
+            (self._search, "value", lambda _: self._find()),
             (self._part, "value", lambda _: self._choose_part()),
         ):
             self._quiet.observe(widget, activity.guarded(react), trait)
+        self._search.add_class("wb-own-enter").add_class("wb-find")
+        self._search.on_msg(activity.guarded(lambda *_: self._go_to_next_match()))  # its only message is Enter
         set_visible(self._matches, False)
         super().__init__([row(self._search, self._part), self._matches, self._remark, self._view, self._legend])
         self.add_class("wb-explorer")
@@ -62,11 +64,11 @@ class Explorer(ui.VBox):
         """Draw a graph. ``tints`` gives the nodes that get each label and look."""
         self._tints = {tint: names for (_, tint), names in (tints or {}).items()}
         self._legend.value = render("legend", [(*key, len(names)) for key, names in (tints or {}).items() if names])
-        if graph is self._graph:
+        if graph is self.graph:
             self._draw()
             return
         neighbours = [node.name for node in self._nodes or ()]
-        self._graph = graph
+        self.graph = graph
         names = {node.name for node in graph.nodes}
         if self._centre not in names:
             self._centre = next((name for name in neighbours if name in names), _first_name(graph))
@@ -77,13 +79,13 @@ class Explorer(ui.VBox):
 
     def select(self, selection: Selection) -> None:
         """Select something, and bring it into view."""
-        if selection != self.selected and self._graph and (not selection or _exists(self._graph, selection)):
+        if selection != self.selected and self.graph and (not selection or _exists(self.graph, selection)):
             self._set_selection(selection, follow=True)
             self._on_select()
 
     def forget(self) -> None:
         """Start afresh with the next graph."""
-        self._graph = self._nodes = None
+        self.graph = self._nodes = None
         self._centre = ""
         self._by_size = True
         self.selected = ()
@@ -91,7 +93,8 @@ class Explorer(ui.VBox):
 
     def _set_selection(self, selection: Selection, *, follow: bool) -> None:
         self.selected = selection
-        graph = self._graph
+        self._mark_selected_match()
+        graph = self.graph
         if follow and graph:
             hidden = self._hidden_nodes(graph)
             if hidden:
@@ -122,11 +125,11 @@ class Explorer(ui.VBox):
         return hidden if moves_on or len(hidden) == len(wanted) else []
 
     def _choose_part(self) -> None:
-        if self._graph:
+        if self.graph:
             self._by_size = False
             if self.selected and self.selected[0] == "node":
                 self._centre = self.selected[1]
-            self._cut(self._graph)
+            self._cut(self.graph)
             self._draw()
 
     def _cut(self, graph: wb.Graph) -> None:
@@ -139,10 +142,10 @@ class Explorer(ui.VBox):
             self._nodes = graph.bodies[name] if kind == "body" else None
 
     def _draw(self) -> None:
-        if self._graph is None:
+        if self.graph is None:
             return
-        nodes, total = self._nodes, len(self._graph.nodes)
-        drawn = self._graph.nodes if nodes is None else nodes
+        nodes, total = self._nodes, len(self.graph.nodes)
+        drawn = self.graph.nodes if nodes is None else nodes
         shown = {node.name for node in drawn}
         tints = {tint: [name for name in names if name in shown] for tint, names in self._tints.items()}
         remark = f"{len(shown):,} of {total:,} nodes."
@@ -150,7 +153,7 @@ class Explorer(ui.VBox):
             remark += " Click a tensor at the edge to move on."
         self._remark.value = "" if nodes is None else render("hint", remark)
         with self._quiet, self._view.hold_sync():
-            self._view.show(self._graph, nodes, tints)
+            self._view.show(self.graph, nodes, tints)
             self._view.selected = () if self.selected[:1] == ("query",) else self.selected
 
     def _list_parts(self, graph: wb.Graph) -> None:
@@ -168,8 +171,29 @@ class Explorer(ui.VBox):
         with self._quiet:
             offer(self._part, parts, chosen)
 
+    def _find(self) -> None:
+        """List the matches, and go to the node or the tensor whose whole name has been typed."""
+        self._list_matches()
+        choices = self._choices()
+        if choices and choices[0][0] != "query" and choices[0][1] == self._search.value.strip():
+            self.select(choices[0])
+
+    def _go_to_next_match(self) -> None:
+        choices = self._choices()
+        if choices and self.selected[1:] != (self._search.value.strip(),):
+            following = choices.index(self.selected) + 1 if self.selected in choices else 0
+            self.select(choices[following % len(choices)])
+
+    def _choices(self) -> list[Any]:
+        return [choice for _, choice in self._matches.options if choice] if self._search.value.strip() else []
+
+    def _mark_selected_match(self) -> None:
+        """Keep the list in step, or its old row could not be picked again after a click in Netron."""
+        with self._quiet:
+            self._matches.index = self._choices().index(self.selected) if self.selected in self._choices() else None
+
     def _list_matches(self) -> None:
-        graph, query = self._graph, self._search.value.strip()
+        graph, query = self.graph, self._search.value.strip()
         set_visible(self._matches, graph and query)
         if not (graph and query):
             return
@@ -185,7 +209,7 @@ class Explorer(ui.VBox):
         if len(matches) > _MOST_MATCHES:
             matches[_MOST_MATCHES:] = [(f"and {len(matches) - _MOST_MATCHES:,} more; type on to narrow them down", ())]
         with self._quiet:
-            offer(self._matches, matches or [(f"Nothing matches {query}.", ())], None)
+            offer(self._matches, matches or [(f"Nothing matches {query}.", ())], self.selected or None)
 
 
 def _module_sizes(graph: wb.Graph) -> dict[str, int]:

@@ -7,8 +7,9 @@ import ipywidgets as ui
 import workbench as wb
 
 from ..activity import Activity
-from ..controls import Plot, Quiet, offer, set_visible
+from ..controls import Quiet, offer, set_visible
 from ..markup import render
+from ..plot import Plot
 from .explorer import Explorer, Selection
 
 _MOST_LINKS = 60

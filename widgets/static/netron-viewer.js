@@ -24,8 +24,9 @@ function restoreViewport(view, canvas, { zoom, places }) {
 }
 
 function isInView(element) {
-  const { top, bottom, left, right } = element.getBoundingClientRect();
-  return bottom > 0 && right > 0 && top < innerHeight && left < innerWidth;
+  const { x, y, width, height } = element.getBoundingClientRect();
+  const [across, down] = [x + width / 2, y + height / 2];
+  return across > 0 && down > 0 && across < innerWidth && down < innerHeight;
 }
 
 function tintRule({ colour, dashes, names }) {
@@ -65,7 +66,11 @@ export async function createViewer({ readFile, post, fail }) {
   await view.start();
 
   const tints = document.head.appendChild(document.createElement("style"));
+  const darkRules = [...document.styleSheets]
+    .flatMap((sheet) => [...sheet.cssRules])
+    .filter((rule) => rule.conditionText?.includes("prefers-color-scheme: dark"));
   let selected = [];
+  let selectedIn = 0; // the revision that was current, or on its way, when the selection was made
   let next = null;
   let drawing = false;
 
@@ -98,13 +103,18 @@ export async function createViewer({ readFile, post, fail }) {
     });
     if (!view.target) return; // the person cancelled the layout
     const restored = viewport && restoreViewport(view, canvas, viewport);
-    highlight({ scroll: !restored });
+    highlight({ scroll: !restored || revision <= selectedIn });
     post({ type: "drawn", revision, nodes: view.activeTarget.nodes.length });
   }
 
   return {
-    select({ selection }) {
+    theme({ isDark }) {
+      for (const rule of darkRules) rule.media.mediaText = isDark ? "all" : "not all";
+      document.documentElement.style.colorScheme = isDark ? "dark" : "light";
+    },
+    select({ selection, revision }) {
       selected = selection;
+      selectedIn = revision;
       if (!drawing) highlight({ scroll: true });
     },
     tint({ groups }) {

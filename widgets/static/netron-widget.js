@@ -42,7 +42,9 @@ function render({ model, el }) {
   let requested; // the revision that the frame has, or is about to get
   let started = false;
 
-  const sendSelection = () => port?.postMessage({ type: "select", selection: model.get("selected") });
+  const sendSelection = () =>
+    port?.postMessage({ type: "select", selection: model.get("selected"), revision: model.get("_revision") });
+  const sendTheme = () => port?.postMessage({ type: "theme", isDark: document.body.dataset.jpThemeLight === "false" });
   const sendTints = () => port?.postMessage({ type: "tint", groups: model.get("_tints") });
 
   // Netron measures text as it draws, so a hidden frame waits.
@@ -83,6 +85,7 @@ function render({ model, el }) {
       port.onmessage = ({ data }) => onFrameMessage[data.type](data);
       frame.contentWindow.postMessage(files, "*", [channel.port2]);
       requested = undefined;
+      sendTheme();
       sendSelection();
       sendTints();
       draw();
@@ -93,7 +96,10 @@ function render({ model, el }) {
 
   const visibility = new ResizeObserver(() => {
     if (frame.clientWidth) started ? draw() : start();
+    else if (String(requested) !== el.dataset.drawn) requested = undefined; // hidden halfway, so its measures are wrong
   });
+  const theme = new MutationObserver(sendTheme);
+  theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
   visibility.observe(frame);
   model.on("change:_revision", draw);
   model.on("change:selected", sendSelection);
@@ -107,6 +113,7 @@ function render({ model, el }) {
     model.off("change:_tints", sendTints);
     lifetime.abort();
     visibility.disconnect();
+    theme.disconnect();
     port?.close();
   };
 }

@@ -9,13 +9,16 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import session as sessions
+from workbench.options.sameness import is_same
 
-from ..controls import row, set_visible, text_box
-from ..destination import Destination
+from ..controls import Quiet, path_box, row, set_visible, text_box
+from ..desk import Desk, Keywords
+from ..destination import SaveRow
 from ..markup import render
+from ..option_form import TextField
 from ..views.difference_view import DifferenceView
 from ..views.layer_view import LayerView
-from .build_panel import engine_html
 from .panel import GraphPanel
 
 
@@ -25,107 +28,109 @@ class ComparePanel(GraphPanel):
     step = "compare"
     purpose = "The outputs of the current graph, drawn against those of the original model."
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._graph: wb.Graph | None = None
-        self._asked_for: wb.Comparison | None = None  # with layers, or on the person's inputs
-        self._judged: tuple[wb.Comparison, str, wb.Comparison] | None = None
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._options: Keywords | None = None  # those of the session that the fields were filled with
+        self._repeated_for: object = None  # the graph for which the last comparison was started again
         self._layers: LayerView | None = None  # made on first use, since it loads Netron
-        self._verdict_slot, self._figures, self._engine, self._speed, self._saved = (ui.HTML() for _ in range(5))
+        self._verdict_slot, self._figures, self._engine, self._speed = (ui.HTML() for _ in range(4))
         self._layers_slot = ui.VBox()
         self._view = DifferenceView(self.activity)
+        self._quiet = Quiet()
+        inputs = path_box("Inputs", placeholder="a .npz file or a folder, or empty", width="340px")
+        tolerance = text_box("Tolerance", placeholder="1e-3, or OUTPUT=1e-3", width="260px").add_class("wb-own-enter")
+        tolerance.continuous_update = False
+        self._inputs, self._tolerance = TextField("inputs", inputs), TextField("tolerance", tolerance)
+        self._quiet.observe(inputs, lambda _: desk.redraw())
+        self._quiet.observe(tolerance, lambda _: self._judge_again())
         button = self.activity.button
-        self._inputs = text_box("Inputs", placeholder="a .npz file or a folder, or empty", width="340px")
-        self._tolerance = text_box("Tolerance", placeholder="1e-3, or OUTPUT=1e-3", width="260px")
-        self._tolerance.continuous_update = False
-        self._tolerance.observe(self._judge_again, "value")
-        self._report = Destination("Report", "report.html", self.activity, width="280px")
         actions = row(
             button("Compare layers", partial(self._compare, layers=True), primary=True),
-            button("Compare outputs", self._compare),
+            button("Compare outputs", self._compare, on_enter=True),
             button("Time both", partial(self._time, by_module=False)),
             button("Time by module", partial(self._time, by_module=True)),
         )
-        asking = [self._verdict_slot, row(self._inputs, self._tolerance), actions, self.activity]
-        results = [self._speed, self._layers_slot, self._view, self._figures, self._engine]
-        saving = [row(self._report.field, button("Save report", self._save_report)), self._report.notes, self._saved]
-        self._lay_out([*asking, *results, *saving])
+        self._report = SaveRow(desk, ("Report", "Save report"), "report.html", self._save_report)
+        asking = [self._verdict_slot, row(inputs, tolerance), actions, self.activity]
+        self._lay_out([*asking, self._speed, self._layers_slot, self._view, self._figures, self._engine, self._report])
 
     def _reset(self) -> None:
         super()._reset()
-        self._report.reset()
+        self._options = None
+        self._report.destination.reset()
 
-    def _draw(self, session: wb.Session) -> None:
-        self._report.refresh()
-        if self._graph is not session.graph:
-            self._graph = session.graph
-            self._asked_for = None
-            self._speed.value = self._saved.value = ""
-        result = self._current(session)
-        engine = session.history[-1].engine
-        self._verdict_slot.value = render("verdict", result) if result else ""
+    def _come_into_view(self) -> None:
+        self._repeated_for = None
+
+    def _draw(self, state: sessions.SessionState) -> None:
+        step, timing = state.history.steps[-1], state.outcome("timing")
+        self._show_options(state)
+        self._repeat_for_new_graph(state)
+        result = _comparison(state)
+        self._verdict_slot.value = self._verdict_html(state, result)
         self._figures.value = render("figures", result) if result else ""
-        self._engine.value = engine_html(engine) if engine else ""
+        self._engine.value = render("engine", step.engine, sessions.precision_of(step.graph)) if step.engine else ""
+        self._speed.value = timing.result._repr_html_() if timing else ""
+        self._report.destination.refresh()
         self._view.show(result)
         set_visible(self._layers_slot, result and result.layers)
         if result and result.layers:
-            self._layers = self._layers or LayerView(self.activity)
+            self._layers = self._layers or LayerView(self.desk)
             self._layers_slot.children = [self._layers]
-            self._layers.show(result, session.graph)
+            self._layers.show(result, step.graph)
 
-    def _judge_again(self, _: object) -> None:
+    def _show_options(self, state: sessions.SessionState) -> None:
+        """Fill in each field whose option the session's last comparison has changed."""
+        old, self._options = self._options, state.compare_options
+        with self._quiet:
+            for name, field in (("inputs", self._inputs), ("tolerance", self._tolerance)):
+                if old is None or not is_same(old.get(name), state.compare_options.get(name)):
+                    field.show(state.compare_options.get(name))
+
+    def _repeat_for_new_graph(self, state: sessions.SessionState) -> None:
+        options = sessions.lasting_compare_options(state)
+        if options and not state.outcome("compare") and self._repeated_for is not state.subject:
+            work = partial(self._session.compare, **options)
+            if self.activity.run_if_idle("Comparing", work):
+                self._repeated_for = state.subject
+
+    def _verdict_html(self, state: sessions.SessionState, result: wb.Comparison | None) -> str:
+        verdict = render("verdict_or_not", result, self.desk.is_checking or self.activity.busy)
+        asked = state.outcome("compare")
+        used = asked.options if asked else {}
+        if result is None or is_same(
+            (self._inputs.value, self._tolerance.value), (used.get("inputs"), used.get("tolerance"))
+        ):
+            return verdict
+        text = "This verdict is not for what the fields below say. Press Compare outputs."
+        return render("earlier", text, "", verdict)
+
+    def _judge_again(self) -> None:
+        # This is no job, which would disable the button whose click has taken the focus from the field.
+        work = self.activity.guarded(lambda: sessions.judge_again(self._session, self._tolerance.value))
         self.activity.clear()
-        self.refresh()
+        if _comparison(sessions.state_of(self._session)):
+            work()
+        self.desk.redraw()
 
-    def _current(self, session: wb.Session) -> wb.Comparison | None:
-        result = self._asked_for or self._verdict(session, self.activity)
-        text = self._tolerance.value.strip()
-        if not (result and text):
-            return result
-        if self._judged is None or self._judged[:2] != (result, text):
-            try:
-                self._judged = result, text, result.with_tolerance(text)
-            except wb.InputError as error:
-                self.activity.fail(error)
-                return result
-        return self._judged[2]
-
-    def _python(self, session: wb.Session) -> str:
-        code, text = session.code(self.step), self._tolerance.value.strip()
-        return code.replace("\nwb.plot", f"\nresult = result.with_tolerance({text!r})\nwb.plot") if text else code
-
-    @property
-    def _given_inputs(self) -> dict[str, Any]:
-        path = self._inputs.value.strip()
-        return {"inputs": path} if path else {}
+    def _given(self, *names: str) -> dict[str, Any]:
+        values = {"inputs": self._inputs.value, "tolerance": self._tolerance.value}
+        return {name: values[name] for name in names if values[name] is not None}
 
     def _compare(self, *, layers: bool = False) -> None:
-        graph = self._session.graph
-        work = partial(self._session.compare, layers=layers, **self._given_inputs)
-
-        def keep(result: wb.Comparison) -> None:
-            self._asked_for = result if graph is self._graph else None
-
-        self.activity.run("Comparing", work, keep, variant=work.keywords)
+        work = partial(self._session.compare, layers=layers, **self._given("inputs", "tolerance"))
+        self.activity.run("Comparing", work, variant=layers)
 
     def _time(self, *, by_module: bool) -> None:
+        work = partial(sessions.time, self._session, by_module=by_module, **self._given("inputs"))
+        self.activity.run("Timing", work, variant=by_module)
+
+    def _save_report(self, path: str, *, overwrite: bool = False) -> Path:
         session = self._session
-        work: Any
-        if by_module:
-            work = partial(wb.profile, session.graph, **self._given_inputs)
-        else:
-            original = session.model or session.history[0].graph
-            work = partial(wb.latency, original, session.graph, **self._given_inputs)
-        self.activity.run("Timing", work, self._show_times, variant=(by_module, work.keywords))
+        return session.save_report(path, comparison=_comparison(sessions.state_of(session)), overwrite=overwrite)
 
-    def _show_times(self, times: Any) -> None:
-        self._speed.value = times._repr_html_()
 
-    def _save_report(self) -> None:
-        def write(path: str, *, overwrite: bool = False) -> Path:
-            return self._session.save_report(path, comparison=self._current(self._session), overwrite=overwrite)
-
-        self._report.save("Saving", write, self._show_saved)
-
-    def _show_saved(self, path: Path) -> None:
-        self._saved.value = render("hint", f"Saved {path}.")
+def _comparison(state: sessions.SessionState) -> wb.Comparison | None:
+    """Return the comparison that was asked for on the current graph, or else the graph's own."""
+    asked = state.outcome("compare")
+    return asked.result if asked else state.history.steps[-1].comparison

@@ -8,11 +8,16 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import session as sessions
+from workbench.options.sameness import is_same
 
+from ..activity import Activity
 from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible, tick_box
+from ..desk import Desk
 from ..graph_view.explorer import Explorer
 from ..graph_view.netron_view import Tint
 from ..markup import render
+from ..wording import LABELS
 from .panel import Panel
 
 _BLOCKED = ("blocked", Tint("#c62828", "6 2"))
@@ -25,66 +30,94 @@ class DoctorPanel(Panel):
     step = "doctor"
     purpose = "Find and fix whatever keeps this model from building in TensorRT. This works even if the export fails."
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._examined: wb.Graph | None = None  # the session's graph at the time
-        self._diagnosis: wb.Diagnosis | None = None
-        self._preview: wb.Repair | None = None
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._listed: wb.Diagnosis | None = None
+        self._previewed: tuple[wb.Repair, wb.GraphDiff | None] | None = None
+        self._marked: tuple[object, object] | None = None  # the graph in Netron, and what is marked in it
         self._explorer: Explorer | None = None  # made on first use, since it loads Netron
-        self._call = ""  # the Python for the preview
         self._quiet = Quiet()
-        button = self.activity.button
+        self._trying, self._keeping = Activity(desk), Activity(desk, changes=True)
         self._list = ui.Select(
             description="Blockers", style=LABEL_STYLE, rows=4, layout={"width": "calc(100% - 4px)"}
         ).add_class("wb-blockers")
-        self._quiet.observe(self._list, lambda _: self._discard())
-        self._narrowing = tick_box("Allow fixes that narrow what the model accepts")
-        self._diagnose = button("Diagnose", self._start, primary=True)
-        self._fix = button("Fix", partial(self._try, everything=False))
-        self._fix_all = button("Fix all", partial(self._try, everything=True))
-        self._keep = button("Keep", self._keep_preview, primary=True)
+        self._quiet.observe(self._list, self.activity.guarded(lambda _: self._discard()))
+        self._narrowing = tick_box(LABELS["allow_narrowing"])
+        self._narrowing.observe(lambda change: setattr(desk, "allow_narrowing", change.new), "value")
+        self._diagnose = self.activity.button("Diagnose", self._start, primary=True)
+        self._fix = self._trying.button("Fix", partial(self._try, everything=False))
+        self._fix_all = self._trying.button("Fix all", partial(self._try, everything=True))
+        self._trying.allow(self._list)
+        keep = self._keeping.button("Keep", self._keep, primary=True)
         self._summary, self._about, self._outcome = ui.HTML(), ui.HTML(), ui.HTML()
         self._graph_slot = ui.VBox()
         self._acting = row(self._fix, self._fix_all, self._narrowing)
-        self._deciding = row(self._keep, button("Discard", self._discard))
-        found = [self._summary, self._list, self._about, self._acting]
-        self._lay_out([row(self._diagnose), self.activity, *found, self._outcome, self._deciding, self._graph_slot])
-
-    def is_done(self, session: wb.Session) -> bool:
-        return self._diagnosis is not None and not self._diagnosis.findings
+        self._deciding = row(keep, self._keeping.button("Discard", self._discard))
+        found = [self._summary, self._list, self._about, self._acting, self._trying]
+        previewing = [self._outcome, self._deciding, self._keeping, self._graph_slot]
+        self._lay_out([row(self._diagnose), self.activity, *found, *previewing])
 
     def _reset(self) -> None:
         super()._reset()
-        self._diagnosis = self._preview = None
+        self._narrowing.value = False  # consent is for one model
 
-    def _python(self, session: wb.Session) -> str:
-        return f"{self._call}\ngraph = repaired.graph" if self._preview else session.code(self.step)
+    def _python(self, state: sessions.SessionState) -> str:
+        return sessions.repair_preview(state) or super()._python(state)
 
-    def _draw(self, session: wb.Session) -> None:
-        if self._examined is not _graph_of(session):
-            self._diagnosis = self._preview = None
-        diagnosis, preview, finding = self._diagnosis, self._preview, self._chosen
-        for control in (self._diagnose, self._fix_all, self._keep):
-            control.disabled = self.activity.busy
-        self._fix.disabled = self.activity.busy or not (finding and finding.remedy)
+    def _draw(self, state: sessions.SessionState) -> None:
+        examined, tried = state.outcome("doctor"), state.outcome("repair")
+        diagnosis, preview = (outcome.result if outcome else None for outcome in (examined, tried))
+        self._list_blockers(diagnosis)
+        finding = self._chosen
+        self._trying.allow(self._fix, finding and finding.remedy)
         self._diagnose.button_style = "" if diagnosis else "primary"
         self._fix_all.button_style = "" if preview else "primary"
-        self._summary.value = render("diagnosis", diagnosis) if diagnosis else ""
+        self._summary.value = self._summary_of(state, examined)
         self._about.value = render("blocker", finding) if finding else ""
         set_visible(self._list, diagnosis and len(diagnosis.findings) > 1)
         set_visible(self._acting, finding)
         set_visible(self._deciding, preview and preview.applied)
-        before = diagnosis.graph if diagnosis else None
-        after = preview.graph if preview and preview.applied else None
-        diff = wb.diff(before, after) if before and after and preview and preview.recipe.steps else None
+        diff = self._changes(diagnosis, preview)
         self._outcome.value = render("repair", preview, diff) if preview else ""
-        set_visible(self._graph_slot, finding and (after or (before and finding.nodes)))
-        if after:
-            self._show(after, _NEW, [node.name for node in diff.added] if diff else [])
-        elif before and finding and finding.nodes:
-            self._show(before, _BLOCKED, list(finding.nodes))
+        if preview and preview.applied:
+            self._show(preview.graph, _NEW, [node.name for node in diff.added] if diff else [])
+        elif diagnosis and diagnosis.graph and finding and finding.nodes:
+            self._show(diagnosis.graph, _BLOCKED, list(finding.nodes))
+        else:
+            set_visible(self._graph_slot, False)
+
+    def _summary_of(self, state: sessions.SessionState, examined: sessions.Outcome | None) -> str:
+        if examined is None:
+            return (
+                render("hint", "The model has changed since the last diagnosis.") if "doctor" in state.outcomes else ""
+            )
+        is_about_graph = state.is_about_graph(examined.result)
+        summary = render("diagnosis", examined.result, is_about_graph)
+        subject, options = state.for_doctor(self._options())
+        if is_about_graph == (subject is not state.model) and is_same(options, examined.options):
+            return summary
+        return render("earlier", "The options in Export or Build have changed since this diagnosis.", "", summary)
+
+    def _list_blockers(self, diagnosis: wb.Diagnosis | None) -> None:
+        if diagnosis is not self._listed:
+            self._listed = diagnosis
+            findings = diagnosis.findings if diagnosis else ()
+            labels = [f"{item.source or item.node or item.stage}: {item.message}" for item in findings]
+            with self._quiet:
+                offer(self._list, [(label, index) for index, label in enumerate(labels)], 0)
+
+    def _changes(self, diagnosis: wb.Diagnosis | None, preview: wb.Repair | None) -> wb.GraphDiff | None:
+        if not (diagnosis and diagnosis.graph and preview and preview.graph and preview.recipe.steps):
+            return None
+        if self._previewed is None or self._previewed[0] is not preview:
+            self._previewed = preview, wb.diff(diagnosis.graph, preview.graph)
+        return self._previewed[1]
 
     def _show(self, graph: wb.Graph, look: tuple[str, Tint], names: list[str]) -> None:
+        set_visible(self._graph_slot, True)
+        if self._marked == (graph, names):
+            return
+        self._marked = graph, names
         self._explorer = self._explorer or Explorer(self.activity, lambda: None)
         self._graph_slot.children = [self._explorer]
         self._explorer.show(graph, {look: names})
@@ -93,48 +126,27 @@ class DoctorPanel(Panel):
 
     @property
     def _chosen(self) -> Any:
-        findings = self._diagnosis.findings if self._diagnosis else ()
+        findings = self._listed.findings if self._listed else ()
         return findings[self._list.value or 0] if findings else None
 
-    def _start(self) -> None:
-        self.activity.run("Diagnosing", self._examine)
+    def _options(self) -> dict[str, Any]:
+        settings = {name: value for name, value in self.desk.typed["build"].items() if name != "rebuild"}
+        return self.desk.export_options() | settings
 
-    def _examine(self) -> None:
-        session = self._session
-        graph = _graph_of(session)
-        diagnosis = session.diagnose()
-        with self._lock, self._quiet:
-            labels = [f"{item.source or item.node or item.stage}: {item.message}" for item in diagnosis.findings]
-            offer(self._list, [(label, index) for index, label in enumerate(labels)], 0)
-            self._examined = graph
-            self._diagnosis = diagnosis
-            self._preview = None
+    def _start(self) -> None:
+        self._discard()
+        self.activity.run("Diagnosing", partial(self._session.diagnose, **self._options()))
 
     def _try(self, *, everything: bool) -> None:
-        session, allowed = self._session, self._narrowing.value
-        only = None if everything else self._chosen
-        diagnosing = session.code(self.step)
-        arguments = diagnosing.partition("(")[2].removesuffix(")")  # repair takes those of diagnose
-        if allowed:
-            arguments += ", allow_narrowing=True"
+        options = self._options()
+        if self._narrowing.value:
+            options["allow_narrowing"] = True
         if not everything:
-            arguments += f", only=diagnosis.findings[{self._list.value}]"
-        self._call = f"{diagnosing}\nrepaired = wb.repair({arguments})"
-        work = partial(session.repair, apply=False, allow_narrowing=allowed, only=only)
-        self.activity.run("Trying fixes", work, partial(setattr, self, "_preview"), variant=arguments)
+            options["only"] = self._chosen
+        self._trying.run("Trying fixes", partial(self._session.repair, apply=False, **options), variant=everything)
 
     def _discard(self) -> None:
-        self._preview = None
-        self.refresh()
+        sessions.discard_repair(self._session)
 
-    def _keep_preview(self) -> None:
-        def work(repair: wb.Repair) -> None:
-            self._session.replay(repair.recipe)
-            self._examine()
-
-        if self._preview:
-            self.activity.run("Applying", partial(work, self._preview))
-
-
-def _graph_of(session: wb.Session) -> wb.Graph | None:
-    return session.graph if session.history else None
+    def _keep(self) -> None:
+        self._keeping.run("Applying", partial(sessions.keep_repair, self._session))

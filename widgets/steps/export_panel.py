@@ -5,21 +5,32 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import session as sessions
 from workbench.options.export import ExportOptions
+from workbench.options.sameness import chosen, is_same
+from workbench.session.file_names import graph_files
 
-from ..controls import LABEL_STYLE, close_all, row, set_visible
-from ..destination import Destination
+from ..controls import LABEL_STYLE, row, set_visible
+from ..desk import Desk
+from ..destination import Destination, SaveRow
 from ..graph_view.explorer import Explorer
 from ..markup import render
 from ..option_form import OptionForm
+from ..views.axis_tables import AxesTable
 from .panel import Panel
 
-_FILE_FORMATS = {"TorchScript": ("export_torchscript", "model.pt"), ".pt2": ("export_pt2", "model.pt2")}
+# The library's function for each format, and the name to offer for its file.
+_FORMATS = {
+    "ONNX": ("export", None),
+    "TorchScript": ("export_torchscript", "model.pt"),
+    ".pt2": ("export_pt2", "model.pt2"),
+}
 
 
 class ExportPanel(Panel):
@@ -27,129 +38,126 @@ class ExportPanel(Panel):
 
     step = "export"
     purpose = (
-        "Export the model. The result is run, and compared with PyTorch on the example and on inputs it hasn't seen."
+        "Tick the axes whose size may vary, and export the model. The result is run, and compared with PyTorch on the "
+        "example and on inputs it hasn't seen."
     )
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._format = ui.Dropdown(description="Format", options=["ONNX", *_FILE_FORMATS], style=LABEL_STYLE)
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk, changes=True)
+        self._format = ui.Dropdown(description="Format", options=list(_FORMATS), style=LABEL_STYLE)
         self._format.layout.width = "190px"
         self._format.observe(lambda _: self._fit_format(), "value")
         self._path = Destination("File", "model.pt", self.activity, width="240px")
-        self._export = self.activity.button("Export to ONNX", self._start, primary=True)
-        self._options = OptionForm("Dynamic axes and other options", ExportOptions)
-        self._result, self._file_result = ui.HTML(), ui.HTML()
-        self._attempt = ""  # the Python for an export that the session doesn't record
+        self._export = self.activity.button("Export to ONNX", self._start, primary=True, on_enter=True)
+        self._options = OptionForm("Dynamic axes and other options", ExportOptions, on_typing=self._note_typing)
+        self._axes = AxesTable(partial(setattr, self._options.fields["dynamic"], "value"))
+        for control in (self._format, self._axes, *self._options.fields.values()):
+            self.activity.allow(control)
+        self._result = ui.HTML()
         self._wrong = ui.VBox()
-        self._exported: wb.Graph | None = None
+        self._explorer: Explorer | None = None  # made on first use, since it loads Netron
+        self._saving = SaveRow(desk, ("ONNX file", "Save ONNX"), "model.onnx", self._save, self._onnx_files)
         controls = row(self._format, self._path.field, self._export)
-        asking = [controls, self._path.notes, self._options]
-        self._lay_out([*asking, self.activity, self._wrong, self._result, self._file_result])
+        asking = [self._axes, self._options, controls, self._path.notes]
+        self._lay_out([*asking, self.activity, self._wrong, self._result, self._saving])
         self._fit_format()
 
-    def _fit_format(self) -> None:
-        is_onnx = self._format.value == "ONNX"
-        self._export.description = f"Export to {self._format.value}"
-        self._path.reset(None if is_onnx else _FILE_FORMATS[self._format.value][1])
-        self._forget_attempt()
-        set_visible(self._path.field, not is_onnx)
-        set_visible(self._result, is_onnx)
-        for name, field in self._options.fields.items():
-            set_visible(field, is_onnx or name in _file_options(self._format.value))
-        self.refresh()
+    @property
+    def _call(self) -> str:
+        return _FORMATS[self._format.value][0]
 
-    def _forget_attempt(self) -> None:
+    def _fit_format(self) -> None:
+        file = _FORMATS[self._format.value][1]
+        self._export.description = f"Export to {self._format.value}"
+        self._path.reset(file)
         self.activity.clear()
-        self._file_result.value = self._attempt = ""
-        old = self._wrong.children
-        self._wrong.children = []
-        for part in old:
-            close_all(part)
-            part.close()
+        set_visible(self._path.field, file)
+        for name, field in self._options.fields.items():
+            set_visible(field, name in _options_of(self._call))
+        self.desk.redraw()
+
+    def _note_typing(self, options: dict[str, Any]) -> None:
+        self.desk.typed["export"] = options
+        self.desk.redraw()
+
+    def _typed(self) -> dict[str, Any]:
+        return {name: value for name, value in self._options.given.items() if name in _options_of(self._call)}
 
     def _start(self) -> None:
-        self._forget_attempt()
-        session, options = self._session, self._options.given
-        if self._format.value == "ONNX":
-            self.activity.run("Exporting", lambda: self._to_onnx(session, options))
+        if self._call == "export":
+            self.activity.run("Exporting", partial(self._session.export, **self._typed()))
         else:
-            self._path.save("Exporting", partial(self._to_file, session, **options))
+            self._path.save("Exporting", partial(sessions.export_file, self._session, self._call, **self._typed()))
 
-    def _to_onnx(self, session: wb.Session, options: dict[str, Any]) -> None:
-        self._attempt = f"graph = wb.export(model{_keywords(options)})"
-        try:
-            session.export(**options)
-            self._attempt = ""
-        except wb.ExportError as error:
-            if error.graph is not None:
-                self._show_wrong_export(error)
-            raise
+    def _save(self, path: str, **options: bool) -> Path:
+        return self._session.history[0].graph.save(path, **options)
 
-    def _show_wrong_export(self, error: wb.ExportError) -> None:
-        view = Explorer(self.activity, lambda: None)
-        view.show(error.graph)
-        suspect = next((finding.node for finding in error.findings if finding.node), None)
-        if suspect:
-            view.select(("node", suspect))
-        self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), view]
+    def _onnx_files(self, path: Path) -> list[Path]:
+        history = self._session.history
+        return graph_files(history[0].graph, path) if history else []
 
-    def _to_file(self, session: wb.Session, path: str, **options: Any) -> None:
-        function = _FILE_FORMATS[self._format.value][0]
-        self._attempt = f"wb.{function}(model, {path!r}{_keywords(options)})"
-        file = getattr(wb, function)(session.model, path, **options)
-        saved = render("hint", f"Saved {file.path}. The next steps need ONNX.")
-        self._file_result.value = _checked(file.comparison) + saved
-
-    def _obstacle(self) -> str | None:
-        if self.session and not self.session.model:
+    def _obstacle(self, state: sessions.SessionState | None) -> str | None:
+        if state and not state.model:
             return "This model is ONNX already, so there is nothing to export."
-        return super()._obstacle()
+        return super()._obstacle(state)
 
     def _reset(self) -> None:
         super()._reset()
-        self._options.fill({})
         self._path.reset()
-        self._forget_attempt()
+        self._saving.destination.reset()
 
-    def is_done(self, session: wb.Session) -> bool:
-        return bool(session.history)
+    def _python(self, state: sessions.SessionState) -> str:
+        if self._call != "export":
+            return sessions.file_export(state, self._call)
+        return "graph = " + sessions.call_of("export", "model", options=state.last_options("export"))
 
-    def _python(self, session: wb.Session) -> str:
-        return self._attempt or (super()._python(session) if self._format.value == "ONNX" else "")
+    def _draw(self, state: sessions.SessionState) -> None:
+        assert state.model is not None
+        self._options.fill(self.desk.typed["export"])
+        self._axes.show(state.model, self._options.given)
+        outcome = state.outcome(self._call)
+        self.activity.mirror(outcome)
+        self._show_wrong_export(outcome.error if outcome else None)
+        is_onnx, steps = self._call == "export", state.history.steps
+        self._export.button_style = "" if steps and is_onnx else "primary"
+        self._result.value = self._onnx_result(state, outcome) if is_onnx else self._file_result(state.model, outcome)
+        set_visible(self._saving, is_onnx and steps)
+        (self._saving.destination if is_onnx else self._path).refresh()
 
-    def _draw(self, session: wb.Session) -> None:
-        self._path.refresh()
-        first = next(iter(session.history), None)
-        if first and first.graph is not self._exported:  # the doctor may have exported it
-            self._exported = first.graph
-            self._forget_attempt()
-            self._options.fields["workarounds"].value = _typed(session.recipe.export.get("workarounds", ""))
-        self._export.disabled = self._format.disabled = self.activity.busy
-        self._export.button_style = "" if session.history else "primary"
-        parts = []
-        if self.activity.failed:
-            parts.append(render("hint", "The Doctor step finds every cause, and tries fixes."))
-            if first:
-                parts.append(render("hint", "The earlier export is kept:"))
-        if first:
-            if first.comparison:
-                parts.append(_checked(first.comparison))
-            parts.append(render("interface", first.graph))
-        self._result.value = "".join(parts)
+    def _onnx_result(self, state: sessions.SessionState, outcome: sessions.Outcome | None) -> str:
+        has_failed = bool(outcome and outcome.error)
+        advice = render("hint", "The Doctor step finds every cause, and tries fixes.") if has_failed else ""
+        if not state.history.steps:
+            return advice
+        first = state.history.steps[0]
+        is_as_typed = is_same(chosen(ExportOptions, state.export_options), self._typed())
+        result = render("exported", first.graph, first.comparison, len(state.history.steps) - 1)
+        if has_failed or not is_as_typed:
+            made_by = sessions.snippet(state, "export")
+            return advice + render("earlier", "The earlier export is kept. It has other options:", made_by, result)
+        return result
+
+    def _file_result(self, model: wb.Model, outcome: sessions.Outcome | None) -> str:
+        if outcome is None or outcome.error:
+            return ""
+        result = render("exported_file", outcome.result, model)
+        if is_same(dict(outcome.options), self._typed()):
+            return result
+        return render("earlier", "The earlier file has other options.", "", result)
+
+    def _show_wrong_export(self, error: wb.WorkbenchError | None) -> None:
+        graph = getattr(error, "graph", None)
+        set_visible(self._wrong, graph)
+        if error is None or graph is None or (self._explorer and self._explorer.graph is graph):
+            return
+        if self._explorer is None:
+            self._explorer = Explorer(self.activity, lambda: None)
+            self._wrong.children = [ui.HTML(render("heading", "The wrong export, which was not kept")), self._explorer]
+        self._explorer.show(graph)
+        suspect = next((finding.node for finding in error.findings if finding.node), None)
+        if suspect:
+            self._explorer.select(("node", suspect))
 
 
-def _file_options(file_format: str) -> Collection[str]:
-    """Return the names of the options that the export to a format other than ONNX takes."""
-    return inspect.signature(getattr(wb, _FILE_FORMATS[file_format][0])).parameters.keys()
-
-
-def _typed(names: Any) -> str:
-    return names if isinstance(names, str) else ", ".join(names)
-
-
-def _keywords(options: dict[str, Any]) -> str:
-    return "".join(f", {name}={value!r}" for name, value in options.items())
-
-
-def _checked(result: wb.Comparison | None) -> str:
-    return render("verdict", result) + render("figures", result)
+def _options_of(call: str) -> Collection[str]:
+    return inspect.signature(getattr(wb, call)).parameters.keys()

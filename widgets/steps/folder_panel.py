@@ -11,9 +11,12 @@ import workbench as wb
 from workbench.saving.rule import OwnFiles
 
 from ..activity import Activity
-from ..controls import row, text_box, tick_box
+from ..controls import path_box, row, tick_box
+from ..desk import Desk
 from ..destination import ReplaceQuestion, may_be_overruled
 from ..markup import render, style_sheet
+from ..page import Page
+from ..wording import LABELS
 
 _WRITES = (
     "For each model it writes NAME_PRECISION.engine and NAME_PRECISION.engine.json, and after a conversion to half "
@@ -26,12 +29,14 @@ class FolderPanel(ui.VBox):
 
     def __init__(self, folder: object = "", output: object = "engines", *, config: object = "") -> None:
         self.result: wb.FolderBuild | None = None
-        self._activity = Activity(self._draw)
-        self._folder = text_box("Models", str(folder), placeholder="a folder of .onnx files", width="280px")
-        self._output = text_box("Engines", str(output), width="220px")
-        self._config = text_box("Config", str(config or ""), placeholder="build.toml, or empty", width="260px")
-        self._trust = tick_box("I trust the plugins that the config names")
-        self._build = self._activity.button("Build all", self._start, primary=True)
+        desk = Desk()
+        self._activity = Activity(desk, what_stays=self._what_stays)
+        self._folder = path_box("Models", str(folder), placeholder="a folder of .onnx files", width="280px")
+        self._output = path_box("Engines", str(output), width="220px")
+        self._config = path_box("Config", str(config or ""), placeholder="build.toml, or empty", width="260px")
+        self._trust = tick_box(LABELS["trust"])
+        self._trust.tooltip = "The plugin libraries that a config names run code when they load."
+        self._build = self._activity.button("Build all", self._start, primary=True, on_enter=True)
         self._own = OwnFiles()
         self._question = ReplaceQuestion(self._activity)
         self._rows, self._code = ui.HTML(), ui.HTML()
@@ -40,8 +45,9 @@ class FolderPanel(ui.VBox):
             ui.HTML(render("hint", _WRITES)),
             row(self._build, self._trust),
         ]
-        super().__init__([style_sheet(), *asking, self._question, self._activity, self._rows, self._code])
+        super().__init__([style_sheet(), Page(), *asking, self._question, self._activity, self._rows, self._code])
         self.add_class("wb-root").add_class("wb-panel").add_class("wb-folder")
+        desk.add_part(self._draw)
 
     def close(self) -> None:
         """Stop the builds, and remove the widget."""
@@ -74,8 +80,11 @@ class FolderPanel(ui.VBox):
         self.result = result
         self._draw()
 
+    def _what_stays(self) -> str:
+        built = [model.name for model in self.result.models if model.status == "built"] if self.result else []
+        return f"These were built before that, and are kept: {', '.join(built)}." if built else "No engine was built."
+
     def _draw(self) -> None:
-        self._build.disabled = self._activity.busy
         self._rows.value = render("folder", self.result, self._activity.busy) if self.result else ""
 
     def __repr__(self) -> str:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import session as sessions
 from workbench.files import as_path
 from workbench.findings import mentions_of
-from workbench.options.definition import options_of
 from workbench.options.load import LoadOptions
+from workbench.options.sameness import is_same
 
-from ..controls import LABEL_STYLE, row, tick_box
+from ..controls import LABEL_STYLE, Quiet, row, tick_box
+from ..desk import Desk
 from ..markup import render
-from ..option_form import OptionForm
+from ..option_form import OptionForm, TextField
+from ..path_box import PathBox
+from ..wording import LABELS
 from .panel import Panel
 
 _SUGGESTIONS = (
@@ -38,37 +41,71 @@ class LoadPanel(Panel):
         "your own code, as net.py:Net; a file; a from_pretrained folder; or a folder of saved work."
     )
 
-    def __init__(self, on_loaded: Callable[[wb.Session], None], *, exports: bool = False) -> None:
-        super().__init__()
+    def __init__(self, desk: Desk, on_loaded: Callable[[wb.Session], None], *, exports: bool = False) -> None:
+        super().__init__(desk, changes=True)
         self._on_loaded = on_loaded
         self._exports = exports  # the step that follows needs a graph
         self._warned_about: object = None
-        self._source = ui.Combobox(
-            _SUGGESTIONS[0], options=_SUGGESTIONS, description="Model", style=LABEL_STYLE, layout={"width": "520px"}
-        )
-        self._source.on_msg(self.activity.guarded(self._on_key))
-        self._load = self.activity.button("Load", self._load_typed, primary=True)
+        self._loaded: tuple[str, Mapping[str, Any]] = "", {}  # the open model's text and options
+        self._quiet = Quiet()
+        field = PathBox(_SUGGESTIONS[0], also=_SUGGESTIONS, description="Model", style=LABEL_STYLE)
+        field.layout.width = "min(520px, 70%)"
+        self._source = TextField("source", field)
+        self._quiet.observe(field, self._follow_source)
+        self._has_loaded_options = False  # whether the form still holds those
+        self._load = self.activity.button("Load", self._load_typed, primary=True, on_enter=True)
         self._summary = ui.HTML()
-        self._trust = tick_box(options_of(LoadOptions)["trust"].label)
+        self._trust = tick_box(LABELS["trust"])
         self._trust.tooltip = "Pickled modules, TorchScript and .pt2 files can run any code when they load."
-        self._source.observe(lambda _: setattr(self._trust, "value", False), "value")  # consent is for one source
-        self._options = OptionForm("Inputs, weights and other options", LoadOptions, elsewhere=["trust"])
-        self._lay_out([row(self._source, self._load, self._trust), self._options, self.activity, self._summary])
+        self._options = OptionForm("Inputs, weights and other options", LoadOptions, own={"trust": self._trust})
+        self._lay_out([row(field, self._load, self._trust), self.activity, self._options, self._summary])
+
+    @property
+    def status(self) -> str:
+        """The mark for the step's tab."""
+        if self.activity.failed:
+            return "failed"
+        if self.desk.changed_files:
+            return "outdated"
+        return "done" if self.desk.session else "open"
 
     def load(self, source: Any, **options: Any) -> None:
         """Load a source in the background."""
-        if isinstance(source, str):
-            self._source.value = source
-            self._options.fill(options)
-            self._trust.value = bool(options.get("trust"))
-        self.activity.run("Loading", lambda: self._open(source, options), self._on_loaded, variant=self._source.value)
+        self._fill(source, options)
+        self._has_loaded_options = False
+        text = self._source.widget.value
+
+        def go_on(session: wb.Session) -> None:
+            self._loaded, self._has_loaded_options = (text.strip(), options), True
+            self._on_loaded(session)
+
+        self.activity.run("Loading", lambda: self._open(source, options), go_on, variant=text)
 
     def adopt(self, session: wb.Session) -> None:
         """Go on with a session."""
+        state = sessions.state_of(session)
+        self._fill(state.origin.source, state.load_options)
+        self._loaded, self._has_loaded_options = (self._source.widget.value, state.load_options), True
         if self._exports and not session.history:
             self.activity.run("Exporting", lambda: session.graph, lambda _: self._on_loaded(session))
         else:
             self._on_loaded(session)
+
+    def _fill(self, source: Any, options: Mapping[str, Any]) -> None:
+        with self._quiet:
+            self._source.show(source)
+        self._options.fill(options)
+
+    def _follow_source(self, text: str) -> None:
+        """Take the open model's options away with its name, and bring them back with it. Consent is for one source."""
+        loaded_text, loaded = self._loaded
+        options, is_loaded = self._options.given, text.strip() == loaded_text
+        if is_loaded:
+            options = {**loaded, **options}
+        elif self._has_loaded_options:
+            options = {name: value for name, value in options.items() if not is_same(value, loaded.get(name))}
+        self._has_loaded_options = is_loaded
+        self._options.fill({**options, "trust": False})
 
     def _open(self, source: Any, options: dict[str, Any]) -> wb.Session:
         try:
@@ -80,44 +117,34 @@ class LoadPanel(Panel):
             if session.model and isinstance(source, str):
                 session.model.inputs  # noqa: B018 (raises without an example, and this is the place to give one)
         except (wb.LoadError, wb.InputError) as error:
-            if any(option.name in self._options.fields for item in error.findings for option in mentions_of(item)):
+            named = {option.name for item in error.findings for option in mentions_of(item)}
+            if named & self._options.fields.keys() - {"trust"}:
                 self._options.unfold()
-            if error.findings[0].code == "needs-trust":
-                advice = f"If you trust where it came from, tick “{self._trust.description}” and load it again."
-                raise wb.LoadError(dataclasses.replace(error.findings[0], fix=advice)) from error
             raise
         if self._exports and not session.history:
-            session.export()
+            session.export(**self.desk.typed["export"])
         return session
 
-    def _on_key(self, _: object, message: dict[str, Any], __: object) -> None:
-        if message.get("event") == "submit":  # Enter
-            self._load_typed()
-
     def _load_typed(self) -> None:
-        history = self.session.history if self.session else ()
+        history = self.desk.session.history if self.desk.session else ()
         if len(history) > 1 and self._warned_about is not history[-1].graph:
             self._warned_about = history[-1].graph
-            message = "Loading drops the edits to the current model. Press Load again to go ahead."
-            raise wb.InputError(message, code="edits-at-risk")
-        options = self._options.given
-        if self._trust.value:
-            options["trust"] = True
-        self.load(self._source.value, **options)
+            text = "Press Load again to go ahead. Reload, above, keeps them for a model whose code has changed."
+            self.activity.say(render("banner", "inconclusive", "Loading drops the edits to the current model.", text))
+        else:
+            self.load(self._source.value or "", **self._options.given)
 
-    def _obstacle(self) -> None:
+    def _obstacle(self, state: sessions.SessionState | None) -> None:
         return None
 
     def _reset(self) -> None:
-        self._summary.value = ""
+        self._load.button_style = "" if self.desk.session else "primary"
 
-    def _refresh(self) -> None:
-        self._load.disabled = self.activity.busy
-        self._load.button_style = "" if self.session else "primary"
-        super()._refresh()
+    def _python(self, state: sessions.SessionState) -> str:
+        return "" if self.activity.failed else super()._python(state)
 
-    def _draw(self, session: wb.Session) -> None:
-        self._summary.value = (session.model or session.history[0].graph)._repr_html_()
-        if session.model and session.history:  # the graph's own card shows them otherwise
-            losses = [item for item in session.history[0].graph.findings if item.code in ("work-differs", "steps-lost")]
-            self._summary.value += render("findings", losses)
+    def _draw(self, state: sessions.SessionState) -> None:
+        if self.activity.failed:
+            self._summary.value = render("hint", f"The earlier model, {state.name}, is still open.")
+        else:
+            self._summary.value = render("loaded", state, sessions.headline(state))

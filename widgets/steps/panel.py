@@ -2,133 +2,95 @@
 
 from __future__ import annotations
 
-import threading
-import weakref
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import ClassVar
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import session as sessions
 
 from ..activity import Activity
-from ..controls import set_visible
+from ..controls import all_parts, set_visible
+from ..desk import Desk
 from ..markup import render
 
 
 class Panel(ui.VBox):
     """One step: a sentence on what it is for, its controls and results, and the Python that does the same.
 
-    A panel keeps no state of the workflow. It draws the session's, whenever that changes while the panel is visible.
+    A panel keeps no results. It draws one snapshot of the session, whenever that changes while the panel is visible.
+
+    Attributes:
+        activity: Runs the step's main action. Other buttons have activities of their own, beside them.
     """
 
     step: ClassVar[str]
     purpose: ClassVar[str]
 
-    def __init__(self) -> None:
+    def __init__(self, desk: Desk, *, changes: bool = False) -> None:
         super().__init__()
         self.add_class("wb-panel").add_class(f"wb-step-{self.step}")
-        self.activity = Activity(self.refresh)
-        self.session: wb.Session | None = None
-        self.on_drawn: Callable[[], None] = lambda: None
-        self._on_show = False
-        self._lock = threading.RLock()
-        self._stop_observing: Callable[[], None] = lambda: None
+        self.desk = desk
+        self.activity = Activity(desk, changes=changes)
+        self._drawn_for: wb.Session | None = None
+        self._was_shown = False
         self._notice, self._code, self._body = ui.HTML(), ui.HTML(), ui.VBox().add_class("wb-panel")
         set_visible(self._body, False)
         self.children = [ui.HTML(render("hint", self.purpose)), self._notice, self._body, self._code]
 
-    def attach(self, session: wb.Session | None) -> None:
-        """Show another session."""
-        self._stop_observing()
-        self.session = session
-        self._stop_observing = session.observe(self.refresh) if session else lambda: None
-        self._reset()
-        self.refresh()
+    def draw(self, *, is_shown: bool) -> None:
+        """Bring the panel up to date. A hidden one does no work."""
+        session = self.desk.session
+        if session is not self._drawn_for:
+            self._drawn_for = session
+            self._reset()
+        if is_shown and not self._was_shown:
+            self._come_into_view()
+        self._was_shown = is_shown
+        if is_shown:
+            self.activity.guarded(self._refresh)(session)
 
-    def set_on_show(self, on_show: bool) -> None:
-        """Tell the panel whether it can be seen. A hidden one does no work."""
-        self._on_show = on_show
-        self.refresh()
-
-    def is_done(self, session: wb.Session) -> bool:
-        """Return whether the step is finished, so that the Next button is highlighted."""
-        return self.step in ("load", "trace")
-
-    def refresh(self) -> None:
-        """Bring the panel up to date."""
-        if self._on_show:
-            with self._lock:
-                self.activity.guarded(self._refresh)()
-                self.on_drawn()
-
-    def _refresh(self) -> None:
-        obstacle = self._obstacle()
+    def _refresh(self, session: wb.Session | None) -> None:
+        state = sessions.state_of(session) if session else None
+        obstacle = self._obstacle(state)
         self._notice.value = render("banner", "remark", "", obstacle) if obstacle else ""
         set_visible(self._body, not obstacle)
-        session = self.session
-        if session and not obstacle:
-            self._draw(session)
-            self._code.value = render("code", self._python(session))
-        else:
-            self._code.value = ""
+        if state and not obstacle:
+            self._draw(state)
+        self._code.value = render("code", self._python(state)) if state and not obstacle else ""
 
-    def _python(self, session: wb.Session) -> str:
-        return session.code(self.step)
+    def _python(self, state: sessions.SessionState) -> str:
+        return sessions.snippet(state, self.step)
 
     def _lay_out(self, children: Sequence[ui.Widget]) -> None:
         self._body.children = children
 
     @property
     def _session(self) -> wb.Session:
-        if self.session is None:
-            raise wb.InputError("Load a model first.", code="nothing-to-do")
-        return self.session
+        return self.desk.loaded()
 
-    def _obstacle(self) -> str | None:
+    def _obstacle(self, state: sessions.SessionState | None) -> str | None:
         """Return what has to happen before this step can be taken, if anything."""
-        return None if self.session else "Load a model first, in step 1."
+        return None if state else "Load a model first, in step 1."
 
     def _reset(self) -> None:
         """Forget what belonged to the previous session."""
-        self.activity.cancel()
-        self.activity.clear()
+        for part in all_parts(self._body):
+            if isinstance(part, Activity):
+                part.cancel()
 
-    def _draw(self, session: wb.Session) -> None:
+    def _come_into_view(self) -> None:
+        """Allow work that the panel starts by itself to be tried again."""
+
+    def _draw(self, state: sessions.SessionState) -> None:
         raise NotImplementedError
 
 
 class GraphPanel(Panel):
     """A step that needs an ONNX graph."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._checked: weakref.WeakSet[wb.Graph] = weakref.WeakSet()
-
-    def set_on_show(self, on_show: bool) -> None:
-        self._checked.clear()  # coming back is the way to retry a check that was cancelled
-        super().set_on_show(on_show)
-
-    def _obstacle(self) -> str | None:
-        if self.session and not self.session.history:
+    def _obstacle(self, state: sessions.SessionState | None) -> str | None:
+        if state and not state.history.steps:
             return "Export the model first, in step 3. If that fails, see step 4."
-        return super()._obstacle()
-
-    def _verdict(self, session: wb.Session, activity: Activity, *, earlier_too: bool = False) -> wb.Comparison | None:
-        """Return the current graph's verdict, and start working out a missing one in the background."""
-        history = session.history
-        last = len(history) - 1
-        indices = [last]
-        if earlier_too:
-            indices += reversed(range(1, last))
-        for index in indices:
-            step = history[index]
-            if step.comparison is not None or step.graph in self._checked:
-                continue
-            self._checked.add(step.graph)  # first, since starting the work redraws the panel
-            label = f"Checking step {index}" if earlier_too else "Checking"
-            if not activity.run_if_idle(label, partial(session.compare, index)):
-                self._checked.discard(step.graph)  # the panel is drawn again when the other work ends
-            break
-        return session.history[-1].comparison
+        return super()._obstacle(state)

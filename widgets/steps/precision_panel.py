@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import ipywidgets as ui
 
-import workbench as wb
+from workbench import session as sessions
+from workbench.logs import ignoring
 from workbench.number_formats import HALF_FORMATS
+from workbench.options.sameness import is_same
 
-from ..controls import LABEL_STYLE, row, set_visible, text_box
+from ..activity import Activity
+from ..controls import LABEL_STYLE, path_box, row, set_visible, text_box
+from ..desk import Desk
 from ..markup import render
+from ..option_form import TextField
 from ..views.precision_view import PrecisionView
 from .panel import GraphPanel
+
+_USUAL_TOLERANCE = "1e-2"
 
 
 class PrecisionPanel(GraphPanel):
@@ -22,87 +28,85 @@ class PrecisionPanel(GraphPanel):
     step = "precision"
     purpose = "Optional: convert to half precision, and keep in fp32 what needs it. Errors are simulated on the CPU."
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._studied: wb.Graph | None = None
-        self._mixed: wb.MixedPrecision | None = None
-        self._calls: list[str] = []
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._drawn: sessions.Outcome | None = None
         self._view: PrecisionView | None = None  # made on first use, since it loads Netron
-        self._inputs = text_box("Inputs", placeholder="a folder of .npz files, one batch each", width="340px")
-        self._tolerance = text_box("Tolerance", "1e-2", width="160px")
+        placeholder = "a folder of .npz files, one batch each"
+        self._inputs = TextField("inputs", path_box("Inputs", placeholder=placeholder, width="340px"))
+        self._tolerance = text_box("Tolerance", _USUAL_TOLERANCE, width="160px")
         self._dtype = ui.Dropdown(
             description="Type", options=list(HALF_FORMATS), style=LABEL_STYLE, layout={"width": "150px"}
         )
-        self._find = self.activity.button("Find precision", self._start, primary=True)
-        self._apply = self.activity.button("Apply", self._make_step, primary=True)
+        for field in (self._inputs.widget, self._tolerance, self._dtype):
+            field.observe(lambda _: desk.redraw(), "value")
+            self.activity.allow(field)
+        self._applying = Activity(desk, changes=True)
+        self._find = self.activity.button("Find precision", self._start, primary=True, on_enter=True)
+        self._apply = self._applying.button("Apply", self._make_step, primary=True)
         self._verdict_slot = ui.HTML()
         self._view_slot = ui.VBox()
-        asking = row(self._inputs, self._tolerance, self._dtype, self._find, self._apply)
-        self._lay_out([asking, self.activity, self._verdict_slot, self._view_slot])
-
-    def is_done(self, session: wb.Session) -> bool:
-        return bool(session.history) and self._is_applied(session)
+        asking = row(self._inputs.widget, self._tolerance, self._dtype, self._find, self._apply)
+        self._lay_out([asking, self.activity, self._applying, self._verdict_slot, self._view_slot])
 
     def _reset(self) -> None:
         super()._reset()
-        self._studied = self._mixed = None
+        self._inputs.show(None)
 
-    def _draw(self, session: wb.Session) -> None:
-        mixed, is_applied = self._current(session), self._is_applied(session)
-        self._find.disabled = self.activity.busy
-        self._find.button_style = "" if mixed else "primary"
-        self._apply.disabled = self.activity.busy or is_applied
+    def _draw(self, state: sessions.SessionState) -> None:
+        found, is_applied = state.outcome("precision"), sessions.is_precision_applied(state)
+        self._find.button_style = "" if found else "primary"
+        self._applying.allow(self._apply, not is_applied)
         self._apply.button_style = "" if is_applied else "primary"
         self._apply.description = "Applied" if is_applied else "Apply"
-        set_visible(self._apply, mixed)
-        set_visible(self._view_slot, mixed)
-        self._verdict_slot.value = render("mixed", mixed) if mixed else ""
-        if mixed:
-            self._view = self._view or PrecisionView(self.activity, self._change)
+        set_visible(self._apply, found)
+        if found and found is not self._drawn:
+            self._verdict_slot.value = ""  # the details take a moment, and the two must not be of different choices
+            self._show_options(found)
+            self._view = self._view or PrecisionView(self.desk, self._change)
             self._view_slot.children = [self._view]
-            self._view.show(mixed)
+            self._view.show(found.result)
+        self._drawn = found
+        set_visible(self._view_slot, found)
+        self._verdict_slot.value = self._verdict_html(state, found)
 
-    def _source(self, session: wb.Session) -> wb.Graph:
-        """Return the graph to convert. If the last step is a conversion, a new one replaces it, so it is skipped."""
-        edits = session.history[-1].edits
-        is_conversion = len(edits) == 1 and isinstance(edits[0], wb.edits.ConvertPrecision)
-        return session.history[-2 if is_conversion else -1].graph
+    def _show_options(self, found: sessions.Outcome) -> None:
+        self._inputs.show(found.options["inputs"])
+        self._dtype.value = found.result.edit.dtype
+        if self._typed_tolerance != _tolerance_of(found):
+            self._tolerance.value = str(_tolerance_of(found))
 
-    def _current(self, session: wb.Session) -> wb.MixedPrecision | None:
-        return self._mixed if self._studied is self._source(session) else None
+    def _verdict_html(self, state: sessions.SessionState, found: sessions.Outcome | None) -> str:
+        if found is None:
+            return (
+                render("hint", "The graph has changed since the last search.") if "precision" in state.outcomes else ""
+            )
+        verdict = render("mixed", found.result)
+        typed = self._inputs.value, self._typed_tolerance, self._dtype.value
+        if is_same(typed, (found.options["inputs"], _tolerance_of(found), found.result.edit.dtype)):
+            return verdict
+        return render("earlier", "This was found before the fields above were changed.", "", verdict)
 
-    def _is_applied(self, session: wb.Session) -> bool:
-        mixed = self._current(session)
-        return mixed is not None and session.history[-1].edits == (mixed.edit,)
+    def _python(self, state: sessions.SessionState) -> str:
+        return sessions.precision_search(state)
 
-    def _python(self, session: wb.Session) -> str:
-        return "\n".join([*self._calls, "graph = mixed.graph"]) if self._current(session) else ""
+    @property
+    def _typed_tolerance(self) -> float | str:
+        with ignoring(ValueError, outcome="The text is passed on, so that the library refuses it by name"):
+            return float(self._tolerance.value)
+        return str(self._tolerance.value)
 
     def _start(self) -> None:
-        graph = self._source(self._session)
-        inputs = self._inputs.value.strip() or None
-        try:
-            options: dict[str, Any] = {"tolerance": float(self._tolerance.value), "dtype": self._dtype.value}
-        except ValueError:
-            message = f"Tolerance takes a number such as 1e-2, not {self._tolerance.value!r}."
-            raise wb.InputError(message, code="bad-option") from None
-        arguments = ["graph", repr(inputs)] if inputs else ["graph"]
-        arguments += [f"{key}={value!r}" for key, value in options.items()]
-
-        def keep(mixed: wb.MixedPrecision) -> None:
-            self._studied, self._mixed = graph, mixed
-            self._calls = [f"mixed = wb.find_precision({', '.join(arguments)})"]
-
-        self.activity.run("Measuring", partial(self._session.find_precision, inputs, **options), keep)
+        options = {"tolerance": self._typed_tolerance, "dtype": self._dtype.value}
+        self.activity.run("Measuring", partial(self._session.find_precision, self._inputs.value, **options))
 
     def _change(self, verb: str, nodes: str) -> None:
-        def keep(mixed: wb.MixedPrecision) -> None:
-            self._mixed = mixed
-            self._calls.append(f"mixed = mixed.{verb}({nodes!r})")
-
-        self.activity.run("Simulating", partial(getattr(self._mixed, verb), nodes), keep, variant=(verb, nodes))
+        sessions.change_precision(self._session, verb, nodes)
 
     def _make_step(self) -> None:
-        mixed = self._current(self._session)
-        if mixed:
-            self.activity.run("Converting", partial(self._session.apply_precision, mixed, check=False))
+        if self._drawn:
+            self._applying.run("Converting", partial(self._session.apply_precision, self._drawn.result, check=False))
+
+
+def _tolerance_of(found: sessions.Outcome) -> float:
+    return float(found.options.get("tolerance", _USUAL_TOLERANCE))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import session as sessions
 
-from ..controls import DataTable, Plot, row, set_visible, tick_box
-from ..destination import Destination
+from ..controls import Quiet, row, set_visible, tick_box
+from ..desk import Desk
+from ..destination import SaveRow
 from ..markup import render
+from ..plot import Plot
+from ..views.data_table import DataTable
 from .panel import Panel
 
 _VIEWS = {
@@ -30,109 +32,99 @@ class TracePanel(Panel):
     """Shows what a PyTorch model runs, or the nodes of an ONNX file."""
 
     step = "trace"
-    purpose = "Every operation that the model runs. Search by any column."
+    purpose = "Every operation that the model runs. Search by any column, and click its title to sort."
 
-    def __init__(self) -> None:
-        super().__init__()
-        guarded = self.activity.guarded
-        self._started = False
-        self._trace: wb.Trace | None = None
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self._tried: object = None  # the model for which tracing was started
+        self._drawn: tuple[object, str] | None = None  # the trace or the ONNX graph, and the view
         self._detail_of: list[tuple[str, object]] = []
+        self._quiet = Quiet()
         self._view = ui.ToggleButtons(options=[(title, view) for view, (title, _) in _VIEWS.items()])
-        self._view.observe(guarded(lambda _: self._show_view()), "value")
         self._arguments = tick_box("Show arguments")
-        self._arguments.observe(lambda _: self._trace_again(), "value")
-        self._table = DataTable(guarded(self._show_detail))
+        self._quiet.observe(self._view, lambda _: desk.redraw())
+        self._quiet.observe(self._arguments, lambda _: self._trace_again())
+        self.activity.allow(self._arguments)
+        self._table = DataTable(self.activity.guarded(self._show_detail))
         self._plot = Plot()
-        self._findings, self._caption, self._detail, self._saved = ui.HTML(), ui.HTML(), ui.HTML(), ui.HTML()
-        self._path = Destination("Save table as", "trace.csv", self.activity, width="300px")
+        self._findings, self._caption, self._detail = ui.HTML(), ui.HTML(), ui.HTML()
         self._choices = row(self._view, self._arguments)
-        self._saving = row(self._path.field, self.activity.button("Save CSV", self._save), self._saved)
-        parts = [self._choices, self._caption, self._plot, self._table, self._detail, self._saving, self._path.notes]
-        self._lay_out([self.activity, self._findings, *parts])
-        self._reset()
-
-    def set_on_show(self, on_show: bool) -> None:
-        self._started = bool(self._table.children or self._trace)
-        super().set_on_show(on_show)
+        self._saving = SaveRow(desk, ("Save table as", "Save CSV"), "trace.csv", self._save)
+        results = [self._findings, self._choices, self._caption, self._plot, self._table, self._detail, self._saving]
+        self._results = ui.VBox(results).add_class("wb-panel")
+        self._lay_out([self.activity, self._results])
 
     def _reset(self) -> None:
         super()._reset()
-        self._path.reset()
-        self._started = False
-        self._trace = None
-        self._table.clear()
-        self._findings.value = self._caption.value = self._detail.value = ""
-        for part in (self._choices, self._saving, self._plot):
-            set_visible(part, False)
+        self._saving.destination.reset()
+
+    def _come_into_view(self) -> None:
+        self._tried = None
+
+    def _draw(self, state: sessions.SessionState) -> None:
+        outcome = state.outcome("trace")
+        set_visible(self._results, outcome or not state.model)
+        set_visible(self._choices, outcome)
+        if state.model is None:
+            self._show_nodes(state.history.steps[0].graph)
+        elif outcome:
+            self._show_trace(outcome)
+        elif self._tried is not state.model and self.activity.run_if_idle("Tracing", self._trace):
+            self._tried = state.model
+
+    def _trace(self) -> wb.Trace:
+        return self._session.trace(**({"arguments": True} if self._arguments.value else {}))
 
     def _trace_again(self) -> None:
-        self._started = False
-        self.refresh()
+        self.activity.run("Tracing", self._trace)
 
-    def _draw(self, session: wb.Session) -> None:
-        if not self._started:
-            self._started = True  # first, since starting the work redraws the panel
-            if not self.activity.run_if_idle("Tracing", lambda: self._fill(session)):
-                self._started = False
-
-    def _fill(self, session: wb.Session) -> None:
-        options = {"arguments": True} if self._arguments.value else {}
-        trace = session.trace(**options) if session.model else None
-        if session is not self.session:
+    def _show_trace(self, outcome: sessions.Outcome) -> None:
+        trace = outcome.result
+        with self._quiet:
+            if not self.activity.busy:
+                self._arguments.value = bool(outcome.options.get("arguments"))
+            is_new = self._drawn is None or self._drawn[0] is not trace
+            if is_new and not trace.nodes and self._view.value in ("nodes", "code"):
+                self._view.value = "functions"
+        view = self._view.value
+        if self._drawn == (trace, view):
             return
-        if trace is None:
-            self._show_nodes(session.history[0].graph.nodes)
-            return
-        self._findings.value = render("findings", trace.findings, "remark" if trace.nodes else "error")
-        if not trace.nodes and self._view.value in ("nodes", "code"):
-            self._view.value = "functions"
-        self._trace = trace
-        set_visible(self._choices, True)
-        self._show_view()
-
-    def _show_view(self) -> None:
-        trace, view = self._trace, self._view.value
-        if trace is None:
-            return
+        self._drawn = trace, view
+        self._findings.value = render("findings" if trace.nodes else "error", trace.findings)
         self._caption.value = render("hint", _VIEWS[view][1])
-        self._saved.value = ""
-        self._path.refresh()
-        self._detail.value = render("listing", trace.code) if view == "code" else ""
         self._plot.show(wb.plot_flops(trace) if view == "gemms" and trace.gemms else None)
-        rows = [] if view == "code" else trace.rows(view)
         level = {"functions": "function", "aten": "aten"}.get(view)
         operations = trace.nodes if view == "nodes" else [call for call in trace.calls if call.level == level]
         self._detail_of = [("stack", operation) for operation in operations]
         set_visible(self._arguments, operations)
+        self._show_rows([] if view == "code" else trace.rows(view), trace.code if view == "code" else "")
+
+    def _show_nodes(self, graph: wb.Graph) -> None:
+        if self._drawn is None or self._drawn[0] is not graph:
+            self._drawn = graph, ""
+            self._findings.value = self._caption.value = ""
+            self._plot.show(None)
+            self._detail_of = [("node", node) for node in graph.nodes]
+            self._show_rows(sessions.node_rows(graph), "")
+
+    def _show_rows(self, rows: list[Any], listing: str) -> None:
+        self._detail.value = render("listing", listing)
+        self._saving.destination.refresh()
         set_visible(self._saving, rows)
         if rows:
-            self._table.show(list(rows[0]), (list(cells.values()) for cells in rows))
+            self._table.show(rows)
         else:
             self._table.clear()
-            if not self._detail.value:
+            if not listing:
                 self._caption.value += render("hint", "There is nothing to show here.")
-
-    def _show_nodes(self, nodes: Sequence[wb.Node]) -> None:
-        self._detail_of = [("node", node) for node in nodes]
-        self._table.show(("name", "op", "inputs", "outputs", "module", "source"), map(_node_row, nodes))
 
     def _show_detail(self, index: int) -> None:
         if index < len(self._detail_of):
             self._detail.value = render(*self._detail_of[index])
 
-    def _save(self) -> None:
-        assert self._trace is not None
-        self._path.save("Saving", partial(self._trace.save_csv, table=self._view.value), self._show_saved)
-
-    def _show_saved(self, path: Path) -> None:
-        self._saved.value = render("hint", f"Saved {path}.")
-
-
-def _node_row(node: wb.Node) -> tuple[Any, ...]:
-    shapes = _shapes(node.inputs), _shapes(node.outputs)
-    return node.name, node.op_type, *shapes, node.module or "", str(node.source or "")
-
-
-def _shapes(tensors: Iterable[wb.TensorInfo | None]) -> str:
-    return ", ".join(tensor.sizes for tensor in tensors if tensor)
+    def _save(self, path: str, **options: bool) -> Path:
+        assert self._drawn is not None
+        shown, view = self._drawn
+        if isinstance(shown, wb.Graph):
+            return sessions.save_node_rows(shown, path, **options)
+        return cast("wb.Trace", shown).save_csv(path, table=view, **options)

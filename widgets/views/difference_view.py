@@ -9,7 +9,8 @@ import ipywidgets as ui
 import workbench as wb
 
 from ..activity import Activity
-from ..controls import LABEL_STYLE, Plot, Quiet, offer, row, set_visible
+from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible
+from ..plot import Plot
 
 _MOST_CHOICES = 4096
 

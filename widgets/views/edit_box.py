@@ -70,7 +70,7 @@ class EditBox(ui.VBox):
         self._collect = ui.Checkbox(description="Several edits as one step", indent=False)
         self._collect.tooltip = "For edits that leave the graph invalid until all of them are made"
         self._list = ui.HTML()
-        self._submit = activity.button("Apply", self._on_submit, primary=True)
+        self._submit = activity.button("Apply", self._on_submit, primary=True, on_enter=True)
         self._batch = row(
             activity.button("Apply all", lambda: apply(tuple(self._waiting), self.discard), primary=True),
             activity.button("Drop the last", lambda: self._set_waiting(self._waiting[:-1])),
@@ -87,8 +87,14 @@ class EditBox(ui.VBox):
         self._forms = {form.label: form for form in forms}
         old = self._kind.value
         kept = old in self._forms and self._forms[old].is_for_graph == forms[0].is_for_graph
+        # If an edit has removed the selection, no other edit moves under the pointer that is still on Apply.
+        has_lost_selection = bool(self._kind.options) and forms[0].is_for_graph and not kept
+        choices = [(label, label) for label in self._forms]
         with self._quiet:
-            offer(self._kind, [(label, label) for label in self._forms], old if kept else forms[0].label)
+            if has_lost_selection:
+                offer(self._kind, [("Select something, or choose an edit…", None), *choices], None)
+            else:
+                offer(self._kind, choices, old if kept else forms[0].label)
         self._show_fields(afresh=True)
 
     def discard(self) -> None:
@@ -103,17 +109,21 @@ class EditBox(ui.VBox):
         self._show_fields(afresh=True)
 
     def _show_fields(self, *, afresh: bool) -> None:
-        fields = self._forms[self._kind.value].fields({} if afresh else self._given())
+        form = self._forms.get(self._kind.value)
+        fields = form.fields({} if afresh else self._given()) if form else ()
+        self._activity.allow(self._submit, form)
         self._submit.description = "Add to the step" if self._collect.value else "Apply"
         with self._quiet:
             for index, slot in enumerate(self._slots):
                 slot.show(fields[index] if index < len(fields) else None, any_name=self._collect.value)
 
     def _on_submit(self) -> None:
-        form, given = self._forms[self._kind.value], self._given()
+        form, given = self._forms.get(self._kind.value), self._given()
+        if form is None:
+            return
         for field in (slot.field for slot in self._slots):
             if field and not field.optional and field.argument not in given:
-                raise wb.InputError(f"Fill in the field '{field.label}'.", code="missing-argument")
+                raise wb.InputError(f"Fill in the field “{field.label}”.", code="missing-argument")
         edit = form.edit(**form.fixed, **given)
         if self._collect.value:
             self._set_waiting([*self._waiting, edit])
@@ -122,6 +132,7 @@ class EditBox(ui.VBox):
 
     def _set_waiting(self, edits: list[wb.edits.Edit]) -> None:
         self._waiting = edits
+        self._activity.desk.waiting_edits = len(edits)
         self._collect.disabled = bool(edits)
         self._list.value = render("waiting", edits)
         set_visible(self._batch, edits)

@@ -12,11 +12,13 @@ import workbench as wb
 from workbench.session.file_names import reproducer_files
 
 from ..activity import Activity
-from ..controls import LABEL_STYLE, Plot, Quiet, offer, row
-from ..destination import Destination
+from ..controls import LABEL_STYLE, Quiet, offer, row
+from ..desk import Desk
+from ..destination import SaveRow
 from ..graph_view.explorer import Explorer
 from ..graph_view.netron_view import Tint
 from ..markup import render
+from ..plot import Plot
 from .difference_view import DifferenceView
 
 _INTRODUCES = ("introduces an error", Tint("#c62828", "6 2"))
@@ -31,20 +33,20 @@ _INHERITS = {
 class LayerView(ui.VBox):
     """A layer that is chosen in the list or in Netron is selected in both, and marked in the plot."""
 
-    def __init__(self, activity: Activity) -> None:
-        self._activity = activity
+    def __init__(self, desk: Desk) -> None:
+        self._activity = activity = Activity(desk)
         self._quiet = Quiet()
         self._result: Any = None
         self._depth = Plot()
-        self._about, self._saved = ui.HTML(), ui.HTML()
+        self._about = ui.HTML()
         self._layer = ui.Dropdown(description="Layer", style=LABEL_STYLE, layout={"width": "min(560px, 95%)"})
         self._quiet.observe(self._layer, activity.guarded(self._choose))
         self._explorer = Explorer(activity, self._follow_netron)
         self._values = DifferenceView(activity)
-        self._folder = Destination("Folder", "reproducer", activity, reproducer_files, width="280px")
+        labels = "Folder", "Save reproducer"
+        self._saving = SaveRow(desk, labels, "reproducer", self._save, reproducer_files, _saved)
         choosing = row(self._layer, activity.button("Plot its values", self._plot_values))
-        saving = [row(self._folder.field, activity.button("Save reproducer", self._save)), self._folder.notes]
-        super().__init__([self._depth, choosing, self._about, self._values, self._explorer, *saving, self._saved])
+        super().__init__([self._depth, choosing, activity, self._about, self._values, self._explorer, self._saving])
         self.add_class("wb-panel")
 
     def show(self, result: wb.Comparison, graph: wb.Graph) -> None:
@@ -52,9 +54,8 @@ class LayerView(ui.VBox):
         if self._result is not None and result.layers is self._result.layers:
             return
         self._result = result
-        self._saved.value = ""
-        self._folder.reset()  # another comparison's reproducer is not to replace this one's
-        self._folder.refresh()
+        self._saving.destination.reset()  # another comparison's reproducer is not to replace this one's
+        self._saving.destination.refresh()
         tints: dict[tuple[str, Tint], list[str]] = {key: [] for key in (_INTRODUCES, *_INHERITS.values(), _AGREES)}
         for layer in result.layers:
             if layer.node:
@@ -95,12 +96,12 @@ class LayerView(ui.VBox):
         work = partial(result.values, name)
         self._activity.run("Running both sides", work, lambda _: self._values.show(result, name), variant=name)
 
-    def _save(self) -> None:
-        write = partial(self._result.save_reproducer, layer=self._layer.value)
-        self._folder.save("Cutting out", write, self._show_saved)
+    def _save(self, folder: str, **options: bool) -> Any:
+        return self._result.save_reproducer(folder, layer=self._layer.value, **options)
 
-    def _show_saved(self, folder: Path) -> None:
-        self._saved.value = render("hint", f"Saved part.onnx, recorded.npz and reproduce.py in {folder}.")
+
+def _saved(folder: Path) -> str:
+    return render("hint", f"Saved part.onnx, recorded.npz and reproduce.py in {folder}.")
 
 
 def _tint(layer: Any) -> tuple[str, Tint]:

@@ -13,7 +13,6 @@ from workbench.cli.exit_status import GOOD, STATUS_OF_VERDICT, status_of_failure
 from workbench.cli.output import Outcome, finding_as_data, quoting_findings
 from workbench.display import count, model_summary
 from workbench.engines.installation import why_no_tensorrt
-from workbench.errors import BuildError
 from workbench.files import as_path
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.export import ExportOptions
@@ -48,9 +47,8 @@ def convert(
     folder = as_path(output)
 
     def work() -> int:
-        from workbench.cli.convert_files import convert_outputs
         from workbench.saving.rule import check_outputs
-        from workbench.saving.transaction import saving
+        from workbench.session.conversion import convert_outputs, write_conversion
         from workbench.session.session import Session
 
         exporting = flags.given(context, ExportOptions)
@@ -77,11 +75,12 @@ def convert(
             status, comparison = half_precision.convert(session, outcome)
         if comparison:
             outcome.verdict(comparison)
-        with saving(convert_outputs(folder, source, session.graph), overwrite=overwrite):
-            session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
-            session.recipe.save(folder / "recipe.json")
-            build_error = None if repair.remaining else _build(session, folder, context, outcome)
-            session.save_report(folder / "report.html", comparison=comparison)
+        building = None if repair.remaining else flags.given(context, BuildOptions)
+        if building is not None:
+            outcome.skipped(filter(None, [why_no_tensorrt()]))
+        build_error = write_conversion(
+            session, folder, source, comparison, building, keep_paths=keep_paths, overwrite=overwrite
+        )
         _report_files(session, folder, outcome)
         if build_error:
             raise build_error
@@ -131,19 +130,6 @@ def _report_repair(repair: Repair, session: Session, outcome: Outcome) -> None:
         outcome.say(f"Blocked  {count(len(repair.remaining), 'blocker')} left, so no engine is built")
         outcome.remark(repair.remaining)
     outcome.skipped(repair.skipped)
-
-
-def _build(session: Session, folder: Path, context: typer.Context, outcome: Outcome) -> BuildError | None:
-    """Build the engine. TensorRT's refusal is returned, since the other files are worth having without it."""
-    reason = why_no_tensorrt()
-    if reason:
-        outcome.skipped([reason])
-        return None
-    try:
-        session.build(folder / "model.engine", **flags.given(context, BuildOptions))
-    except BuildError as error:
-        return error
-    return None
 
 
 def _report_files(session: Session, folder: Path, outcome: Outcome) -> None:

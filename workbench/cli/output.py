@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 from workbench.cli.exit_status import BAD_INPUT, INTERRUPTED, status_of_error
 from workbench.errors import WorkbenchError, finding_from
-from workbench.findings import Finding, Mention, mentions_of, spelled
+from workbench.findings import Finding, Mention, spelled
 from workbench.jobs import Job
 from workbench.logs import log_ignored, logger
 from workbench.options.build import BuildOptions
@@ -68,7 +68,7 @@ class Outcome:
     def show(self, findings: Iterable[Finding]) -> None:
         """Print findings that have their place elsewhere in the JSON."""
         for finding in findings:
-            self.say(f"  {spelled(finding, _as_flag)}".replace("\n", "\n  "))
+            self.say(f"  {quoting_findings(str(finding), [finding])}".replace("\n", "\n  "))
 
     def skipped(self, reasons: Iterable[str]) -> None:
         """Report checks and steps that were left out."""
@@ -121,7 +121,7 @@ class Outcome:
     def _report(self, findings: Sequence[Finding]) -> None:
         self.record_error(findings)
         logger.debug("The command failed", exc_info=True)
-        text = "\n".join(spelled(finding, _as_flag) for finding in findings)
+        text = "\n".join(quoting_findings(str(finding), [finding]) for finding in findings)
         typer.echo(_printable(f"Error: {text}"), err=True)
 
 
@@ -172,11 +172,7 @@ def showing_log(verbose: bool) -> Iterator[None]:
 
 def quoting_findings(line: str, findings: Iterable[Finding]) -> str:
     """Return a line that may repeat the messages of some findings, with the options that they name as flags."""
-    options = [option for finding in findings for option in mentions_of(finding)]
-    # ``config='a.yaml'`` goes before ``config=``, which is its beginning.
-    for option in sorted(options, key=lambda option: -len(option.value)):
-        line = line.replace(str(option), _as_flag(option))
-    return line
+    return spelled(line, findings, _as_flag)
 
 
 def _as_flag(option: Mention) -> str:

@@ -52,6 +52,7 @@ class Comparison:
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, kw_only=True)
     _evidence: Evidence | None = field(default=None, kw_only=True)
     _scan: LayerScan | None = field(default=None, kw_only=True)
+    _tolerances: Tolerances = field(default_factory=Tolerances, kw_only=True)
 
     def output(self, name: str) -> OutputComparison:
         """Return the metrics for the output of that name."""
@@ -153,7 +154,13 @@ def judged_again(result: Comparison, evidence: Evidence, tolerances: Tolerances)
     added = [finding for finding in result.findings if finding.code != "unstable-reference"]
     findings = tuple(dict.fromkeys([*findings, *added]))
     return dataclasses.replace(
-        result, verdict=verdict, reason=reason, outputs=outputs, findings=findings, _evidence=evidence
+        result,
+        verdict=verdict,
+        reason=reason,
+        outputs=outputs,
+        findings=findings,
+        _evidence=evidence,
+        _tolerances=tolerances,
     )
 
 
@@ -162,7 +169,7 @@ def with_doubt(result: Comparison, finding: Finding, reason: str) -> Comparison:
     result = dataclasses.replace(result, findings=(*result.findings, finding))
     if result._evidence is None:
         return result
-    return judged_again(result, dataclasses.replace(result._evidence, doubt=reason), Tolerances())
+    return judged_again(result, dataclasses.replace(result._evidence, doubt=reason), result._tolerances)
 
 
 def failing_batch(result: Comparison, batches: Sequence[Batch]) -> Batch | None:
@@ -176,6 +183,11 @@ def failing_batch(result: Comparison, batches: Sequence[Batch]) -> Batch | None:
 def evidence_of(result: Comparison) -> Evidence | None:
     """Return the runs that a verdict is based on, or None if it can't be judged again."""
     return result._evidence
+
+
+def tolerances_of(result: Comparison) -> Tolerances:
+    """Return the tolerances that were set for a verdict."""
+    return result._tolerances
 
 
 def require_layers(result: Comparison) -> LayerScan:

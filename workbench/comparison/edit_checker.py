@@ -33,7 +33,7 @@ class EditChecker:
     """Compares edited graphs with the PyTorch model or the first graph, and runs that reference only once."""
 
     def __init__(self, model: Model | None) -> None:
-        self._model = model
+        self.model = model
         self._baselines: weakref.WeakKeyDictionary[Graph, Baseline] = weakref.WeakKeyDictionary()
 
     def judge(self, graphs: Sequence[Graph]) -> Comparison:
@@ -43,8 +43,8 @@ class EditChecker:
         if earlier:
             return earlier
         base, graph = graphs[start], graphs[-1]
-        if start == 0 and self._model is not None and not unverified_finding(base):
-            return self._compare(runner_for(self._model), base, graph)
+        if start == 0 and self.model is not None and not unverified_finding(base):
+            return self._compare(runner_for(self.model), base, graph)
         if start == len(graphs) - 1:
             return _nothing_to_compare(graph, is_original=start == 0)
         result = self._compare(runner_for(base), base, graph)

@@ -14,6 +14,7 @@ from workbench.number_formats import default_tolerance
 
 _Parsed = float | Mapping[str, float] | None
 Bound = _Parsed | str
+_NOUNS = {"tolerance": "tolerance", "atol": "absolute tolerance"}
 
 
 def elementwise_tolerance(relative_l2: float, dtype: str) -> float:
@@ -42,6 +43,14 @@ class Tolerances:
                         code="bad-option",
                     )
 
+    @property
+    def keywords(self) -> dict[str, _Parsed]:
+        """Those that are set, as keywords of `compare`."""
+        return {name: bound for name, bound in vars(self).items() if bound is not None}
+
+    def __str__(self) -> str:
+        return " ".join(f"The {_NOUNS[name]} was set to {_written(bound)}." for name, bound in self.keywords.items())
+
     def check_names(self, outputs: Collection[str]) -> None:
         """Raise InputError if a tolerance is set for an output that doesn't exist."""
         for bound in (self.tolerance, self.atol):
@@ -66,6 +75,12 @@ class Tolerances:
             return float(tolerance), float(atol or 0)
         own = default_tolerance(*(array.dtype.name for array in arrays if array is not None))
         return max(default, own), float(atol or 0) + slack
+
+
+def _written(bound: _Parsed) -> str:
+    if isinstance(bound, Mapping):
+        return ", ".join(f"{number:g} for {name}" for name, number in bound.items())
+    return f"{bound:g}"
 
 
 def _numbers_in(bound: _Parsed) -> list[float]:

@@ -83,7 +83,8 @@ class Evidence:
         unmoved = self._unmoved_outputs(measured)
         outputs = tuple(self._sum_up(name, results, name in unmoved) for name, results in measured.items())
         findings = (*self.failures, *self.findings, *_left_out(measured))
-        return Judgement(*self._verdict(outputs), outputs, findings)
+        verdict, reason = self._verdict(outputs)
+        return Judgement(verdict, f"{reason} {tolerances}".rstrip(), outputs, findings)
 
     def _measure(
         self, name: str, trial: Trial, actual: Arrays, tolerances: Tolerances, *, is_settled: bool

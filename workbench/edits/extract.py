@@ -61,6 +61,8 @@ class Extract(Edit):
 
         scopes[0].outputs.clear()
         scopes[0].remove(nodes)
+        for left_behind in nodes_in(main):  # or they would still count as readers of what is kept
+            left_behind.resize_inputs(0)
         model.graph = ir.Graph(
             inputs,
             [copies.get(value, value) for value in outputs],

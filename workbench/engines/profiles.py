@@ -12,7 +12,7 @@ from workbench.findings import Finding
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of, typical_shapes_of
 from workbench.inputs.axis_limits import AxisLimits, Form
 from workbench.inputs.tensors import TensorInfo, format_shape, is_number_type
-from workbench.options.shape_ranges import Profile, Shape, ShapeRange
+from workbench.options.shape_ranges import Profile, Shape, ShapeRange, profile_text
 
 _LARGEST_SIZE = 2**31 - 1
 _NO_LIMITS = AxisLimits()
@@ -224,8 +224,5 @@ def _proposal_finding(name: str, shapes: ShapeRange, is_narrowed: bool) -> Findi
     )
     if is_narrowed:
         message += " A wider range doesn't fit the graph."
-    as_text = " ".join(
-        f"{bound}={name}:{'x'.join(map(str, shape))}"
-        for bound, shape in zip(("min", "opt", "max"), shapes, strict=True)
-    )
-    return Finding("build", message, fix=f"Choose your own shapes, as in {as_text}", code="proposed-profile")
+    fix = f"Choose your own shapes, as in {profile_text({name: shapes})}"
+    return Finding("build", message, fix=fix, code="proposed-profile")

@@ -178,7 +178,7 @@ def _named(tensor: TensorInfo, axes: Mapping[int, str] | Sequence[int]) -> AxisN
     for position, name in names.items():
         if not isinstance(position, int) or not -rank <= position < rank:
             raise InputError(f"There is no axis {position!r} in {tensor}.", code="bad-option")
-        if not isinstance(name, str) or not name.strip():
+        if not isinstance(name, str) or not re.search(r"[^\W\d]", without_bounds(name)):
             raise InputError(
                 f"Axis {position} of {tensor.name} needs a name such as 'batch', not {name!r}.", code="bad-option"
             )

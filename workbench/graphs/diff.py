@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from workbench.display import card, count
+from workbench.errors import LoadError
 from workbench.graphs.dtypes import dtype_name
-from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.graph import Graph, ir_of, metadata_of
 from workbench.graphs.matching import Pairs, pair_by_name, pair_by_structure
 from workbench.graphs.nodes import Node, describe_node, describe_value
 from workbench.graphs.operators import stored_tensor
 from workbench.graphs.traversal import all_nodes, subgraphs_of
 from workbench.inputs.tensors import format_shape
+from workbench.logs import ignoring
 
 _SHOWN_ELEMENTS = 8
 
@@ -94,12 +96,21 @@ class GraphDiff:
 def diff_graphs(first: Graph, second: Graph) -> GraphDiff:
     """Pair the nodes by name and by structure, and report the pairing that leaves fewer differences."""
     old, new = ir_of(first).model, ir_of(second).model
-    differ = _Differ(old, new)
+    differ = _Differ(old, new, _renames(first, second))
     by_name = differ.run(pair_by_name(old, new))
     if _difference_count(by_name) <= 2:
         return by_name
     by_structure = differ.run(pair_by_structure(old, new))
     return min(by_name, by_structure, key=_difference_count)
+
+
+def _renames(first: Graph, second: Graph) -> dict[str, str]:
+    """Return the name in the first graph of each input and output that edits have given another in the second."""
+    former, earlier = metadata_of(second).former_names, metadata_of(first).former_names
+    by_origin = {earlier.get(item.name, item.name): item.name for item in (*first.inputs, *first.outputs)}
+    names = [item.name for item in (*second.inputs, *second.outputs)]
+    old_names = {name: by_origin.get(former.get(name, name)) for name in names}
+    return {new: old for new, old in old_names.items() if old and old != new}
 
 
 def _difference_count(diff: GraphDiff) -> int:
@@ -109,7 +120,8 @@ def _difference_count(diff: GraphDiff) -> int:
 class _Differ:
     """Lists the differences between two models for a pairing of their nodes. Each tensor is compared only once."""
 
-    def __init__(self, first: ir.Model, second: ir.Model) -> None:
+    def __init__(self, first: ir.Model, second: ir.Model, renames: Mapping[str, str]) -> None:
+        self._renames = renames
         self._first = first
         self._second = second
         self._pairs: Pairs = {}
@@ -127,7 +139,7 @@ class _Differ:
             if changes:
                 changed.append(NodeChange(describe_node(pairs[node]), describe_node(node), changes))
         removed = [describe_node(node) for node in all_nodes(self._first) if node not in kept]
-        interface = (*_interface_changes(self._first, self._second), *self._rewired_outputs(kept))
+        interface = (*_interface_changes(self._first, self._second, self._renames), *self._rewired_outputs(kept))
         return GraphDiff(tuple(added), tuple(removed), tuple(changed), interface)
 
     def _rewired_outputs(self, kept: set[ir.Node]) -> Iterator[str]:
@@ -217,6 +229,12 @@ def _tensor_change(old: ir.TensorProtocol, new: ir.TensorProtocol) -> str | None
     before, after = (f"{dtype_name(tensor.dtype)} {format_shape(tensor.shape.numpy())}" for tensor in (old, new))
     if before != after:
         return f"is {after}, was {before}"
+    with ignoring(LoadError, outcome="A weight whose file was overwritten counts as changed."):
+        return _change_of_values(old, new)
+    return "can't be compared, because its file was overwritten"
+
+
+def _change_of_values(old: ir.TensorProtocol, new: ir.TensorProtocol) -> str | None:
     first, second = old.numpy(), new.numpy()
     if np.array_equal(first, second) or (old.dtype != ir.DataType.STRING and first.tobytes() == second.tobytes()):
         return None
@@ -239,8 +257,13 @@ def _text(attribute: ir.Attr | None) -> str:
     return repr(list(attribute.value) if isinstance(attribute.value, tuple | list) else attribute.value)
 
 
-def _interface_changes(first: ir.Model, second: ir.Model) -> Iterator[str]:
+def _interface_changes(first: ir.Model, second: ir.Model, renames: Mapping[str, str]) -> Iterator[str]:
     before, after = _interface(first), _interface(second)
+    gone, added = before.keys() - after.keys(), after.keys() - before.keys()
+    for role, (new, old) in itertools.product(("input", "output"), renames.items()):
+        if f"{role} {old}" in gone and f"{role} {new}" in added:
+            yield f"{role} {old} was renamed to {new}"
+            before[f"{role} {new}"] = before.pop(f"{role} {old}")
     for name in before | after:
         if name not in after:
             yield f"{name} was removed"

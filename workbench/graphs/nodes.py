@@ -75,3 +75,17 @@ def _plain(attribute: ir.Attr) -> Any:
     if attribute.type == ir.AttributeType.GRAPH:
         return f"graph of {len(attribute.as_graph())} nodes"
     return attribute.value
+
+
+def node_row(node: Node) -> dict[str, str]:
+    """Return a node as a row of a table, with the columns that a trace has."""
+    inputs = [tensor for tensor in node.inputs if tensor]
+    return {
+        "name": node.name,
+        "op": node.op_type,
+        "inputs": ", ".join(tensor.sizes for tensor in inputs),
+        "outputs": ", ".join(tensor.sizes for tensor in node.outputs),
+        "type": ", ".join(dict.fromkeys(tensor.dtype for tensor in node.outputs)),
+        "module": node.module or "",
+        "source": str(node.source or ""),
+    }

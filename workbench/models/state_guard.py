@@ -51,8 +51,13 @@ def guarded_state(module: torch.nn.Module) -> Iterator[None]:
                     buffer.data.copy_(saved)
 
 
+def own_code_for_module(module: torch.nn.Module) -> OwnCode | None:
+    """Return the person's files that a module was made from, if it was loaded by their name."""
+    return own_code_of[module]() if module in own_code_of else None
+
+
 def _with_own_code(module: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
-    own_code = own_code_of[module]() if module in own_code_of else None
+    own_code = own_code_for_module(module)
     return own_code.active() if own_code else contextlib.nullcontext()
 
 

@@ -104,12 +104,17 @@ class BuildSettings:
         label="TF32",
     )
     timing_cache: Path | None = option(
-        None, "A file that makes later builds quicker. Classic TensorRT only.", hint="timing.cache", read=read_path
+        None,
+        "A file that makes later builds quicker. Classic TensorRT only.",
+        hint="timing.cache",
+        is_path=True,
+        read=read_path,
     )
     plugins: tuple[Path, ...] = option(
         (),
         "Plugin libraries to load, and to put into the engine. Loading one runs its code.",
         hint="libmy_plugin.so, which is run",
+        is_path=True,
         repeat="list",
         flag="--plugin",
         read=_read_paths,

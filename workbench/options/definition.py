@@ -27,6 +27,7 @@ class Option:
         doc: The same for Python's ``help()``, where that needs other words.
         label: The name of its field in a form. By default, the option's own name.
         hint: An example of what may be typed into that field.
+        is_path: Whether that field completes the names of files.
         choices: The values that the form offers, by their labels. The first stands for the default.
         number: The type to read its text as, if it is a number.
         repeat: How several uses of its flag add up: to the ``lines`` of one text, or to a ``list``.
@@ -39,6 +40,7 @@ class Option:
     doc: str = ""
     label: str = ""
     hint: str = ""
+    is_path: bool = False
     choices: Mapping[str, Any] | None = None
     number: type[int | float] | None = None
     repeat: Literal["lines", "list"] | None = None

@@ -65,8 +65,9 @@ class ExportOptions:
         None,
         "A .npz file of real inputs by name, or a folder of them, to check on in place of made-up values.",
         doc="Real batches to check on in place of made-up values, given as for `compare`.",
-        label="Check on",
-        hint="a .npz file or a folder",
+        label="Inputs",
+        hint="to check on: a .npz file or a folder",
+        is_path=True,
         repeat="list",
     )
     ranges: GivenRanges = option(

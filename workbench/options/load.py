@@ -23,6 +23,7 @@ class LoadOptions:
         'array, a shape such as ``"1x3x224x224"``, a .npy or .npz file, a picture, or a folder of frames.',
         label="Example inputs",
         hint="1x3x224x224, or image=cat.jpg; mask=mask.npy",
+        is_path=True,
         repeat="lines",
     )
     weights: Any = option(
@@ -31,6 +32,7 @@ class LoadOptions:
         doc='A state dict, a checkpoint or a safetensors file. ``"FILE:KEY"`` picks one of several sets of weights '
         'in a file, and ``"random"`` skips a download.',
         hint="last.ckpt, model.safetensors or random",
+        is_path=True,
     )
     method: str | None = option(
         None,
@@ -58,6 +60,7 @@ class LoadOptions:
         '(``"FILE:SECTION"`` picks a part), or a list of those. By default, a config beside the checkpoint.',
         label="Arguments",
         hint="config.yaml, or width=64, depth=4",
+        is_path=True,
         repeat="list",
     )
     subfolder: str | None = option(

@@ -25,7 +25,7 @@ _TOKEN = re.compile(
     + r""")["']?(?=[\s,;]|$))""",
     re.I | re.X,
 )
-_EXAMPLE = "min=audio:1x1000 opt=audio:1x16000 max=audio:1x48000"
+_EXAMPLE = "min=INPUT:1x8 opt=INPUT:2x8 max=INPUT:4x8"
 
 
 def read_profiles(given: GivenShapes | None) -> list[Profile]:
@@ -118,3 +118,16 @@ def _read_shape(given: Any) -> Shape:
         sizes = re.split(r"[x×,\s]+", given.lower().replace("scalar", "").rpartition(":")[2].strip(" [](),"))
         return tuple(map(int, filter(None, sizes)))
     return tuple(map(operator.index, given))
+
+
+def profile_text(profile: Profile) -> str:
+    """Write a profile so that `read_profiles` reads it."""
+    return " ".join(
+        f"{bound}={','.join(_shape_text(name, shapes[index]) for name, shapes in profile.items())}"
+        for index, bound in enumerate(_BOUNDS)
+    )
+
+
+def _shape_text(name: str, shape: Shape) -> str:
+    quoted = f"'{name}'" if re.search(r"[\s,;]", name) else name
+    return f"{quoted}:{'x'.join(map(str, shape)) or 'scalar'}"

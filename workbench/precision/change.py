@@ -71,7 +71,7 @@ class PrecisionChange:
 
     def __post_init__(self) -> None:
         if not isinstance(self.tolerance, numbers.Real) or not 0 <= float(self.tolerance) < math.inf:
-            message = f"tolerance takes a number from 0 up, such as 1e-2, not {self.tolerance!r}."
+            message = f"tolerance takes a number such as 1e-2, from 0 up, not {self.tolerance!r}."
             raise InputError(message, code="bad-option")
 
     @classmethod

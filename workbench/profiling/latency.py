@@ -11,7 +11,15 @@ from workbench import jobs
 from workbench.display import card, text_table
 from workbench.errors import InputError
 from workbench.inputs.tensors import Arrays
-from workbench.profiling.common import Table, batch_to_time, check_count, check_real_speed, describe_inputs, format_ms
+from workbench.profiling.common import (
+    Table,
+    batch_to_time,
+    check_count,
+    check_real_speed,
+    describe_inputs,
+    explaining_missing_kernels,
+    format_ms,
+)
 from workbench.runners.runner import Runner, aliases_between, timed_run
 from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs, inputs_for
@@ -83,7 +91,7 @@ def latency(*subjects: Any, inputs: GivenInputs | None = None, runs: int = 20, w
 def _time(runner: Runner, inputs: Arrays, runs: int, warmup: int) -> Timing:
     calls = 1 + warmup + runs
     times = []
-    with runner:
+    with explaining_missing_kernels(runner), runner:
         for index in range(calls):
             jobs.report(f"Timing {runner.label}", index / calls)
             times.append(1000 * timed_run(runner, inputs))

@@ -66,9 +66,7 @@ class Transaction:
     @contextlib.contextmanager
     def running(self, *, overwrite: bool) -> Iterator[None]:
         """Check the outputs, run the block, and put its files in their places if it succeeds."""
-        folder = self._hidden.folder
-        folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as leaving:
+        with _folder_made(self._hidden.folder), contextlib.ExitStack() as leaving:
             with self._turn_in_folder():
                 check_outputs(self.outputs, overwrite=overwrite)
                 stamps = self._stamps()
@@ -124,6 +122,20 @@ class Transaction:
             return
         with ignoring(OSError, outcome="The hidden files of this save are left for the next one to remove."):
             self._hidden.remove()
+
+
+@contextlib.contextmanager
+def _folder_made(folder: Path) -> Iterator[None]:
+    """Make a folder. If the block fails, remove the levels that are new and still empty."""
+    new = list(itertools.takewhile(lambda level: stamp_of(level) is None, (folder, *folder.parents)))
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        with ignoring(OSError, outcome=f"{folder} stays, since another save has begun to use it."):
+            for level in new:
+                level.rmdir()
+        raise
 
 
 _current: ContextVar[Transaction | None] = ContextVar("transaction", default=None)

@@ -1,1 +1,8 @@
-"""One model's workflow: its current graph, history, results and change events."""
+"""One model's workflow: its current graph, history, results and change events.
+
+The widgets use the names of the stub. Each is imported on first use, since their first screen needs none.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

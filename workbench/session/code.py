@@ -10,17 +10,18 @@ from workbench.errors import InputError, listing
 from workbench.logs import ignoring, log_ignored
 from workbench.options.export import axes_as_text
 from workbench.recipes.scripts import apply_line
-from workbench.session.state import SessionState
+from workbench.session.state import FILE_EXPORTS, Outcome, SessionState
 
 
 def script(state: SessionState) -> str:
     """Write the Python for the whole workflow. Tracing and building are left out unless they were done."""
     parts = _parts(state)
     del parts["doctor"]
-    if state.trace is None:
+    if not state.outcome("trace"):
         del parts["trace"]
     if not any(step.engine for step in state.history.steps):
         del parts["build"]
+    parts["export"] = "\n".join(filter(None, [*(file_export(state, call) for call in FILE_EXPORTS), parts["export"]]))
     return "\n".join(filter(None, parts.values()))
 
 
@@ -32,23 +33,59 @@ def snippet(state: SessionState, step: str) -> str:
     return parts[step]
 
 
+def file_export(state: SessionState, call: str) -> str:
+    """Write the Python for the last export to TorchScript or to .pt2, if there was one."""
+    outcome = state.outcome(call)
+    if outcome is None or outcome.error:
+        return ""
+    return call_of(call, "model", repr(str(outcome.result.path)), options=outcome.options)
+
+
+def precision_search(state: SessionState) -> str:
+    """Write the Python for the choice of precision that belongs to the graph, if there is one."""
+    outcome = state.outcome("precision")
+    if outcome is None:
+        return ""
+    options = {name: value for name, value in outcome.options.items() if value is not None}
+    changes = [f"mixed = mixed.{verb}({nodes!r})" for verb, nodes in options.pop("changes", ())]
+    finding = call_of("find_precision", "graph", options=options)
+    return "\n".join([f"mixed = {finding}", *changes, "graph = mixed.graph"])
+
+
+def repair_preview(state: SessionState) -> str:
+    """Write the Python for the repair that was tried on the graph and not kept yet, if there is one."""
+    outcome = state.outcome("repair")
+    if outcome is None:
+        return ""
+    only, diagnosis = outcome.options.get("only"), state.outcome("doctor")
+    call = _doctor_call(state, "repair", outcome)
+    if diagnosis and only in diagnosis.result.findings:
+        call = f"{call.removesuffix(')')}, only=diagnosis.findings[{diagnosis.result.findings.index(only)}])"
+    return f"{snippet(state, 'doctor')}\nrepaired = {call}\ngraph = repaired.graph"
+
+
+def conversion_call(folder: str, options: Mapping[str, Any]) -> str:
+    """Write a call of `Session.convert`."""
+    return call_of("convert", repr(folder), options=options, owner="bench.session")
+
+
 def _parts(state: SessionState) -> dict[str, str]:
     editing = "\n".join(apply_line(step.edits) for step in state.history.steps[1:])
     imports = "import numpy as np\nimport workbench as wb" if "np.array(" in editing else "import workbench as wb"
-    loading = _call("load", "source" if state.source is None else repr(state.source), options=state.load_options)
+    loading = call_of("load", "source" if state.source is None else repr(state.source), options=state.load_options)
     if state.model:
         original = "model"
         parts = {
             "load": f"{imports}\n\nmodel = {loading}",
-            "trace": "trace = " + _call("trace", "model", options=state.trace_options),
-            "export": "graph = " + _call("export", "model", options=_with_axes_as_text(state.export_options)),
+            "trace": "trace = " + call_of("trace", "model", options=state.trace_options),
+            "export": "graph = " + call_of("export", "model", options=state.export_options),
         }
     else:
         original = "original"
         parts = {"load": f"{imports}\n\ngraph = original = {loading}", "trace": "nodes = graph.nodes", "export": ""}
-    building = _call("build", "graph", _literal(state.engine_path, "path"), options=state.build_options)
-    comparing = _call("compare", original, "graph", options=state.compare_options)
-    diagnosing = _call("diagnose", "graph" if state.history.steps else "model", options=state.doctor_options)
+    building = call_of("build", "graph", _literal(state.engine_path, "path"), options=state.build_options)
+    comparing = call_of("compare", original, "graph", options=state.compare_options)
+    diagnosing = _doctor_call(state, "diagnose", state.outcome("doctor"))
     return parts | {
         "edit": editing,
         "build": f"engine = {building}",
@@ -57,14 +94,22 @@ def _parts(state: SessionState) -> dict[str, str]:
     }
 
 
-def _with_axes_as_text(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: axes_as_text(value) if name == "dynamic" else value for name, value in options.items()}
+def _doctor_call(state: SessionState, function: str, last: Outcome | None) -> str:
+    """Write the last call of `diagnose` or `repair`, or else the one that would be made now."""
+    if last:
+        is_about_graph, options = state.is_about_graph(last.result), dict(last.options)
+    else:
+        subject, options = state.for_doctor({})
+        is_about_graph = subject is not state.model
+    options.pop("only", None)
+    return call_of(function, "graph" if is_about_graph else "model", options=options)
 
 
-def _call(function: str, *arguments: str, options: Mapping[str, Any]) -> str:
+def call_of(function: str, *arguments: str, options: Mapping[str, Any], owner: str = "wb") -> str:
     """Write a call of one of the library's functions."""
-    keywords = [f"{name}={_literal(value, name)}" for name, value in options.items()]
-    return f"wb.{function}({', '.join([*arguments, *keywords])})"
+    values = {name: axes_as_text(value) if name == "dynamic" else value for name, value in options.items()}
+    keywords = [f"{name}={_literal(value, name)}" for name, value in values.items()]
+    return f"{owner}.{function}({', '.join([*arguments, *keywords])})"
 
 
 def _literal(value: Any, variable: str) -> str:

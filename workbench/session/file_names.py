@@ -53,3 +53,11 @@ def work_files(session: Session, folder: Path) -> list[Path]:
     if not state.history.steps and reloadable_source(state) is None:  # saving exports such a model first
         files += [folder / GRAPH, folder / BATCHES]
     return files
+
+
+def conversion_files(session: Session, folder: Path) -> list[Path]:
+    """List the files of `Session.convert`."""
+    from workbench.session.conversion import convert_outputs
+
+    graph = session.graph if session.history else None
+    return [output.path for output in convert_outputs(folder, None, graph)]

@@ -72,6 +72,14 @@ class History:
         """Make all of a recipe's steps."""
         return self._followed_by(self.replayed_steps(recipe))
 
+    def followed_by_old(self, recipe: Recipe, what: str) -> History:
+        """Make the steps that were made on an earlier ``export`` or ``model``."""
+        try:
+            return self.replay(recipe)
+        except EditError as error:
+            message = f"The old {what} is kept; undo the steps that don't fit the new one."
+            raise EditError(message, *error.findings, code="replay-mismatch") from error
+
     def replayed_steps(self, recipe: Recipe) -> Iterator[Step]:
         """Make a recipe's steps on the current graph one by one, until one raises EditError."""
         graphs = itertools.pairwise(itertools.chain([self.graph], replayed_graphs(recipe, self.graph)))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
-from workbench.comparison.comparison import Comparison, limits_of
+from workbench.comparison.comparison import Comparison, limits_of, tolerances_of
 from workbench.display import count, model_summary
 from workbench.edits.apply_fix import cost_of
 from workbench.files import StrPath
 from workbench.reports.html_report import Section, write_report
 from workbench.session.code import script
-from workbench.session.state import SessionState
+from workbench.session.state import TOLERANCE_OPTIONS, SessionState
 
 
 def write_session_report(state: SessionState, result: Comparison, path: StrPath, *, overwrite: bool) -> Path:
@@ -29,11 +30,13 @@ def write_session_report(state: SessionState, result: Comparison, path: StrPath,
         if step.engine
         for line in (f"From step {index}: {step.engine}", *step.engine.findings)
     ]
+    others = {name: value for name, value in state.compare_options.items() if name not in TOLERANCE_OPTIONS}
+    as_judged = dataclasses.replace(state, compare_options={**others, **tolerances_of(result).keywords})
     workflow = [
         Section("Model", about, ("side", "tensor"), interface),
         Section("Edits", costs, ("step", "edits", "verdict", "reason"), steps),
         Section("Engine", engines or ["None was built."]),
-        Section("Python", code=script(state)),
+        Section("Python", code=script(as_judged)),
     ]
     return write_report(result, path, state.name, workflow, overwrite=overwrite)
 

@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-import os
+import functools
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from workbench import jobs
 from workbench.comparison.compare import compare
 from workbench.comparison.comparison import Comparison, with_doubt
 from workbench.comparison.edit_checker import UNVERIFIED_DOUBT, EditChecker
 from workbench.doctor.diagnose import diagnose
 from workbench.doctor.repair import repair
 from workbench.doctor.results import Diagnosis, Repair
-from workbench.edits import ConvertPrecision, Edit
+from workbench.edits import Edit
 from workbench.engines.build import build
 from workbench.engines.engine import Engine
-from workbench.errors import EditError, InputError, listing
+from workbench.engines.kept_build import keeping_trial_builds
+from workbench.errors import EditError, ExportError, InputError, listing
 from workbench.files import StrPath, as_path
 from workbench.graphs.diff import GraphDiff, diff_graphs
 from workbench.graphs.graph import Graph, unverified_finding
-from workbench.loading.load import load
+from workbench.options.build import BuildOptions
+from workbench.options.sameness import chosen
 from workbench.precision.change import PrecisionChange, find_precision
 from workbench.precision.mixed_precision import MixedPrecision, source_graph_of
 from workbench.recipes.recipe import Recipe
 from workbench.sampling.batches import GivenInputs
+from workbench.saving.rule import check_outputs
+from workbench.session import exports
 from workbench.session.code import script, snippet
+from workbench.session.conversion import convert_outputs, write_conversion
+from workbench.session.exports import pytorch_model
 from workbench.session.history import History, Step
 from workbench.session.saved import reading, writing
 from workbench.session.saved.index import identity, reloadable_source
-from workbench.session.state import SessionState
+from workbench.session.state import Keywords, Outcome, SessionState
+from workbench.session.store import Store
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
@@ -48,31 +58,28 @@ class Session:
     Args:
         source: Anything that `load` takes or returns.
         **options: The options of `load`.
-
-    Attributes:
-        model: The PyTorch model, or None if the source is an ONNX graph.
     """
 
     def __init__(self, source: Any, **options: Any) -> None:
-        loaded = load(source, **options)
-        name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        if isinstance(loaded, Graph):
-            self._start(SessionState(None, name, History.starting_at(loaded), load_options=options))
-        else:
-            self._start(SessionState(loaded, name, History(), load_options=options))
+        self._start(exports.loaded_state(source, options))
 
     def _start(self, state: SessionState, work: str | None = None) -> None:
-        self.model: Model | None = state.model
-        self._state = state
+        self._store = Store(state)
         self._checker = EditChecker(state.model)
         self._diffs: weakref.WeakKeyDictionary[Graph, GraphDiff] = weakref.WeakKeyDictionary()
-        self._listeners: list[Callable[[], None]] = []
-        # Listeners are never called under these locks, since they take locks of their own. The change lock is taken
-        # last, and no model runs under it.
-        self._change_lock = threading.RLock()
+        # Listeners are never called under these locks, since they take locks of their own.
         self._export_lock = threading.RLock()
         self._save_lock = threading.Lock()
         self._known_work = {work} if work else set()  # of the folders that it came from or was saved in
+
+    @property
+    def _state(self) -> SessionState:
+        return self._store.state
+
+    @property
+    def model(self) -> Model | None:
+        """The PyTorch model, or None if the source is an ONNX graph."""
+        return self._state.model
 
     @property
     def graph(self) -> Graph:
@@ -96,25 +103,39 @@ class Session:
 
     def observe(self, listener: Callable[[], None]) -> Callable[[], None]:
         """Call ``listener()`` after each change, on the thread that made it. Returns a function that ends that."""
-        self._listeners.append(listener)
-        return lambda: self._listeners.remove(listener)
+        self._store.listeners.append(listener)
+        return lambda: self._store.listeners.remove(listener)
 
     def trace(self, **options: Any) -> Trace:
         """Trace the PyTorch model with the options of `trace`, unless that was done already."""
         from workbench.tracing.trace import trace  # torch is slow to import, and an ONNX file needs none
 
         state = self._state
-        if state.trace is not None and options == state.trace_options:
-            return state.trace
-        result = trace(self._pytorch_model("trace"), **options)
-        self._update(trace=result, trace_options=options)
+        last = state.outcome("trace")
+        if last and options == last.options:
+            return cast("Trace", last.result)
+        result = self._store.recorded("trace", options, lambda: trace(pytorch_model(state, "trace"), **options), state)
+        self._store.change(lambda state: dataclasses.replace(state, trace_options=options))
         return result
 
     def export(self, **options: Any) -> Graph:
         """Export the PyTorch model with the options of `export`, and make the edits so far again on the result."""
-        state = self._export(options, replace=True)
-        self._announce()
-        return state.history.graph
+        return self._export(options, replace=True).history.graph
+
+    def reload(self) -> GraphDiff | None:
+        """Load the source again with the same options, export it as before, and make the edits so far again.
+
+        If any of that fails, the session stays as it was.
+
+        Returns:
+            How the current graph differs from the one before, or None if there was none.
+        """
+        before = self._state
+        after = exports.reloaded(before)
+        changes = diff_graphs(before.history.graph, after.history.graph) if before.history.steps else None
+        jobs.stop_if_cancelled()
+        self._store.change_from(before, lambda _: after, "reload")
+        return changes
 
     def apply(self, *edits: Edit, check: bool = True) -> Comparison | None:
         """Make the edits as one step, and return its verdict against the original model.
@@ -124,35 +145,68 @@ class Session:
         if not edits:
             raise EditError("apply needs at least one edit.", code="missing-argument")
         self._exported()
-        history = self._change(lambda history: history.apply(edits))
-        return self._verdict(history.steps) if check else None
+        state = self._change(lambda history: history.apply(edits))
+        return self._verdict(state) if check else None
 
     def replay(self, recipe: Recipe) -> Comparison:
-        """Make all of a recipe's steps or none, and return the verdict. A model not yet exported gets its options."""
+        """Make all of a recipe's steps or none, and return the verdict.
+
+        A PyTorch model is exported with the recipe's options first, where the session has not set them itself.
+        """
         if not isinstance(recipe, Recipe):
             message = "replay takes a Recipe, such as wb.Recipe.open('recipe.json')."
             raise InputError(message, code="wrong-argument-type")
-        self._exported(**recipe.export)
-        return self._verdict(self._change(lambda history: history.replay(recipe)).steps)
+        state = replay_unchecked(self, recipe)
+        if remark := exports.unused_options(state, recipe):
+            warnings.warn(remark, stacklevel=2)
+        return self._verdict(state)
 
     def diagnose(self, **options: Any) -> Diagnosis:
-        """Find the blockers of the current graph, or of the model if it has none, with the options of `diagnose`."""
+        """Find the blockers of the current graph, with the options of `diagnose`.
+
+        The model is examined in its place if there is no graph, if the last export failed, or if the options ask for
+        another export.
+        """
         state = self._state
-        return diagnose(state.subject, **{**state.doctor_options, **options})
+        subject, options = state.for_doctor(options)
+        return self._store.recorded("doctor", options, lambda: diagnose(subject, **options), state)
 
     def repair(self, *, apply: bool = True, **options: Any) -> Repair:
         """Run `repair`, and make each fix a step. With ``apply=False``, leave that to `replay` of its recipe."""
         before = self._state
-        result = repair(before.subject, **{**before.doctor_options, **options})
-        if not apply or result.graph is None:
-            return result
-        with self._change_lock:
-            now = self._state
-            if now.subject is not before.subject:
-                raise EditError("The graph was changed during the repair; repair it again.", code="graph-changed")
-            export_options = now.export_options if now.history.steps else dict(result.recipe.export)
-            self._update(history=now.history.add_repair(result), export_options=export_options)
-        self._announce()
+        subject, options = before.for_doctor(options)
+        if not apply:
+            return self._store.recorded("repair", options, lambda: repair(subject, **options), before)
+        result = repair(subject, **options)
+        self._store.change_from(before, lambda now: now.with_repair(result, options), "repair")
+        return result
+
+    def convert(
+        self, folder: StrPath, *, allow_narrowing: bool = False, overwrite: bool = False, **options: Any
+    ) -> Repair:
+        """Repair, check and build, and write the files of ``workbench convert`` into a folder.
+
+        It takes the options of `export` and of `build`. If blockers remain, which the result lists, no engine is
+        built. If it is cancelled, neither the session nor the folder changes.
+
+        Raises:
+            BuildError: TensorRT refused the graph. The repair is kept, and the other files are written.
+        """
+        folder, before = as_path(folder), self._state
+        check_outputs(convert_outputs(folder, before.source), overwrite=overwrite)
+        building = chosen(BuildOptions, options)
+        repairing = {name: value for name, value in options.items() if name != "rebuild"}
+        draft = copy.copy(self)
+        draft._store = Store(before)
+        refusal = None
+        with keeping_trial_builds(None if building.get("rebuild") else folder / "model.engine"):
+            result = draft.repair(allow_narrowing=allow_narrowing, **repairing)
+            if result.graph is not None:
+                settings = None if result.remaining else building
+                refusal = write_conversion(draft, folder, before.source, draft.compare(), settings, overwrite=overwrite)
+        self._store.change_from(before, lambda _: draft._state, "conversion")
+        if refusal:
+            raise refusal
         return result
 
     def find_precision(self, inputs: GivenInputs | None = None, **options: Any) -> MixedPrecision:
@@ -160,7 +214,9 @@ class Session:
 
         If the last step is a conversion, the graph before it is used, so that another choice can be tried.
         """
-        return find_precision(_before_conversion(self._exported().history).graph, inputs, **options)
+        state = self._exported()
+        work = functools.partial(find_precision, state.before_conversion.graph, inputs, **options)
+        return self._store.recorded("precision", {"inputs": inputs, **options}, work, state)
 
     def apply_precision(self, mixed: MixedPrecision, *, check: bool = True) -> Comparison | None:
         """Make a result of `find_precision` a step. If the last step is a conversion, the new one replaces it.
@@ -173,18 +229,18 @@ class Session:
             raise InputError("apply_precision takes what find_precision returns.", code="wrong-argument-type")
 
         def convert(history: History) -> History:
-            base = history if history.graph is source_graph_of(mixed) else _before_conversion(history)
+            base = history if history.graph is source_graph_of(mixed) else self._state.before_conversion
             if base.graph is not source_graph_of(mixed):
                 message = "This precision was found for another graph than the current one; find it again."
                 raise EditError(message, code="graph-changed")
             return base.apply((mixed.edit,))
 
         self._exported()
-        history = self._change(convert)
+        state = self._change(convert)
         if not check:
             return None
         change = PrecisionChange.behind(mixed)
-        return self._compare_afresh(history.steps, {"inputs": change.inputs, "tolerance": change.element_tolerance})
+        return self._compare_afresh(state, {"inputs": change.inputs, "tolerance": change.element_tolerance})
 
     def undo(self) -> None:
         """Go back one step."""
@@ -199,20 +255,20 @@ class Session:
 
         With options, which are those of `compare`, it runs afresh and leaves the step's own verdict as it is.
         """
-        steps = self._exported().history.up_to(step)
-        return self._compare_afresh(steps, options) if options else self._verdict(steps)
+        state = self._exported()
+        return self._compare_afresh(state, options, step) if options else self._verdict(state, step)
 
     def diff(self, step: int = -1) -> GraphDiff:
         """Return what a step changed."""
-        *earlier, last = (item.graph for item in self._exported().history.up_to(step))
-        if last not in self._diffs:
-            self._diffs[last] = diff_graphs(earlier[-1], last) if earlier else GraphDiff((), (), (), ())
-        return self._diffs[last]
+        return self._diff(self._exported().history.up_to(step))
 
     def build(self, path: StrPath, *, overwrite: bool = False, **options: Any) -> Engine:
         """Build an engine from the current graph, with the options of `build`."""
-        graph = self.graph
-        engine = build(graph, path, overwrite=overwrite, **options)
+        state = self._exported()
+        graph = state.history.graph
+        engine = self._store.recorded(
+            "build", options, lambda: build(graph, path, overwrite=overwrite, **options), state
+        )
         self._change(lambda history: history.with_engine(graph, engine), engine_path=path, build_options=options)
         return engine
 
@@ -227,6 +283,7 @@ class Session:
         with self._save_lock:  # so that the last save has the latest state
             index = writing.write(folder, self._state, self._known_work, overwrite=overwrite)
             self._known_work.add(identity(index) or "")
+        self._store.change(lambda state: dataclasses.replace(state, work_folder=folder))
         return folder
 
     @classmethod
@@ -249,7 +306,7 @@ class Session:
 
         state = self._exported()
         if comparison is None:
-            comparison = self._verdict(state.history.steps)
+            comparison = self._verdict(state)
             history = state.history.with_results(state.history.graph, comparison=comparison)
             state = dataclasses.replace(state, history=history)
         return write_session_report(state, comparison, path, overwrite=overwrite)
@@ -258,73 +315,69 @@ class Session:
         """Return the Python for the whole workflow, or for load, trace, export, doctor, edit, build or compare."""
         return script(self._state) if step is None else snippet(self._state, step)
 
-    def _exported(self, **options: Any) -> SessionState:
-        """Return a state that has a graph. Of several threads that need the first export, only one makes it."""
-        if self._state.history.steps:
-            return self._state
-        with self._export_lock:
-            if self._state.history.steps:
-                return self._state
-            state = self._export(options, replace=False)
-        self._announce()
+    def _exported(self) -> SessionState:
+        """Return a state that has a graph."""
+        return self._state if self._state.history.steps else self._export({}, replace=False)
+
+    def _export(self, options: Keywords, *, replace: bool, then: Recipe | None = None) -> SessionState:
+        """Export the model, and make the steps so far and ``then`` more.
+
+        Without ``replace``, a graph that another thread has brought in the meantime is kept.
+        """
+
+        def go_on(first: History, now: SessionState) -> SessionState:
+            if now.history.steps and not replace:
+                return now
+            if now.model is not before.model:
+                raise EditError("The model was reloaded during the export; try again.", code="graph-changed")
+            return now.with_export(first.followed_by_old(now.recipe, "export").replay(then or Recipe()), options)
+
+        try:
+            with self._export_lock:
+                before = self._state
+                if before.history.steps and not replace:
+                    return before
+                first = exports.first_step(before, options)
+                jobs.stop_if_cancelled()
+                state = self._store.change_quietly(functools.partial(go_on, first))
+        except ExportError as error:
+            failure = Outcome(before.subject, options, error=error)
+            self._store.change(lambda state: state.with_outcome("export", failure))
+            raise
+        self._store.announce()
         return state
 
-    def _export(self, options: dict[str, Any], *, replace: bool) -> SessionState:
-        """Export the model. Without ``replace``, a graph that a repair has brought in the meantime is kept."""
-        from workbench.exporting.onnx_export import export
-
-        with self._export_lock:
-            self._update(attempted_export=options)
-            graph = export(self._pytorch_model("export"), **options)
-            with self._change_lock:
-                if self._state.history.steps and not replace:
-                    return self._state
-                try:
-                    history = History.starting_at(graph).replay(self._state.recipe)
-                except EditError as error:
-                    message = "The old export is kept; undo the steps that don't fit the new one."
-                    raise EditError(message, *error.findings, code="replay-mismatch") from error
-                return self._update(history=history, export_options=options)
-
-    def _verdict(self, steps: Sequence[Step]) -> Comparison:
-        """Return the verdict on the last of some steps, and work it out if it isn't known yet."""
-        last = steps[-1]
+    def _verdict(self, state: SessionState, step: int = -1) -> Comparison:
+        """Return the verdict on a step, and work it out if it isn't known yet."""
+        *_, last = steps = state.history.up_to(step)
         if last.comparison:
             return last.comparison
-        comparison = self._checker.judge([step.graph for step in steps])
+        checker = self._checker
+        if checker.model is not state.model:  # after a reload
+            checker = self._checker = EditChecker(state.model)
+        comparison = checker.judge([item.graph for item in steps])
         self._change(lambda history: history.with_results(last.graph, comparison=comparison))
         return comparison
 
-    def _compare_afresh(self, steps: Sequence[Step], options: dict[str, Any]) -> Comparison:
-        result = compare(self.model or steps[0].graph, steps[-1].graph, **options)
+    def _compare_afresh(self, state: SessionState, options: dict[str, Any], step: int = -1) -> Comparison:
+        steps = state.history.up_to(step)
+        result = compare(state.model or steps[0].graph, steps[-1].graph, **options)
         unverified = unverified_finding(steps[-1].graph)
-        if unverified and self.model is None:
+        if unverified and state.model is None:
             result = with_doubt(result, unverified, UNVERIFIED_DOUBT)
         used = {name: value for name, value in options.items() if value is not False and value is not None}
-        self._update(compare_options=used)
+        self._store.change(lambda now: now.with_comparison(Outcome(steps[-1].graph, used, result)))
         return result
 
-    def _pytorch_model(self, action: str) -> Model:
-        if self.model is None:
-            message = f"This is an ONNX graph already; only a PyTorch model has something to {action}."
-            raise InputError(message, code="wrong-argument-type")
-        return self.model
+    def _diff(self, steps: Sequence[Step]) -> GraphDiff:
+        *earlier, last = (step.graph for step in steps)
+        if last not in self._diffs:
+            self._diffs[last] = diff_graphs(earlier[-1], last) if earlier else GraphDiff((), (), (), ())
+        return self._diffs[last]
 
-    def _change(self, change: Callable[[History], History], **fields: Any) -> History:
-        """Replace the history, and any other fields of the state, in one step. Then tell the listeners."""
-        with self._change_lock:
-            state = self._update(history=change(self._state.history), **fields)
-        self._announce()
-        return state.history
-
-    def _update(self, **fields: Any) -> SessionState:
-        with self._change_lock:
-            self._state = dataclasses.replace(self._state, **fields)
-            return self._state
-
-    def _announce(self) -> None:
-        for listener in list(self._listeners):
-            listener()
+    def _change(self, change: Callable[[History], History], **fields: Any) -> SessionState:
+        """Replace the history, and any other fields of the state, in one step."""
+        return self._store.change(lambda state: dataclasses.replace(state, history=change(state.history), **fields))
 
     def __repr__(self) -> str:
         state = self._state
@@ -336,7 +389,27 @@ def state_of(session: Session) -> SessionState:
     return session._state
 
 
-def _before_conversion(history: History) -> History:
-    """Leave out the last step if it is a change of precision and nothing else."""
-    edits = history.steps[-1].edits
-    return history.undo() if len(edits) == 1 and isinstance(edits[0], ConvertPrecision) else history
+def store_of(session: Session) -> Store:
+    """Return the holder of a session's state."""
+    return session._store
+
+
+def last_change(session: Session, state: SessionState) -> GraphDiff:
+    """Return what the last step of one of a session's snapshots changed."""
+    return session._diff(state.history.steps)
+
+
+def check_graph(session: Session, graph: Graph) -> None:
+    """Work out the verdict of the step that has a graph, unless that has been undone by now."""
+    state = session._state
+    for index, step in enumerate(state.history.steps):
+        if step.graph is graph:
+            session._verdict(state, index)
+
+
+def replay_unchecked(session: Session, recipe: Recipe) -> SessionState:
+    """Do as `Session.replay` does, but leave the verdict for later."""
+    options = exports.options_for_replay(session._state, recipe)
+    if options is None:
+        return session._change(lambda history: history.replay(recipe))
+    return session._export(options, replace=True, then=recipe)

@@ -151,7 +151,7 @@ def _gemm_row(gemm: Gemm) -> Row:
         "N": gemm.n,
         "count": gemm.count,
         "FLOPs": gemm.flops,
-        "modules": listing((path or "(model)" for path in gemm.modules), 1),
+        "modules": ", ".join(path or "(model)" for path in gemm.modules),
     }
 
 
@@ -165,4 +165,4 @@ def _module_row(module: ModuleCost) -> Row:
 
 
 def _shapes(tensors: Iterable[TensorInfo]) -> str:
-    return listing((tensor.sizes for tensor in tensors), 8)
+    return ", ".join(tensor.sizes for tensor in tensors)

@@ -36,6 +36,8 @@ def _size(given: Any) -> Any:
         return given
     if re.fullmatch(r"\s*-?\d+\s*", given):
         return int(given)
+    if re.fullmatch(r"\s*[-+]?(\d+[.,]\d*|\.\d+|[\d.]+e[-+]?\d+)\s*", given, re.I):
+        raise ValueError("a size is a whole number, or a name such as batch")
     return None if given == "?" else given.strip()
 
 

@@ -41,6 +41,7 @@ class OwnCode:
     Attributes:
         roots: The folders that come first on the import path.
         findings: Where the code that runs is not the code on disk.
+        files: The files that have been imported.
     """
 
     def __init__(self, roots: Sequence[Path], projects: Sequence[Path] = (), *, may_borrow: bool = False) -> None:
@@ -55,6 +56,7 @@ class OwnCode:
         self.roots = tuple(roots)
         self._places = (*roots, *projects)
         self.findings: list[Finding] = []
+        self.files: list[Path] = []
         self._modules: Modules = {}
         self._set_aside: Modules | None = None
         self._path_entries = [str(root) for root in roots]
@@ -179,6 +181,7 @@ class _FreshLoader(SourceFileLoader):
         linecache.checkcache(self.path)
         refuse_lfs_pointer(Path(self.path))
         self.source = self.get_data(self.path)
+        self._own_code.files.append(Path(self.path))
         try:
             return compile(self.source, self.path, "exec", dont_inherit=True)
         except SyntaxError as error:

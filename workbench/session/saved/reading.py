@@ -24,6 +24,7 @@ from workbench.recipes import recipe_file
 from workbench.recipes.recipe import Recipe
 from workbench.saving.journal import read_whole
 from workbench.session.history import History, Step
+from workbench.session.origin import Origin
 from workbench.session.saved.index import BATCHES, GRAPH, INDEX, STEPS, Index, identity, read_index
 from workbench.session.state import DEFAULT_ENGINE_PATH, SessionState
 
@@ -65,12 +66,16 @@ def read(folder: Path, *, trust: bool) -> tuple[SessionState, str | None]:
         raise LoadError(f"{folder / INDEX} is damaged: it lists neither a model nor a graph.", code="damaged-file")
     history = _history(graph, files, findings) if graph else History()
     engines = [step.engine.path for step in (*history.steps, *history.undone) if step.engine]
+    stored = {name: value for name, value in index.options.get("load", {}).items() if name != "trust" or trust}
+    load_options = stored if model else {}  # Reload must not take its trust from a file
     state = SessionState(
         model,
         index.source if model else str(folder / GRAPH),
         history,
+        Origin.of(index.source, load_options, model) if model else Origin(folder / GRAPH),
+        work_folder=folder,
         engine_path=engines[-1] if engines else DEFAULT_ENGINE_PATH,
-        load_options=index.options.get("load", {}) if model else {},
+        load_options=load_options,
         trace_options=index.options.get("trace", {}),
         export_options=files.recipe.export,
         build_options=index.options.get("build", {}),

@@ -1,0 +1,112 @@
+"""How far a session's work has come: the state of each step, and the verdict that stands."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from workbench.comparison.comparison import limits_of
+from workbench.comparison.tensor_results import Verdict
+from workbench.display import count, model_summary
+from workbench.edits import ConvertPrecision
+from workbench.graphs.graph import Graph, ir_of
+from workbench.number_formats import precision_label
+from workbench.session.state import TOLERANCE_OPTIONS, SessionState
+
+Status = Literal["open", "done", "failed", "unsure", "outdated"]
+_OF_VERDICT: dict[Verdict, Status] = {"match": "done", "mismatch": "failed", "inconclusive": "unsure"}
+
+
+class Standing(NamedTuple):
+    """A ``verdict`` on the current graph, its ``reason``, and whether findings limit it."""
+
+    verdict: Verdict
+    reason: str
+    has_limits: bool = False
+
+
+def standing(state: SessionState) -> Standing | None:
+    """Return the current graph's verdict, if it is known. A mismatch on the person's own inputs outranks a match."""
+    if not state.history.steps:
+        return None
+    asked, search = state.outcome("compare"), state.outcome("precision")
+    others = [asked.result] if asked and asked.options.keys().isdisjoint(TOLERANCE_OPTIONS) else []
+    if search and is_precision_applied(state):
+        others.append(search.result)
+    for other in others:
+        if other.verdict == "mismatch":
+            return Standing(other.verdict, other.reason)
+    own = state.history.steps[-1].comparison
+    return Standing(own.verdict, own.reason, bool(limits_of(own))) if own else None
+
+
+def is_precision_applied(state: SessionState) -> bool:
+    """Return whether the last step is the choice of precision that was last found."""
+    search = state.outcome("precision")
+    return search is not None and state.history.steps[-1].edits == (search.result.edit,)
+
+
+def precision_of(graph: Graph) -> str:
+    """Name the number formats that a graph computes in, as in ``fp16``."""
+    return precision_label(ir_of(graph).float_types)
+
+
+def headline(state: SessionState) -> str:
+    """Say in a line what was loaded."""
+    if state.model:
+        return f"PyTorch model {model_summary(state.model)}"
+    graph = state.history.steps[0].graph
+    return f"ONNX graph {graph.name}: {count(len(graph.nodes), 'node')}, opset {graph.opset}"
+
+
+def statuses(state: SessionState) -> dict[str, Status]:
+    """Return the status of each step of the workflow after loading."""
+    steps = state.history.steps
+    verdict = standing(state)
+    checked = _OF_VERDICT[verdict.verdict] if verdict else "open"
+    is_converted = any(isinstance(edit, ConvertPrecision) for step in steps for edit in step.edits)
+    return {
+        "trace": "done" if state.outcome("trace") else _earlier(state, "trace"),
+        "export": _export_status(state),
+        "doctor": _doctor_status(state),
+        "edit": checked if len(steps) > 1 else "open",
+        "precision": checked if is_converted else _earlier(state, "precision"),
+        "build": _build_status(state),
+        "compare": checked if state.model or len(steps) > 1 else "open",
+    }
+
+
+def _earlier(state: SessionState, call: str) -> Status:
+    return "outdated" if call in state.outcomes and not state.outcome(call) else "open"
+
+
+def _has_failed(state: SessionState, call: str) -> bool:
+    outcome = state.outcome(call)
+    return outcome is not None and outcome.error is not None
+
+
+def _export_status(state: SessionState) -> Status:
+    if _has_failed(state, "export"):
+        return "failed"
+    if not (state.model and state.history.steps):
+        return "open"
+    comparison = state.history.steps[0].comparison
+    return _OF_VERDICT[comparison.verdict] if comparison else "done"
+
+
+def _doctor_status(state: SessionState) -> Status:
+    outcome = state.outcome("doctor")
+    if outcome is None:
+        return _earlier(state, "doctor")
+    if outcome.result.findings:
+        return "failed"
+    return "unsure" if outcome.result.skipped else "done"
+
+
+def _build_status(state: SessionState) -> Status:
+    if _has_failed(state, "build"):
+        return "failed"
+    history = state.history
+    if history.steps and history.steps[-1].engine:
+        return "done"
+    has_other_engine = any(step.engine for step in (*history.steps, *history.undone))
+    return "outdated" if has_other_engine else _earlier(state, "build")
