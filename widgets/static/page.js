@@ -77,6 +77,19 @@ function reveal(records) {
   }
 }
 
+/** A step begins at its top, also if the one before was scrolled. */
+function followSteps(root) {
+  let last;
+  return () => {
+    const tabs = [...root.querySelectorAll(".lm-TabBar-tab")];
+    const current = tabs.findIndex((tab) => tab.matches(".lm-mod-current"));
+    const header = root.querySelector(".wb-header");
+    const isScrolled = header?.getBoundingClientRect().top > root.getBoundingClientRect().top + 2;
+    if (current !== last && isScrolled && last !== undefined) root.scrollIntoView();
+    last = current;
+  };
+}
+
 function start(root, model, signal) {
   const stopLater = (observer) => signal.addEventListener("abort", () => observer.disconnect());
   const watch = (node, options, react) => {
@@ -94,13 +107,15 @@ function start(root, model, signal) {
   const header = new ResizeObserver(([{ target }]) => root.style.setProperty("--wb-header-height", `${target.offsetHeight}px`));
   stopLater(header);
   const restoreFocus = keepFocus(root, signal);
+  const scrollToStep = followSteps(root);
   const update = (records) => {
     root.querySelectorAll(".wb-header").forEach((element) => header.observe(element));
     annotate(root);
     restoreFocus();
+    scrollToStep();
     reveal(records);
   };
-  watch(root, { subtree: true, childList: true, characterData: true, attributeFilter: ["disabled"] }, update);
+  watch(root, { subtree: true, childList: true, characterData: true, attributeFilter: ["disabled", "aria-selected"] }, update);
   update([]);
 
   const sendTheme = () => model.send({ dark: document.body.dataset.jpThemeLight === "false" });

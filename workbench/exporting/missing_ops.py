@@ -15,8 +15,9 @@ def missing_op_finding(model: Model, op: str, exporter: str, source: SourceLine 
     if call and source is None:
         source = call.source
     if op.startswith(("aten", "prim", "torchvision", "quantized")):
-        other = "legacy" if exporter == "default" else "default"
-        advice = f"try a later opset. You can also try {mention('exporter', other)}"
+        advice = "try a later opset"
+        if exporter == "default":  # whoever uses the legacy one has usually tried this one, or can't use it
+            advice += f". You can also try {mention('exporter', 'legacy')}"
     else:  # a custom op
         advice = "leave it out, and insert a plugin node by an edit"
     return Finding(
