@@ -101,10 +101,11 @@ class Workbench(ui.VBox):
             return
         if old and old_session:
             has_edits = len(old_session.history) > 1 or bool(old_session.undone)
+            has_results = any(old_session.model or step.engine for step in old_session.history)
             has_same_source = is_same(source, old.source)
             if has_same_source:
                 self._desk.typed = old.desk.typed
-            if has_same_source and is_same(options, old.options) and (has_edits or source is None):
+            if has_same_source and is_same(options, old.options) and (has_edits or has_results or source is None):
                 self._resume(old_session)
                 return
             if has_edits:
@@ -129,7 +130,7 @@ class Workbench(ui.VBox):
 
     def _offer_to_resume(self, session: wb.Session) -> None:
         back = self._load.activity.button("Bring them back", lambda: self._load.adopt(session))
-        self._show_notice("The cell's last run had edits to another model.", back, None)
+        self._show_notice("The cell's last run had edits, which this run doesn't use.", back, None)
 
     def _show_notice(self, text: str, button: ui.Button, session: wb.Session | None) -> None:
         self._notice_is_for = session

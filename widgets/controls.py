@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ipywidgets as ui
+import traitlets
 
 from .path_box import PathBox
 
@@ -36,6 +37,16 @@ def path_box(label: str, value: str = "", *, placeholder: str = "", width: str =
 def tick_box(label: str) -> ui.Checkbox:
     """Make a labelled tick box."""
     return ui.Checkbox(description=label, indent=False)
+
+
+class Dropdown(ui.Dropdown):
+    """A dropdown in which None can be a choice. The stock one goes blank when that is chosen."""
+
+    @traitlets.observe("index")
+    def _show_none(self, change: Any) -> None:
+        values = [option[1] if isinstance(option, tuple) else option for option in self.options]
+        if change.new is None and None in values:
+            self.index = values.index(None)
 
 
 def offer(widget: Any, options: Sequence[tuple[str, Any]], value: Any) -> None:

@@ -140,6 +140,8 @@ class Destination:
 
     def save(self, label: str, write: Callable[..., Any], then: Report | None = None) -> None:
         """Run ``write(path)`` as a job, with ``overwrite=True`` once that is agreed. ``then`` gets its result."""
+        if not self.path:
+            raise wb.InputError(f"Fill in the field “{self.field.description}”.", code="missing-argument")
         self._question.dismiss()
         self._start(label, self.path, write, then, overwrite=False)
 

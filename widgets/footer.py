@@ -69,8 +69,6 @@ class Footer(ui.VBox):
         return work_files(session, folder) if session else []
 
     def _save(self) -> None:
-        if not self._folder.path:
-            raise wb.InputError("Name a folder in the field “Work folder”.", code="missing-argument")
         self._folder.save("Saving", self._desk.loaded().save, self._report)
 
     def _report(self, folder: Path) -> str:

@@ -107,13 +107,12 @@ class Header(ui.VBox):
         options = desk.export_options() | dict(desk.typed["build"])
         if desk.allow_narrowing:
             options["allow_narrowing"] = True
-        if not self._folder.path:
-            raise wb.InputError("Name a folder for the engine, in the field “into”.", code="missing-argument")
         code = sessions.conversion_call(self._folder.path, options)
         folder = self._folder.path
 
         def report(repair: wb.Repair) -> str:
-            return render("converted", repair, sessions.state_of(session), folder, code)
+            state = sessions.state_of(session)
+            return render("converted", repair, state, sessions.standing(state), folder, code)
 
         self._folder.save("Converting", partial(session.convert, **options), report)
 

@@ -13,7 +13,7 @@ from workbench.options.as_text import as_text
 from workbench.options.definition import Option, options_of
 from workbench.options.sameness import chosen, is_same
 
-from .controls import Quiet, tick_box
+from .controls import Dropdown, Quiet, tick_box
 from .path_box import PathBox
 from .wording import LABELS
 
@@ -116,7 +116,7 @@ def _field(name: str, item: Option) -> ui.ValueWidget:
         return tick_box(LABELS[name])
     choices = {"on": True, "off": False} if item.default is True else item.choices
     if choices:
-        return ui.Dropdown(description=LABELS[name], options=list(choices.items()), style=_LABEL)
+        return Dropdown(description=LABELS[name], options=list(choices.items()), style=_LABEL)
     kind = PathBox if item.is_path else ui.Text
     return kind(description=LABELS[name], placeholder=item.hint, tooltip=item.hint, style=_LABEL)
 

@@ -15,7 +15,8 @@ from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
 
 _FORMS = {"Load": LoadOptions, "Export": ExportOptions, "Build": BuildOptions}
-_STEPS = {name: step for step, form in _FORMS.items() for name in options_of(form) if name not in ("inputs", "trust")}
+# The doctor and the header use the options of these steps too, so a message says where the field is.
+_STEPS = {name: step for step in ("Export", "Build") for name in options_of(_FORMS[step]) if name != "inputs"}
 LABELS = {
     name: option.label or name.replace("_", " ").capitalize()
     for form in _FORMS.values()

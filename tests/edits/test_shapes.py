@@ -76,3 +76,9 @@ def test_a_node_or_a_tensor_stands_for_its_name():
 def test_mistakes_are_named(make, message):
     with pytest.raises(wb.EditError, match=message):
         open_text(FLATTENED, **LISTS).apply(make())
+
+
+@pytest.mark.parametrize("size", ["1.5", "1e3", "2,5"])
+def test_a_fraction_is_no_name_for_an_axis(size):
+    with pytest.raises(wb.EditError, match="whole number"):
+        wb.edits.SetDimension("x", 0, size)

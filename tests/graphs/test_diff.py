@@ -50,3 +50,15 @@ def test_a_part_is_previewed_with_its_edges_as_inputs_and_outputs():
     part = onnx.load_from_string(graph.preview(graph.around("n300", limit=5))).graph
     assert [node.name for node in part.node] == [f"n{at}" for at in range(298, 303)]
     assert ([item.name for item in part.input], [item.name for item in part.output]) == (["v298"], ["v303"])
+
+
+def test_a_cut_removes_nodes_and_their_reads(chain):
+    cut = chain.apply(wb.edits.Extract(outputs=["scaled"]))
+    assert [node.name for node in wb.diff(chain, cut).removed] == ["clip", "flip"]
+    assert cut.tensor("scaled").readers == ()
+
+
+def test_a_rename_is_one_change(chain):
+    renamed = chain.apply(wb.edits.RenameTensor("y", "z"), wb.edits.RenameTensor("x", "input"))
+    assert wb.diff(chain, renamed).interface == ("input x was renamed to input", "output y was renamed to z")
+    assert wb.diff(renamed, chain).interface == ("input input was renamed to x", "output z was renamed to y")

@@ -107,14 +107,21 @@ class Notebook:
 
     def open(self, name):
         self.page.goto(self._url(f"lab/tree/{name}?reset"))
+        self._wait_for_kernel()
+        if self.page.evaluate("!jupyterapp.shell.leftCollapsed"):
+            self.command("application:toggle-left-area")
+
+    def restart_kernel(self):
+        self.page.evaluate("async () => { await jupyterapp.shell.currentWidget.sessionContext.restartKernel(); }")
+        self._wait_for_kernel()
+
+    def _wait_for_kernel(self):
         self.page.wait_for_function(
             """() => {
                 const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
                 return kernel?.status === "idle" && kernel.connectionStatus === "connected";
             }"""
         )
-        if self.page.evaluate("!jupyterapp.shell.leftCollapsed"):
-            self.command("application:toggle-left-area")
 
     def command(self, name, **arguments):
         self.page.evaluate(f"async () => {{ await jupyterapp.commands.execute('{name}', {json.dumps(arguments)}); }}")

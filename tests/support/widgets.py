@@ -1,11 +1,16 @@
 """Using widgets from Python as a person would."""
 
+import contextlib
 import html
+import itertools
+from unittest import mock
 
 import ipywidgets as ui
 
+from workbench import jobs
 from workbench_widgets.activity import Activity
 from workbench_widgets.graph_view.explorer import Explorer
+from workbench_widgets.progress import Progress
 
 
 def parts(widget, *, hidden=False):
@@ -64,3 +69,23 @@ def choose(panel, query, index=0):
     explorer = next(part for part in parts(panel) if isinstance(part, Explorer))
     next(part for part in parts(explorer) if type(part) is ui.Select).index = index
     settle(panel)
+
+
+def marks(bench):
+    """Give the mark on each tab that has one."""
+    tabs = next(part for part in parts(bench) if isinstance(part, ui.Tab))
+    return {words[1].lower(): words[2] for words in map(str.split, tabs.titles) if len(words) > 2}
+
+
+@contextlib.contextmanager
+def cancelling_at(stage):
+    """Press Cancel as soon as some work reports a stage: the one of that number, or the first with that text."""
+    advance, numbers = Progress.advance, itertools.count(1)
+
+    def advance_and_cancel(progress, activity, done):
+        advance(progress, activity, done)
+        if jobs.in_job() and (next(numbers) == stage or stage == activity):
+            find(progress, "Cancel").click()
+
+    with mock.patch.object(Progress, "advance", advance_and_cancel):
+        yield

@@ -7,7 +7,7 @@ import ipywidgets as ui
 import workbench as wb
 
 from ..activity import Activity
-from ..controls import Quiet, offer, set_visible
+from ..controls import Dropdown, Quiet, offer, set_visible
 from ..markup import render
 from ..plot import Plot
 from .explorer import Explorer, Selection
@@ -23,7 +23,7 @@ class Inspector(ui.VBox):
         self._facts = ui.HTML()
         self._histogram = Plot()
         self._quiet = Quiet()
-        self._links = ui.Dropdown(description="Go to", style={"description_width": "84px"})
+        self._links = Dropdown(description="Go to", style={"description_width": "84px"})
         self._quiet.observe(self._links, activity.guarded(self._follow))
         super().__init__([self._facts, self._histogram, self._links])
 

@@ -26,11 +26,14 @@ function buttonFor(field, root) {
   }
 }
 
+/** JupyterLab would take a letter for a command, such as x for cutting the cell. Only saving gets through. */
+function keepKey(event) {
+  if (!((event.ctrlKey || event.metaKey) && event.key === "s")) event.stopPropagation();
+}
+
 async function onKey(event, root, model) {
   const { key, target } = event;
   const isCommand = event.ctrlKey || event.metaKey;
-  if (isCommand && key === "s") return;
-  event.stopPropagation(); // or JupyterLab would take a letter for a command, such as x for cutting the cell
   if (event.isComposing) return;
   if (key === "ArrowDown" && target.closest(".wb-find")) {
     event.preventDefault();
@@ -54,16 +57,31 @@ function annotate(root) {
   }
 }
 
-/** A control loses the focus while it is disabled. It gets it back, unless the person has moved on. */
+function focusQuietly(element) {
+  if (!element.hasAttribute("tabindex") && element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
+/** Keeps the focus in the widget: after a click on what takes none, and while a control is disabled or gone. */
 function keepFocus(root, signal) {
-  let last;
-  root.addEventListener("focusin", ({ target }) => (last = target), { signal });
+  let last; // the control that had it
+  let standIn; // what holds it meanwhile
+  root.addEventListener("focusin", ({ target }) => target === standIn || (last = target), { signal });
   for (const type of ["pointerdown", "focusin"]) {
-    document.addEventListener(type, ({ target }) => target === last || (last = null), { signal });
+    document.addEventListener(type, ({ target }) => target === last || target === standIn || (last = null), { signal });
   }
+  const afterClick = ({ target }) => {
+    const tab = target.closest(".lm-TabBar-tab");
+    if (tab || !root.contains(document.activeElement)) focusQuietly(tab ?? root);
+  };
+  // The tab bar takes the end of a click before any element hears of it.
+  const later = (event) => root.contains(event.target) && setTimeout(afterClick, 0, event);
+  window.addEventListener("pointerup", later, { capture: true, signal });
   return () => {
-    if (!last?.isConnected || last.disabled || !isVisible(last) || !document.hasFocus()) return;
-    if (document.activeElement === document.body) last.focus({ preventScroll: true });
+    if (!last?.isConnected || !document.hasFocus() || ![document.body, standIn, last].includes(document.activeElement)) return;
+    if (!last.disabled && isVisible(last)) return last.focus({ preventScroll: true });
+    for (standIn = last.parentElement; standIn && !isVisible(standIn); ) standIn = standIn.parentElement;
+    if (standIn) focusQuietly(standIn);
   };
 }
 
@@ -97,7 +115,8 @@ function start(root, model, signal) {
     observer.observe(node, options);
     stopLater(observer);
   };
-  root.addEventListener("keydown", (event) => onKey(event, root, model), { signal });
+  root.addEventListener("keydown", (event) => onKey(event, root, model), { capture: true, signal });
+  root.addEventListener("keydown", keepKey, { signal });
   // The second click of a pair would hit whatever the first one has put under the pointer.
   const dropRepeat = (event) => event.detail > 1 && event.target.closest(".widget-button") && event.stopPropagation();
   root.addEventListener("click", dropRepeat, { capture: true, signal });
@@ -115,7 +134,7 @@ function start(root, model, signal) {
     scrollToStep();
     reveal(records);
   };
-  watch(root, { subtree: true, childList: true, characterData: true, attributeFilter: ["disabled", "aria-selected"] }, update);
+  watch(root, { subtree: true, childList: true, characterData: true, attributeFilter: ["disabled", "aria-selected", "style"] }, update);
   update([]);
 
   const sendTheme = () => model.send({ dark: document.body.dataset.jpThemeLight === "false" });

@@ -76,9 +76,11 @@ class BuildPanel(GraphPanel):
         if step.engine is None:
             is_outdated = sessions.statuses(state)["build"] == "outdated"
             return render("hint", "The graph has changed since the last build.") if is_outdated else ""
+        if not step.engine.path.is_file():
+            return render("hint", f"{step.engine.path} was built from this graph, and has been removed since.")
         if self.activity.failed:
             return render("hint", f"The engine of the earlier build is still in {step.engine.path.name}.")
         result = render("built", step.engine, sessions.precision_of(step.graph))
-        if is_same(chosen(BuildSettings, state.build_options), chosen(BuildSettings, self._options.given)):
+        if is_same(chosen(BuildSettings, state.current_build[1]), chosen(BuildSettings, self._options.given)):
             return result
         return render("earlier", "This engine was built before the fields above were changed.", "", result)

@@ -45,8 +45,8 @@ class ComparePanel(GraphPanel):
         self._quiet.observe(tolerance, lambda _: self._judge_again())
         button = self.activity.button
         actions = row(
-            button("Compare layers", partial(self._compare, layers=True), primary=True),
-            button("Compare outputs", self._compare, on_enter=True),
+            button("Compare layers", partial(self._start, layers=True), primary=True),
+            button("Compare outputs", self._start, on_enter=True),
             button("Time both", partial(self._time, by_module=False)),
             button("Time by module", partial(self._time, by_module=True)),
         )
@@ -117,7 +117,7 @@ class ComparePanel(GraphPanel):
         values = {"inputs": self._inputs.value, "tolerance": self._tolerance.value}
         return {name: values[name] for name in names if values[name] is not None}
 
-    def _compare(self, *, layers: bool = False) -> None:
+    def _start(self, *, layers: bool = False) -> None:
         work = partial(self._session.compare, layers=layers, **self._given("inputs", "tolerance"))
         self.activity.run("Comparing", work, variant=layers)
 

@@ -13,7 +13,7 @@ from workbench import session as sessions
 from workbench.files import as_path
 from workbench.findings import mentions_of
 from workbench.options.load import LoadOptions
-from workbench.options.sameness import is_same
+from workbench.options.sameness import chosen, is_same
 
 from ..controls import LABEL_STYLE, Quiet, row, tick_box
 from ..desk import Desk
@@ -57,7 +57,8 @@ class LoadPanel(Panel):
         self._summary = ui.HTML()
         self._trust = tick_box(LABELS["trust"])
         self._trust.tooltip = "Pickled modules, TorchScript and .pt2 files can run any code when they load."
-        self._options = OptionForm("Inputs, weights and other options", LoadOptions, own={"trust": self._trust})
+        title = "Inputs, weights and other options"
+        self._options = OptionForm(title, LoadOptions, own={"trust": self._trust}, on_typing=lambda _: desk.redraw())
         self._lay_out([row(field, self._load, self._trust), self.activity, self._options, self._summary])
 
     @property
@@ -106,6 +107,7 @@ class LoadPanel(Panel):
             options = {name: value for name, value in options.items() if not is_same(value, loaded.get(name))}
         self._has_loaded_options = is_loaded
         self._options.fill({**options, "trust": False})
+        self.desk.redraw()
 
     def _open(self, source: Any, options: dict[str, Any]) -> wb.Session:
         try:
@@ -144,7 +146,12 @@ class LoadPanel(Panel):
         return "" if self.activity.failed else super()._python(state)
 
     def _draw(self, state: sessions.SessionState) -> None:
+        text, options = self._loaded
+        summary = render("loaded", state, sessions.headline(state))
+        typed = {name: value for name, value in self._options.given.items() if name != "trust"}
+        is_as_loaded = is_same(typed, chosen(LoadOptions, {**options, "trust": None}))
         if self.activity.failed:
-            self._summary.value = render("hint", f"The earlier model, {state.name}, is still open.")
-        else:
-            self._summary.value = render("loaded", state, sessions.headline(state))
+            summary = render("hint", f"The earlier model, {state.name}, is still open.")
+        elif self._source.widget.value.strip() != text or not is_as_loaded:
+            summary = render("earlier", "This model is still open. Press Load for what the fields say.", "", summary)
+        self._summary.value = summary

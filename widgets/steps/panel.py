@@ -34,6 +34,7 @@ class Panel(ui.VBox):
         self.desk = desk
         self.activity = Activity(desk, changes=changes)
         self._drawn_for: wb.Session | None = None
+        self._drawn_state: sessions.SessionState | None = None
         self._was_shown = False
         self._notice, self._code, self._body = ui.HTML(), ui.HTML(), ui.VBox().add_class("wb-panel")
         set_visible(self._body, False)
@@ -42,6 +43,7 @@ class Panel(ui.VBox):
     def draw(self, *, is_shown: bool) -> None:
         """Bring the panel up to date. A hidden one does no work."""
         session = self.desk.session
+        state = sessions.state_of(session) if session else None
         if session is not self._drawn_for:
             self._drawn_for = session
             self._reset()
@@ -49,10 +51,13 @@ class Panel(ui.VBox):
             self._come_into_view()
         self._was_shown = is_shown
         if is_shown:
-            self.activity.guarded(self._refresh)(session)
+            self._drawn_state = state
+            self.activity.guarded(self._refresh)(state)
+            self.remove_class("wb-stale")
+        elif state is not self._drawn_state:  # the browser turns to a tab before the kernel has drawn it
+            self.add_class("wb-stale")
 
-    def _refresh(self, session: wb.Session | None) -> None:
-        state = sessions.state_of(session) if session else None
+    def _refresh(self, state: sessions.SessionState | None) -> None:
         obstacle = self._obstacle(state)
         self._notice.value = render("banner", "remark", "", obstacle) if obstacle else ""
         set_visible(self._body, not obstacle)

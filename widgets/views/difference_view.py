@@ -9,7 +9,7 @@ import ipywidgets as ui
 import workbench as wb
 
 from ..activity import Activity
-from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible
+from ..controls import LABEL_STYLE, Dropdown, Quiet, offer, row, set_visible
 from ..plot import Plot
 
 _MOST_CHOICES = 4096
@@ -24,7 +24,7 @@ class DifferenceView(ui.VBox):
         self._plot = Plot()
         self.options: dict[str, Any] = {}
         self._pickers = {
-            name: ui.Dropdown(description=label, style=LABEL_STYLE, layout={"width": "auto", "max_width": "360px"})
+            name: Dropdown(description=label, style=LABEL_STYLE, layout={"width": "auto", "max_width": "360px"})
             for name, label in (("output", "Output"), ("kind", "Picture"), ("batch", "Batch"), ("channel", "Channel"))
         }
         for name, picker in self._pickers.items():

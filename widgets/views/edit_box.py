@@ -10,7 +10,7 @@ import ipywidgets as ui
 import workbench as wb
 
 from ..activity import Activity
-from ..controls import Quiet, offer, row, set_visible
+from ..controls import Dropdown, Quiet, offer, row, set_visible
 from ..markup import render
 from .edit_forms import Field, Form
 
@@ -22,7 +22,7 @@ class _Slot(ui.VBox):
     """Room for one field. Making widgets anew for each click would be slow."""
 
     def __init__(self) -> None:
-        self.choice, self._text = ui.Dropdown(style=_LABEL), ui.Combobox(style=_LABEL)
+        self.choice, self._text = Dropdown(style=_LABEL), ui.Combobox(style=_LABEL)
         self.field: Field | None = None
         self._typed = False
         super().__init__([self.choice, self._text])
@@ -65,7 +65,7 @@ class EditBox(ui.VBox):
         self._quiet = Quiet()
         self._forms: dict[str, Form] = {}
         self._waiting: list[wb.edits.Edit] = []
-        self._kind = ui.Dropdown(description="Edit", style=_LABEL)
+        self._kind = Dropdown(description="Edit", style=_LABEL)
         self._slots = [_Slot() for _ in range(_MOST_FIELDS)]
         self._collect = ui.Checkbox(description="Several edits as one step", indent=False)
         self._collect.tooltip = "For edits that leave the graph invalid until all of them are made"

@@ -17,7 +17,7 @@ from workbench.options.export import GivenAxes, axes_as_text
 
 AxisNames = dict[int, str]
 _TYPED_AXIS = re.compile(
-    r"(?:(?P<tensor>[^\s:=]+)\s*:\s*)?(?P<axis>-?\d+)(?:\s*=\s*(?P<name>[\w+*\- ]+(?:\[[^\]]*\]?)?))?"
+    r"(?:(?P<tensor>[^:=]+?)\s*:\s*)?(?P<axis>-?\d+)(?:\s*=\s*(?P<name>[\w+*\- ]+(?:\[[^\]]*\]?)?))?"
 )
 
 

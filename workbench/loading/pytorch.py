@@ -68,7 +68,7 @@ def _load(source: Any, options: LoadOptions, own_code: OwnCode | None) -> Model:
         loaded = dataclasses.replace(loaded, findings=(*loaded.findings, _UNTRAINED))
         options = dataclasses.replace(options, weights=None)
     elif weights is None and _source_kind(source) == "factory":
-        message = f"No {mention('weights')} was given, so the weights are as the factory made them."
+        message = f"The weights are as the factory made them. To load others, give {mention('weights')} a checkpoint."
         finding = Finding("load", message, code="untrained-weights")
         loaded = dataclasses.replace(loaded, findings=(*loaded.findings, finding))
     return with_caller(assemble(loaded, options), files=_files_read(source, options))

@@ -71,7 +71,7 @@ class Caller:
             shape = mention("example", f"{names[0]}=1x3x224x224")
             raise InputError(
                 f"{self.name} needs example inputs for {self.method}({', '.join(names)}). "
-                f"Load it with a tuple of tensors as the example, or with a shape such as {shape}.",
+                f"Load it with a shape such as {shape}. In Python, the example can also be a tuple of tensors.",
                 code="needs-example",
             )
         return self.example

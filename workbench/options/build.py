@@ -41,6 +41,8 @@ def _read_size(given: Any) -> Any:
             size = int(float(match[1]) * 1024 ** ("kmgt".index(match[2].lower()) + 1))
         elif re.fullmatch(r"-?\d+(\.0*)?", given.strip()):
             size = float(given)
+        else:
+            raise ValueError("it takes bytes, or a size such as 2GiB")
     if isinstance(size, numbers.Real) and not 2**16 <= float(size) < 2**63:
         raise ValueError(f"{float(size):.0f} would be bytes; give a unit, as in 2GiB")
     return size

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterator, Sequence
 
 from workbench.comparison.compare import required_baseline
-from workbench.errors import InputError
+from workbench.errors import InputError, RunError
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import format_shape
@@ -37,7 +37,7 @@ def explaining_missing_kernels(runner: Runner) -> Iterator[None]:
     """Say that half precision can't be timed, in place of blaming the first node that has no kernel for it."""
     try:
         yield
-    except UnsupportedError as error:
+    except RunError as error:
         halves = facts_of(runner).dtypes() & HALF_FORMATS.keys()
         if error.findings[0].code != "missing-kernel" or not halves:
             raise

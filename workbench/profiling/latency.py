@@ -80,7 +80,8 @@ def latency(*subjects: Any, inputs: GivenInputs | None = None, runs: int = 20, w
         check_real_speed(runner)
         runners.append(runner)
     first = runners[0]
-    batch = batch_to_time(first, runners[-1], inputs)
+    with explaining_missing_kernels(first):
+        batch = batch_to_time(first, runners[-1], inputs)
     timings = []
     for runner in runners:
         arrays = inputs_for(runner, batch, aliases_between(runner, first))

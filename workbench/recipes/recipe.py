@@ -105,6 +105,20 @@ def recorded_step(edits: Sequence[Edit], before: Graph, after: Graph) -> RecipeS
     return RecipeStep(tuple(map(_with_pinned_code, edits)), targets)
 
 
+def after_code_change(recipe: Recipe, graph: Graph) -> Recipe:
+    """Return the recipe for a graph of edited code. A line that is no longer in it has been rewritten, not moved."""
+    lines = {node.source.text for node in graph.nodes if node.source}
+
+    def loosened(fingerprint: fingerprints.Fingerprint) -> fingerprints.Fingerprint:
+        return {key: text for key, text in fingerprint.items() if key != "line" or text in lines}
+
+    steps = (
+        RecipeStep(step.edits, {target: loosened(item) for target, item in targets_of(step).items()})
+        for step in recipe.steps
+    )
+    return Recipe(tuple(steps), recipe.export)
+
+
 def _with_pinned_code(edit: Edit) -> Edit:
     pinned = {name: value.pinned() for name, value in arguments_of(edit).items() if isinstance(value, Code)}
     return dataclasses.replace(edit, **pinned) if pinned else edit

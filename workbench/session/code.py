@@ -83,7 +83,8 @@ def _parts(state: SessionState) -> dict[str, str]:
     else:
         original = "original"
         parts = {"load": f"{imports}\n\ngraph = original = {loading}", "trace": "nodes = graph.nodes", "export": ""}
-    building = call_of("build", "graph", _literal(state.engine_path, "path"), options=state.build_options)
+    engine_path, build_options = state.current_build
+    building = call_of("build", "graph", _literal(engine_path, "path"), options=build_options)
     comparing = call_of("compare", original, "graph", options=state.compare_options)
     diagnosing = _doctor_call(state, "diagnose", state.outcome("doctor"))
     return parts | {

@@ -13,7 +13,7 @@ from workbench.loading.load import load
 from workbench.options.as_text import as_text
 from workbench.options.export import ExportOptions, recordable
 from workbench.options.sameness import chosen, is_same
-from workbench.recipes.recipe import Recipe
+from workbench.recipes.recipe import Recipe, after_code_change
 from workbench.session.history import History
 from workbench.session.origin import Origin
 from workbench.session.state import Keywords, Outcome, SessionState
@@ -52,11 +52,15 @@ def reloaded(state: SessionState) -> SessionState:
     """Load the source again, export it as before, and make the steps again. An export that failed is tried again."""
     fresh = loaded_state(state.origin.source, state.load_options)
     new = dataclasses.replace(state, model=fresh.model, origin=fresh.origin, history=fresh.history)
+
+    def edited(first: History) -> History:
+        return first.followed_by_old(after_code_change(state.recipe, first.graph), "model")
+
     if fresh.model is None:
-        return dataclasses.replace(new, history=fresh.history.followed_by_old(state.recipe, "model"))
+        return dataclasses.replace(new, history=edited(fresh.history))
     options = state.last_options("export")
     if state.history.steps:
-        return new.with_export(first_step(new, options).followed_by_old(state.recipe, "model"), options)
+        return new.with_export(edited(first_step(new, options)), options)
     if not state.outcome("export"):
         return new
     try:

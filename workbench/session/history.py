@@ -35,6 +35,7 @@ class Step:
     comparison: Comparison | None = None
     engine: Engine | None = None
     _recorded: RecipeStep = dataclasses.field(default=RecipeStep(()), repr=False)
+    _build_options: Mapping[str, Any] | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
     def __str__(self) -> str:
         return "; ".join(map(str, self.edits)) or "Original"
@@ -119,13 +120,13 @@ class History:
 
         return History(tuple(map(updated, self.steps)), tuple(map(updated, self.undone)))
 
-    def with_engine(self, graph: Graph, engine: Engine) -> History:
+    def with_engine(self, graph: Graph, engine: Engine, options: Mapping[str, Any]) -> History:
         """Give a graph's step its engine. Any other step whose engine was in the same file loses it."""
         history = self
         for step in (*self.steps, *self.undone):
             if step.engine and step.engine.path == engine.path:
                 history = history.with_results(step.graph, engine=None)
-        return history.with_results(graph, engine=engine)
+        return history.with_results(graph, engine=engine, _build_options=options)
 
     def _followed_by(self, steps: Iterable[Step]) -> History:
         return History((*self.steps, *steps))
@@ -134,6 +135,11 @@ class History:
 def recipe_of(steps: Sequence[Step], export_options: Mapping[str, Any]) -> Recipe:
     """Return the recipe that leads from the first of some steps to the last."""
     return Recipe(tuple(step._recorded for step in steps[1:]), dict(export_options))
+
+
+def build_options_of(step: Step) -> Mapping[str, Any] | None:
+    """Return the options with which a step's engine was built, if that was in this session."""
+    return step._build_options
 
 
 def _step(edits: tuple[Edit, ...], before: Graph, after: Graph) -> Step:

@@ -54,7 +54,7 @@ def _code_files(loaded: Model | Graph) -> list[Path]:
     from workbench.models.state_guard import own_code_for_module  # torch is slow to import
 
     own_code = own_code_for_module(loaded.module)
-    return own_code.files if own_code else []
+    return list(map(Path, own_code.sources)) if own_code else []
 
 
 def _option_files(options: Mapping[str, Any]) -> Iterator[Path]:

@@ -42,6 +42,7 @@ from workbench.session.history import History, Step
 from workbench.session.saved import reading, writing
 from workbench.session.saved.index import identity, reloadable_source
 from workbench.session.state import Keywords, Outcome, SessionState
+from workbench.session.status import asked_mismatch
 from workbench.session.store import Store
 
 if TYPE_CHECKING:
@@ -203,7 +204,8 @@ class Session:
             result = draft.repair(allow_narrowing=allow_narrowing, **repairing)
             if result.graph is not None:
                 settings = None if result.remaining else building
-                refusal = write_conversion(draft, folder, before.source, draft.compare(), settings, overwrite=overwrite)
+                verdict = asked_mismatch(draft._state) or draft.compare()
+                refusal = write_conversion(draft, folder, before.source, verdict, settings, overwrite=overwrite)
         self._store.change_from(before, lambda _: draft._state, "conversion")
         if refusal:
             raise refusal
@@ -269,7 +271,9 @@ class Session:
         engine = self._store.recorded(
             "build", options, lambda: build(graph, path, overwrite=overwrite, **options), state
         )
-        self._change(lambda history: history.with_engine(graph, engine), engine_path=path, build_options=options)
+        self._change(
+            lambda history: history.with_engine(graph, engine, options), engine_path=path, build_options=options
+        )
         return engine
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:

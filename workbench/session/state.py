@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.doctor.results import Diagnosis, Repair, graphs_of
 from workbench.edits import ApplyFix, ConvertPrecision
@@ -18,7 +18,7 @@ from workbench.options.definition import options_of
 from workbench.options.export import ExportOptions
 from workbench.options.sameness import chosen, is_same
 from workbench.recipes.recipe import Recipe
-from workbench.session.history import History, recipe_of
+from workbench.session.history import History, build_options_of, recipe_of
 from workbench.session.origin import Origin
 
 if TYPE_CHECKING:
@@ -29,6 +29,14 @@ DEFAULT_ENGINE_PATH = "model.engine"
 TOLERANCE_OPTIONS = ("tolerance", "atol")
 FILE_EXPORTS = ("export_torchscript", "export_pt2")
 _OF_THE_MODEL = ("trace", *FILE_EXPORTS)
+
+
+class AbsentModel(NamedTuple):
+    """The ``source`` of a PyTorch model that is not loaded, its ``load_options`` and its ``weights_hash``."""
+
+    source: str | None
+    load_options: Keywords
+    weights_hash: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +69,7 @@ class SessionState:
         load_options: The keywords of the last call of each kind that succeeded, exactly as they were given.
         outcomes: How the last call of each kind ended, such as ``export`` or ``doctor``.
         work_folder: Where the work was last saved, or opened from.
+        absent_model: What saved work says of a model that was not loaded with it. The next save passes that on.
     """
 
     model: Model | None
@@ -75,6 +84,7 @@ class SessionState:
     compare_options: Keywords = field(default_factory=dict)
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
     work_folder: Path | None = None
+    absent_model: AbsentModel | None = None
 
     @property
     def name(self) -> str:
@@ -96,6 +106,15 @@ class SessionState:
         """The history without its last step, if that is a change of precision and nothing else."""
         edits = self.history.steps[-1].edits
         return self.history.undo() if len(edits) == 1 and isinstance(edits[0], ConvertPrecision) else self.history
+
+    @property
+    def current_build(self) -> tuple[StrPath, Keywords]:
+        """The file and the options of the current graph's engine, or else those of the last build."""
+        step = self.history.steps[-1] if self.history.steps else None
+        if step is None or step.engine is None:
+            return self.engine_path, self.build_options
+        options = build_options_of(step)
+        return step.engine.path, self.build_options if options is None else options
 
     def outcome(self, call: str) -> Outcome | None:
         """Return the last outcome of a kind of call, if it still belongs to the model and the graph."""

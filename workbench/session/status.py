@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
-from workbench.comparison.comparison import limits_of
+from workbench.comparison.comparison import Comparison, limits_of
 from workbench.comparison.tensor_results import Verdict
 from workbench.display import count, model_summary
 from workbench.edits import ConvertPrecision
@@ -28,15 +28,21 @@ def standing(state: SessionState) -> Standing | None:
     """Return the current graph's verdict, if it is known. A mismatch on the person's own inputs outranks a match."""
     if not state.history.steps:
         return None
-    asked, search = state.outcome("compare"), state.outcome("precision")
-    others = [asked.result] if asked and asked.options.keys().isdisjoint(TOLERANCE_OPTIONS) else []
-    if search and is_precision_applied(state):
-        others.append(search.result)
-    for other in others:
-        if other.verdict == "mismatch":
+    search = state.outcome("precision")
+    applied = search.result if search and is_precision_applied(state) else None
+    for other in (asked_mismatch(state), applied):
+        if other and other.verdict == "mismatch":
             return Standing(other.verdict, other.reason)
     own = state.history.steps[-1].comparison
     return Standing(own.verdict, own.reason, bool(limits_of(own))) if own else None
+
+
+def asked_mismatch(state: SessionState) -> Comparison | None:
+    """Return the comparison that was asked for on the current graph, if it is a mismatch at the usual tolerance."""
+    asked = state.outcome("compare")
+    if asked and asked.result.verdict == "mismatch" and asked.options.keys().isdisjoint(TOLERANCE_OPTIONS):
+        return cast("Comparison", asked.result)
+    return None
 
 
 def is_precision_applied(state: SessionState) -> bool:
@@ -63,6 +69,7 @@ def statuses(state: SessionState) -> dict[str, Status]:
     steps = state.history.steps
     verdict = standing(state)
     checked = _OF_VERDICT[verdict.verdict] if verdict else "open"
+    asked, has_original = state.outcome("compare"), state.model or len(steps) > 1
     is_converted = any(isinstance(edit, ConvertPrecision) for step in steps for edit in step.edits)
     return {
         "trace": "done" if state.outcome("trace") else _earlier(state, "trace"),
@@ -71,7 +78,7 @@ def statuses(state: SessionState) -> dict[str, Status]:
         "edit": checked if len(steps) > 1 else "open",
         "precision": checked if is_converted else _earlier(state, "precision"),
         "build": _build_status(state),
-        "compare": checked if state.model or len(steps) > 1 else "open",
+        "compare": _OF_VERDICT[asked.result.verdict] if asked else checked if has_original else "open",
     }
 
 
@@ -106,7 +113,7 @@ def _build_status(state: SessionState) -> Status:
     if _has_failed(state, "build"):
         return "failed"
     history = state.history
-    if history.steps and history.steps[-1].engine:
-        return "done"
+    if history.steps and (engine := history.steps[-1].engine):
+        return "done" if engine.path.is_file() else "outdated"
     has_other_engine = any(step.engine for step in (*history.steps, *history.undone))
     return "outdated" if has_other_engine else _earlier(state, "build")

@@ -7,13 +7,14 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import io
 import linecache
 import re
 import sys
 import types
 import weakref
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ class OwnCode:
     Attributes:
         roots: The folders that come first on the import path.
         findings: Where the code that runs is not the code on disk.
-        files: The files that have been imported.
+        sources: The files that have been imported, and what they said then.
     """
 
     def __init__(self, roots: Sequence[Path], projects: Sequence[Path] = (), *, may_borrow: bool = False) -> None:
@@ -56,7 +57,7 @@ class OwnCode:
         self.roots = tuple(roots)
         self._places = (*roots, *projects)
         self.findings: list[Finding] = []
-        self.files: list[Path] = []
+        self.sources: dict[str, bytes] = {}
         self._modules: Modules = {}
         self._set_aside: Modules | None = None
         self._path_entries = [str(root) for root in roots]
@@ -73,7 +74,8 @@ class OwnCode:
         sys.path[:0] = self._path_entries
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         try:
-            yield
+            with _lines_as_imported(self.sources):
+                yield
         finally:
             sys.meta_path.remove(self)
             self._modules = self._take_own_modules()
@@ -181,13 +183,14 @@ class _FreshLoader(SourceFileLoader):
         linecache.checkcache(self.path)
         refuse_lfs_pointer(Path(self.path))
         self.source = self.get_data(self.path)
-        self._own_code.files.append(Path(self.path))
         try:
-            return compile(self.source, self.path, "exec", dont_inherit=True)
+            code = compile(self.source, self.path, "exec", dont_inherit=True)
         except SyntaxError as error:
             message = f"{Path(self.path).name} is not valid Python: {error.msg}."
             line = source_line(self.path, error.lineno or 1)
             raise LoadError(Finding("load", message, source=line, code="user-code-failed")) from error
+        self._own_code.sources[self.path] = self.source
+        return code
 
     def exec_module(self, module: types.ModuleType) -> None:
         try:
@@ -197,6 +200,19 @@ class _FreshLoader(SourceFileLoader):
                 raise
             self._own_code.use_earlier_copy(self.name, Path(self.path), error)
         self._own_code.note_imports(ast.parse(self.source))
+
+
+@contextlib.contextmanager
+def _lines_as_imported(sources: Mapping[str, bytes]) -> Iterator[None]:
+    """Make tracebacks quote the code that runs, also if its file has been edited since."""
+    files = list(sources)
+    for file in files:  # linecache never refreshes an entry that has no time
+        linecache.cache[file] = 0, None, list(io.StringIO(importlib.util.decode_source(sources[file]))), file
+    try:
+        yield
+    finally:
+        for file in files:
+            linecache.cache.pop(file, None)
 
 
 @functools.cache

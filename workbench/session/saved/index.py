@@ -16,9 +16,6 @@ from workbench.session.code import storable
 from workbench.session.state import SessionState
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
     from workbench.models.model import Model
 
 FORMAT = FileFormat("onnx-workbench session", 1, "index of saved work")
@@ -84,14 +81,16 @@ def index_of(state: SessionState) -> Index:
     steps = (*state.history.steps, *state.history.undone)
     graph = steps[0].graph if steps else None
     metadata = metadata_of(graph) if graph else GraphMetadata()
+    own = reloadable_source(state), state.load_options, _weights_hash(state.model) if state.model else None
+    source, load_options, weights_hash = state.absent_model or own
     return Index(
         name=state.name,
-        source=reloadable_source(state),
-        is_pytorch=state.model is not None,
+        source=source,
+        is_pytorch=state.model is not None or state.absent_model is not None,
         has_graph=graph is not None,
         undone=len(state.history.undone),
         options={
-            "load": storable(state.load_options),
+            "load": storable(load_options),
             "trace": storable(state.trace_options),
             "build": storable(state.build_options),
             "compare": storable(state.compare_options),
@@ -113,7 +112,7 @@ def index_of(state: SessionState) -> Index:
         ],
         former_names=dict(metadata.former_names),
         graph_hashes=[ir_of(step.graph).computation_hash for step in steps],
-        weights_hash=_weights_hash(state.model) if state.model else None,
+        weights_hash=weights_hash,
     )
 
 

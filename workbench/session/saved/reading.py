@@ -26,7 +26,7 @@ from workbench.saving.journal import read_whole
 from workbench.session.history import History, Step
 from workbench.session.origin import Origin
 from workbench.session.saved.index import BATCHES, GRAPH, INDEX, STEPS, Index, identity, read_index
-from workbench.session.state import DEFAULT_ENGINE_PATH, SessionState
+from workbench.session.state import DEFAULT_ENGINE_PATH, AbsentModel, SessionState
 
 if TYPE_CHECKING:
     from workbench.models.model import Model
@@ -68,11 +68,13 @@ def read(folder: Path, *, trust: bool) -> tuple[SessionState, str | None]:
     engines = [step.engine.path for step in (*history.steps, *history.undone) if step.engine]
     stored = {name: value for name, value in index.options.get("load", {}).items() if name != "trust" or trust}
     load_options = stored if model else {}  # Reload must not take its trust from a file
+    absent = AbsentModel(index.source, index.options.get("load", {}), index.weights_hash)
     state = SessionState(
         model,
         index.source if model else str(folder / GRAPH),
         history,
-        Origin.of(index.source, load_options, model) if model else Origin(folder / GRAPH),
+        Origin.of(index.source, load_options, model) if model else Origin(graph),
+        absent_model=absent if index.is_pytorch and model is None else None,
         work_folder=folder,
         engine_path=engines[-1] if engines else DEFAULT_ENGINE_PATH,
         load_options=load_options,

@@ -6,7 +6,6 @@ import dataclasses
 import shutil
 from collections.abc import Sequence, Set
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,9 +20,6 @@ from workbench.session.history import History, recipe_of
 from workbench.session.saved.folder import WorkFolder
 from workbench.session.saved.index import BATCHES, GRAPH, INDEX, STEPS, Index
 from workbench.session.state import SessionState
-
-if TYPE_CHECKING:
-    pass
 
 
 def write(path: Path, state: SessionState, known: Set[str], *, overwrite: bool) -> Index:
