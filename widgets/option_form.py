@@ -15,7 +15,7 @@ from workbench.options.sameness import chosen, is_same
 
 from .controls import Dropdown, Quiet, tick_box
 from .path_box import PathBox
-from .wording import LABELS
+from .wording import label_of
 
 _LABEL = {"description_width": "110px"}
 
@@ -107,18 +107,19 @@ class OptionForm(ui.Accordion):
         self._on_typing(self.given)
 
     def _name_what_is_set(self) -> None:
-        labels = ", ".join(LABELS[name] for name in self.given if name not in self._own)
+        labels = ", ".join(label_of(name, self._options[name]) for name in self.given if name not in self._own)
         self.titles = [f"{self._title} (set: {labels})" if labels else self._title]
 
 
 def _field(name: str, item: Option) -> ui.ValueWidget:
+    label = label_of(name, item)
     if item.default is False:
-        return tick_box(LABELS[name])
+        return tick_box(label)
     choices = {"on": True, "off": False} if item.default is True else item.choices
     if choices:
-        return Dropdown(description=LABELS[name], options=list(choices.items()), style=_LABEL)
+        return Dropdown(description=label, options=list(choices.items()), style=_LABEL)
     kind = PathBox if item.is_path else ui.Text
-    return kind(description=LABELS[name], placeholder=item.hint, tooltip=item.hint, style=_LABEL)
+    return kind(description=label, placeholder=item.hint, tooltip=item.hint, style=_LABEL)
 
 
 def _choose(field: ui.Dropdown, value: Any) -> None:

@@ -10,18 +10,24 @@ import workbench as wb
 from workbench.findings import Mention, spelled
 from workbench.options.as_text import as_text
 from workbench.options.build import BuildOptions
-from workbench.options.definition import options_of
+from workbench.options.definition import Option, options_of
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
 
 _FORMS = {"Load": LoadOptions, "Export": ExportOptions, "Build": BuildOptions}
 # The doctor and the header use the options of these steps too, so a message says where the field is.
 _STEPS = {name: step for step in ("Export", "Build") for name in options_of(_FORMS[step]) if name != "inputs"}
-LABELS = {
-    name: option.label or name.replace("_", " ").capitalize()
-    for form in _FORMS.values()
-    for name, option in options_of(form).items()
-} | {"allow_narrowing": "Allow fixes that narrow what the model accepts", "tolerance": "Tolerance"}
+
+
+def label_of(name: str, option: Option) -> str:
+    """Return what an option's field is called."""
+    return option.label or name.replace("_", " ").capitalize()
+
+
+LABELS = {name: label_of(name, option) for form in _FORMS.values() for name, option in options_of(form).items()} | {
+    "allow_narrowing": "Allow fixes that narrow what the model accepts",
+    "tolerance": "Tolerance",
+}
 _BUTTONS = {"overwrite": "Replace", "layers": "Compare layers"}
 # A message about a bad value begins with the name of its option.
 _ABOUT_AN_OPTION = ("bad-option", "bad-shapes", "bad-inputs", "inapplicable-option", "unknown-name", "past-limit")

@@ -58,8 +58,8 @@ def _code_files(loaded: Model | Graph) -> list[Path]:
 
 
 def _option_files(options: Mapping[str, Any]) -> Iterator[Path]:
-    for name, option in options_of(LoadOptions).items():
-        for text in _texts_in(options.get(name)) if option.is_path else ():
+    for name in (name for name, option in options_of(LoadOptions).items() if option.is_path):
+        for text in _texts_in(options.get(name)):
             with ignoring(OSError, ValueError, outcome=f"This part of {name} names no file."):
                 file, _ = split_section(text)
                 if file.is_file():
