@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import workbench as wb
+from workbench import exploring
 from workbench import session as sessions
 from workbench.logs import ignoring
 from workbench.options.definition import options_of
@@ -14,6 +15,7 @@ from workbench.options.export import ExportOptions
 from workbench.options.sameness import is_same
 
 Keywords = Mapping[str, Any]
+_MOST_MAPS = 3
 _FORMS = ("export", "build")
 _ONLY_FOR_ONE_MODEL = ("workarounds", "inputs")
 
@@ -28,6 +30,7 @@ class Desk:
         waiting_edits: How many edits have been collected for a step, and not applied yet.
         is_checking: Whether a verdict is being worked out.
         changed_files: The model's files that are newer than what was loaded.
+        place: Where the selection comes from, which the traced graph, the ONNX graph and the code share.
         actions: The label of each action in progress, and whether it changes the session, by who runs it.
         turn_lock: Held while ``actions`` is read and changed.
     """
@@ -39,6 +42,8 @@ class Desk:
         self.waiting_edits = 0
         self.is_checking = False
         self.changed_files: list[str] = []
+        self.place: exploring.Place | None = None
+        self._maps: list[exploring.GraphMap] = []
         self.actions: dict[object, tuple[str, bool]] = {}
         self.turn_lock = threading.RLock()
         self._last_calls: dict[str, sessions.Outcome | None] = {}
@@ -59,6 +64,22 @@ class Desk:
         state = self.state
         return state.subject if state else None
 
+    @property
+    def linked_subjects(self) -> list[wb.Trace | wb.Graph]:
+        """The trace and the current graph, as far as they exist."""
+        state = self.state
+        if state is None:
+            return []
+        traced = state.outcome("trace")
+        return [*([traced.result] if traced else []), *(step.graph for step in state.history.steps[-1:])]
+
+    def map_of(self, subject: wb.Graph | wb.Trace) -> exploring.GraphMap:
+        """Return the map of a graph. The last few are kept, since several views show the same graph."""
+        maps = self._maps
+        found = next((item for item in maps if item.subject is subject), None) or exploring.GraphMap(subject)
+        self._maps = [found, *(item for item in maps if item is not found)][:_MOST_MAPS]
+        return found
+
     def loaded(self) -> wb.Session:
         """Return the session, or raise InputError."""
         if self.session is None:
@@ -74,6 +95,7 @@ class Desk:
             self._last_calls = {form: state.outcomes.get(form) for form in _FORMS}
         self.session = session
         self.waiting_edits = 0
+        self.place, self._maps = None, []
         self._stop_observing = session.observe(self.look_at_files) if session else lambda: None
         self.changed_files = []
         self.look_at_files()

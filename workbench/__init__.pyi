@@ -21,6 +21,7 @@ from .errors import InputError as InputError
 from .errors import LoadError as LoadError
 from .errors import RunError as RunError
 from .errors import WorkbenchError as WorkbenchError
+from .exploring.values import tensor_values as tensor_values
 from .exporting.onnx_export import export as export
 from .exporting.torch_formats import export_pt2 as export_pt2
 from .exporting.torch_formats import export_torchscript as export_torchscript
@@ -34,6 +35,7 @@ from .jobs import Job as Job
 from .loading.graph_files import diff as diff
 from .loading.load import load as load
 from .models.model import Model as Model
+from .outlines.block import Block as Block
 from .precision.change import find_precision as find_precision
 from .precision.mixed_precision import MixedPrecision as MixedPrecision
 from .profiling.latency import latency as latency
@@ -44,7 +46,8 @@ from .reports.flops_plot import plot_flops as plot_flops
 from .reports.html_report import save_report as save_report
 from .reports.layer_plot import plot_layers as plot_layers
 from .reports.range_plot import plot_ranges as plot_ranges
-from .reports.weight_plot import plot_weight as plot_weight
+from .reports.value_plots import plot_values as plot_values
+from .reports.value_plots import plot_weight as plot_weight
 from .session.session import Session as Session
 from .tracing.trace import Trace as Trace
 from .tracing.trace import trace as trace

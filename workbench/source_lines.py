@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import linecache
 import re
@@ -81,8 +82,7 @@ def innermost_line(stack: Sequence[SourceLine]) -> SourceLine | None:
 
 def own_line(stack: Sequence[SourceLine]) -> SourceLine | None:
     """Pick the innermost line that the model's author wrote: the call of a library's function, and not its inside."""
-    authored = [frame for frame in stack if not _LIBRARY_HELPER.search(frame.file.replace("\\", "/"))]
-    return innermost_line(authored) or innermost_line(stack)
+    return next((frame for frame in reversed(stack) if _is_authored(frame.file)), None) or innermost_line(stack)
 
 
 def is_layer(file: str) -> bool:
@@ -94,6 +94,20 @@ def best_line(stack: Sequence[SourceLine]) -> SourceLine | None:
     """Pick the model's own line, or else a layer's: that is all there is for a model such as a bare Sequential."""
     layers = (frame for frame in reversed(stack) if is_layer(frame.file) and frame.function == "forward")
     return own_line(stack) or next(layers, None)
+
+
+def authored_stack(stack: Sequence[SourceLine]) -> tuple[SourceLine, ...]:
+    """Return the `best_line` of a stack, after the lines of the model's author that led to it."""
+    best = best_line(stack)
+    if best is None:
+        return ()
+    outer = itertools.takewhile(lambda frame: frame is not best, stack)
+    return (*(frame for frame in outer if _is_authored(frame.file)), best)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_authored(file: str) -> bool:
+    return is_model_code(file) and not _LIBRARY_HELPER.search(file.replace("\\", "/"))
 
 
 def without_folders(stack: str) -> str:

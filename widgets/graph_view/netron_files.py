@@ -16,7 +16,14 @@ VERSION = _DISTRIBUTION.version
 
 # What it takes to draw ONNX. The frame asks for any other module when it needs one.
 _MODULES = "view base grapher dagre worker zip onnx onnx-proto protobuf text json flatbuffers"
-_OWN_FILES = ("netron-loader.js", "netron-host.js", "netron-viewer.js", "NETRON-LICENSE.txt")
+_OWN_FILES = (
+    "netron-loader.js",
+    "netron-host.js",
+    "netron-viewer.js",
+    "netron-blocks.js",
+    "netron-viewport.js",
+    "NETRON-LICENSE.txt",
+)
 
 
 @functools.cache

@@ -1,54 +1,39 @@
 // Drives Netron's view. None of what this touches is a documented API; the browser tests fail when it moves.
 
 import { BinaryStream } from "./base.js";
+import { STYLE, asSvg, dress, idOfBlock } from "./netron-blocks.js";
 import { buildPage, createHost } from "./netron-host.js";
+import { createViewport } from "./netron-viewport.js";
 import { View } from "./view.js";
 
-/** Notes the zoom, and where each node is on the screen, the most central one first. */
-function noteViewport(view, canvas) {
-  const places = [...document.querySelectorAll(".graph-node[id^=node-name-]")].map((element) => {
-    const { x, y } = element.getBoundingClientRect();
-    return { id: element.id, x, y, distance: Math.hypot(x - canvas.clientWidth / 2, y - canvas.clientHeight / 2) };
-  });
-  return { zoom: view.target.zoom, places: places.sort((a, b) => a.distance - b.distance) };
-}
-
-/** Puts the most central node that still exists back where it was, and tells whether there is one. */
-function restoreViewport(view, canvas, { zoom, places }) {
-  const anchor = places.find(({ id }) => document.getElementById(id));
-  if (!anchor) return false;
-  view.target.zoom = zoom;
-  const { x, y } = document.getElementById(anchor.id).getBoundingClientRect();
-  canvas.scrollBy({ left: x - anchor.x, top: y - anchor.y, behavior: "instant" });
-  return true;
-}
-
-function isInView(element) {
-  const { x, y, width, height } = element.getBoundingClientRect();
-  const [across, down] = [x + width / 2, y + height / 2];
-  return across > 0 && down > 0 && across < innerWidth && down < innerHeight;
-}
-
-function tintRule({ colour, dashes, names }) {
+function tintRule({ colour, dashes, fills, names }) {
   const nodes = `:is(${names.map((name) => `#${CSS.escape(`node-name-${name}`)}`).join()})`;
+  const fill = `${nodes} > .node-item-type path { fill: ${colour}; } ${nodes} > .node-item-type text { fill: white; }`;
   const border = dashes === "none" ? "" : `stroke: ${colour}; stroke-width: 3px; stroke-dasharray: ${dashes};`;
-  return `${nodes} > .node-item-type path { fill: ${colour}; }
-    ${nodes} > .node-item-type text { fill: white; }
-    ${nodes}:not(.select) > .node-border { ${border} }`;
+  return `${fills ? fill : ""} ${nodes}:not(.select) > .node-border { ${border} }`;
 }
+
+const addStyle = (textContent) => document.head.appendChild(Object.assign(document.createElement("style"), { textContent }));
 
 /** Starts Netron, and returns the handlers of the notebook's messages. */
 export async function createViewer({ readFile, post, fail }) {
   const host = await createHost({ version: await buildPage(readFile), readFile, fail });
   const canvas = document.getElementById("target");
-  const pick = (...selection) => post({ type: "picked", selection });
+  const act = (action, target) => post({ type: "acted", action, target });
+  const pick = (...selection) => act("select", selection);
   const ends = () => [...view.activeTarget.inputs, ...view.activeTarget.outputs];
+  let looks;
   let clicked;
-  document.addEventListener("click", (event) => (clicked = event.target), true);
+  let anchor; // the id of the block that is being folded or unfolded
   // The workbench has an inspector of its own, so a click opens no sidebar over the graph.
   const view = new (class extends View {
+    render(target, signature) {
+      if (target && !target.looks) dress(target, looks);
+      return super.render(target, signature);
+    }
     showNodeProperties(node) {
-      if (node.name) pick("node", node.name);
+      const { block } = this.activeTarget.looks.boxes[node.name];
+      block === undefined ? pick("node", node.name) : pick("block", block);
     }
     showConnectionProperties(value) {
       pick("tensor", value.name);
@@ -59,42 +44,63 @@ export async function createViewer({ readFile, post, fail }) {
     // Netron doesn't say which input or output was clicked, but selecting each gives its element.
     showTargetProperties() {
       const end = ends().find((argument) => this.target.select([argument])[0]?.contains(clicked));
-      highlight({ scroll: false });
+      highlight();
       if (end) pick("tensor", end.name);
     }
   })(host);
   await view.start();
 
-  const tints = document.head.appendChild(document.createElement("style"));
+  document.addEventListener("click", (event) => (clicked = event.target), true);
+  canvas.addEventListener("click", ({ target }) => {
+    const frame = target.closest(".cluster");
+    if (frame) pick("block", frame.dataset.block);
+  });
+  canvas.addEventListener("dblclick", ({ target }) => {
+    const block = target.closest("[data-block]");
+    if (!block) return;
+    anchor = block.id;
+    act(block.matches(".cluster") ? "fold" : "unfold", block.dataset.block);
+  });
+
+  const viewport = createViewport(view, canvas);
+  addStyle(STYLE);
+  const tints = addStyle("");
   const darkRules = [...document.styleSheets]
     .flatMap((sheet) => [...sheet.cssRules])
     .filter((rule) => rule.conditionText?.includes("prefers-color-scheme: dark"));
-  let selected = [];
-  let selectedIn = 0; // the revision that was current, or on its way, when the selection was made
+  let selected = { boxes: [], jumps: 0 };
+  let jumps = 0; // how many of the selection's jumps have been made
+  let [wanted, drawn] = [0, 0]; // revisions
   let next = null;
   let drawing = false;
 
-  /** Finds what stands for the selection: a node, an input or output, an edge, or a weight's row in its readers. */
+  /** Finds what stands for the selection: boxes, an input or output, an edge, or a weight's row in its readers. */
   function selectedParts() {
-    const [kind, name] = selected;
     const { nodes } = view.activeTarget;
-    if (kind !== "tensor") return nodes.filter((node) => node.name === name);
-    const slots = [...ends(), ...nodes.flatMap((node) => node.inputs)];
-    const holders = slots.filter(({ value }) => value.some((item) => item?.name === name));
-    return [...holders, ...holders.flatMap(({ value }) => value.filter((item) => item?.name === name))];
+    const byName = new Map(nodes.map((node) => [node.name, node]));
+    const isSelected = (item) => item && item.name === selected.tensor;
+    const holders = [...ends(), ...nodes.flatMap((node) => node.inputs)].filter(({ value }) => value.some(isSelected));
+    const boxes = selected.boxes.map((name) => byName.get(name)).filter(Boolean);
+    return [...boxes, ...holders, ...holders.flatMap(({ value }) => value.filter(isSelected))];
   }
 
-  function highlight({ scroll }) {
-    if (!view.target) return;
-    const elements = view.target.select(selectedParts());
-    if (scroll && !elements.some(isInView)) view.target.scrollTo(elements.slice(0, 1), "instant");
+  /** Marks the selection, and centres it if that was asked for. */
+  function highlight() {
+    if (!view.target || drawn < wanted) return;
+    document.querySelector(".cluster.select")?.classList.remove("select");
+    const frame = selected.frame && document.getElementById(idOfBlock(selected.frame));
+    frame?.classList.add("select");
+    const [first] = [...view.target.select(selectedParts()), frame].filter(Boolean);
+    if (first && jumps < selected.jumps) viewport.centre(first);
+    jumps = selected.jumps;
   }
 
-  async function draw({ buffer, revision }) {
-    const viewport = view.target && noteViewport(view, canvas);
+  async function draw(message) {
+    const before = view.target && viewport.note(anchor);
+    looks = message.looks;
     await view.open({
       identifier: "model.onnx",
-      stream: new BinaryStream(new Uint8Array(buffer)),
+      stream: new BinaryStream(new Uint8Array(message.buffer)),
       require: host.require,
       asset: readFile,
       request: readFile,
@@ -102,24 +108,34 @@ export async function createViewer({ readFile, post, fail }) {
       fetch: (name) => Promise.reject(new Error(`${name} stays in the kernel.`)),
     });
     if (!view.target) return; // the person cancelled the layout
-    const restored = viewport && restoreViewport(view, canvas, viewport);
-    highlight({ scroll: !restored || revision <= selectedIn });
-    post({ type: "drawn", revision, nodes: view.activeTarget.nodes.length });
+    const kept = before && viewport.restore(before);
+    if (!kept || anchor === null) viewport.fit();
+    else if (!viewport.contains(kept)) viewport.centre(kept);
+    if (!kept) jumps = 0;
+    anchor = undefined;
+    drawn = message.revision;
+    highlight();
+    post({ type: "drawn", revision: drawn, nodes: view.activeTarget.nodes.length });
   }
 
   return {
     theme({ isDark }) {
       for (const rule of darkRules) rule.media.mediaText = isDark ? "all" : "not all";
       document.documentElement.style.colorScheme = isDark ? "dark" : "light";
+      document.documentElement.classList.toggle("dark", isDark);
     },
-    select({ selection, revision }) {
-      selected = selection;
-      selectedIn = revision;
-      if (!drawing) highlight({ scroll: true });
+    highlight({ selection, revision }) {
+      [selected, wanted] = [selection, revision];
+      if (!drawing) highlight();
     },
     tint({ groups }) {
-      tints.textContent = groups.filter(({ names }) => names.length).map(tintRule).join("\n");
+      tints.textContent = groups.map(tintRule).join("\n");
     },
+    cover: viewport.cover,
+    fit: () => view.target && viewport.fit(0),
+    // The next drawing keeps this block in place. Without one, it is shown from its top.
+    keep: ({ block }) => (anchor = block ? idOfBlock(block) : null),
+    svg: () => view.target && post({ type: "svg", text: asSvg() }),
     // Netron opens one model at a time. Of those that arrive meanwhile, only the latest is drawn.
     async graph(message) {
       next = message;

@@ -32,6 +32,25 @@ async function netronFiles(model, ask) {
   return (cache[model.get("_version")] ??= await gunzip((await ask({ want: "bundle" })).data).json());
 }
 
+function button(textContent, onclick) {
+  return Object.assign(document.createElement("button"), { textContent, onclick });
+}
+
+function download(text, name) {
+  const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
+  Object.assign(document.createElement("a"), { href, download: `${name.replace(/[^\w.-]+/g, "-")}.svg` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** Measures how much of the frame's edges the cards beside it cover. */
+function coveredEdges(el) {
+  const widthOf = (side) => {
+    const card = el.parentElement?.querySelector(`:scope > .wb-${side}`);
+    return card && getComputedStyle(card).position === "absolute" ? card.offsetWidth : 0;
+  };
+  return { left: widthOf("left"), right: widthOf("right") };
+}
+
 function render({ model, el }) {
   const lifetime = new AbortController();
   const ask = kernelChannel(model, lifetime.signal);
@@ -43,18 +62,40 @@ function render({ model, el }) {
   let started = false;
 
   const sendSelection = () =>
-    port?.postMessage({ type: "select", selection: model.get("selected"), revision: model.get("_revision") });
+    port?.postMessage({ type: "highlight", selection: model.get("highlight"), revision: model.get("_revision") });
+  const sendEdges = () => port?.postMessage({ type: "cover", ...coveredEdges(el) });
   const sendTheme = () => port?.postMessage({ type: "theme", isDark: document.body.dataset.jpThemeLight === "false" });
-  const sendTints = () => port?.postMessage({ type: "tint", groups: model.get("_tints") });
+  const sendTints = () => port?.postMessage({ type: "tint", groups: model.get("tints") });
+
+  const trail = Object.assign(document.createElement("nav"), { ariaLabel: "Open blocks" });
+  function drawTrail() {
+    const crumbs = model.get("trail").map(([name, label], depth) =>
+      button(label, () => {
+        port?.postMessage({ type: "keep", block: depth ? name : null });
+        model.send({ action: "back_to", target: name });
+      }),
+    );
+    trail.replaceChildren(...crumbs.flatMap((crumb) => ["›", crumb]).slice(1));
+    trail.scrollLeft = trail.scrollWidth;
+  }
+  const bar = Object.assign(document.createElement("div"), { className: "wb-bar" });
+  bar.append(
+    trail,
+    button("Fit", () => port?.postMessage({ type: "fit" })),
+    button("Save SVG", () => port?.postMessage({ type: "svg" })),
+    button("Full screen", () =>
+      document.fullscreenElement ? document.exitFullscreen() : el.closest(".wb-pair, .wb-explorer:not(.wb-pair *)").requestFullscreen(),
+    ),
+  );
 
   // Netron measures text as it draws, so a hidden frame waits.
   async function draw() {
     if (!port || !frame.clientWidth || requested === model.get("_revision")) return;
     requested = model.get("_revision");
-    const { data, revision } = await ask({ want: "graph" });
+    const { data, revision, looks } = await ask({ want: "graph" });
     if (!data) return;
     const buffer = await new Blob([data]).arrayBuffer();
-    port.postMessage({ type: "graph", buffer, revision }, [buffer]);
+    port.postMessage({ type: "graph", buffer, revision, looks }, [buffer]);
   }
 
   const onFrameMessage = {
@@ -62,9 +103,11 @@ function render({ model, el }) {
       const { data } = await ask({ want: "file", name });
       port.postMessage({ type: "file", name, text: data ? await gunzip(data).text() : null });
     },
-    picked({ selection }) {
-      model.set("selected", selection);
-      model.save_changes();
+    acted({ action, target }) {
+      model.send({ action, target });
+    },
+    svg({ text }) {
+      download(text, model.get("trail")[0][1]);
     },
     drawn({ revision, nodes }) {
       Object.assign(el.dataset, { drawn: revision, nodes });
@@ -86,6 +129,7 @@ function render({ model, el }) {
       frame.contentWindow.postMessage(files, "*", [channel.port2]);
       requested = undefined;
       sendTheme();
+      sendEdges();
       sendSelection();
       sendTints();
       draw();
@@ -94,25 +138,27 @@ function render({ model, el }) {
       <meta http-equiv="Content-Security-Policy" content="${POLICY}"><script>${files["netron-loader.js"]}</script>`;
   }
 
+  const cards = new ResizeObserver(sendEdges);
   const visibility = new ResizeObserver(() => {
+    for (const card of el.parentElement?.querySelectorAll(":scope > .wb-floating") ?? []) cards.observe(card);
+    sendEdges();
     if (frame.clientWidth) started ? draw() : start();
     else if (String(requested) !== el.dataset.drawn) requested = undefined; // hidden halfway, so its measures are wrong
   });
   const theme = new MutationObserver(sendTheme);
   theme.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
   visibility.observe(frame);
-  model.on("change:_revision", draw);
-  model.on("change:selected", sendSelection);
-  model.on("change:_tints", sendTints);
+  const reactions = Object.entries({ _revision: draw, highlight: sendSelection, tints: sendTints, trail: drawTrail });
+  for (const [trait, react] of reactions) model.on(`change:${trait}`, react);
   el.classList.add("wb-netron");
-  el.append(frame);
+  el.append(bar, frame);
+  drawTrail();
 
   return () => {
-    model.off("change:_revision", draw);
-    model.off("change:selected", sendSelection);
-    model.off("change:_tints", sendTints);
+    for (const [trait, react] of reactions) model.off(`change:${trait}`, react);
     lifetime.abort();
     visibility.disconnect();
+    cards.disconnect();
     theme.disconnect();
     port?.close();
   };

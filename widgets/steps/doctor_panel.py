@@ -8,6 +8,7 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import exploring
 from workbench import session as sessions
 from workbench.options.sameness import is_same
 
@@ -15,13 +16,9 @@ from ..activity import Activity
 from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible, tick_box
 from ..desk import Desk
 from ..graph_view.explorer import Explorer
-from ..graph_view.netron_view import Tint
 from ..markup import render
 from ..wording import LABELS
 from .panel import Panel
-
-_BLOCKED = ("blocked", Tint("#c62828", "6 2"))
-_NEW = ("added by the fix", Tint("#1769aa", "2 2"))
 
 
 class DoctorPanel(Panel):
@@ -80,9 +77,11 @@ class DoctorPanel(Panel):
         diff = self._changes(diagnosis, preview)
         self._outcome.value = render("repair", preview, diff) if preview else ""
         if preview and preview.applied:
-            self._show(preview.graph, _NEW, [node.name for node in diff.added] if diff else [])
+            added = [node.name for node in diff.added] if diff else []
+            marks = exploring.Marks({exploring.Tint("added by the fix", "#1769aa", "2 2"): added})
+            self._show(preview.graph, marks, added)
         elif diagnosis and diagnosis.graph and finding and finding.nodes:
-            self._show(diagnosis.graph, _BLOCKED, list(finding.nodes))
+            self._show(diagnosis.graph, exploring.troubles(diagnosis.findings), list(finding.nodes))
         else:
             set_visible(self._graph_slot, False)
 
@@ -113,14 +112,14 @@ class DoctorPanel(Panel):
             self._previewed = preview, wb.diff(diagnosis.graph, preview.graph)
         return self._previewed[1]
 
-    def _show(self, graph: wb.Graph, look: tuple[str, Tint], names: list[str]) -> None:
+    def _show(self, graph: wb.Graph, marks: exploring.Marks, names: list[str]) -> None:
         set_visible(self._graph_slot, True)
         if self._marked == (graph, names):
             return
         self._marked = graph, names
         self._explorer = self._explorer or Explorer(self.activity, lambda: None)
         self._graph_slot.children = [self._explorer]
-        self._explorer.show(graph, {look: names})
+        self._explorer.show(graph, marks)
         if names:
             self._explorer.select(("node", names[0]))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import exploring
 from workbench import session as sessions
 from workbench.session.file_names import graph_files, script_files
 
@@ -19,27 +20,24 @@ from ..desk import Desk
 from ..destination import Destination, SaveRow
 from ..graph_view.explorer import Explorer
 from ..graph_view.inspector import Inspector
-from ..graph_view.netron_view import Tint
 from ..markup import render, saved
 from ..views.edit_box import EditBox
 from ..views.edit_forms import forms_for
+from ..views.pair_chooser import PairChooser
 from ..wording import LABELS
 from .panel import GraphPanel
-
-_ADDED = ("added", Tint("#00875a", "6 2"))
-_CHANGED = ("changed", Tint("#c25e00", "2 2"))
 
 
 class EditPanel(GraphPanel):
     """The graph in Netron, an inspector with the edits that suit the selection, the verdict and the history."""
 
     step = "edit"
-    purpose = "Click a node, an edge or a weight to inspect or edit it. Each edit is checked, and can be undone."
+    purpose = "Click a block, a node or an edge to inspect or edit it, and double-click to unfold. Edits are checked."
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk, changes=True)
         self._verdict_slot = ui.HTML().add_class("wb-verdict-slot")
-        self._explorer = Explorer(self.activity, desk.redraw)
+        self._explorer = Explorer(self.activity, desk.redraw, is_linked=True)
         self._inspector = Inspector(self.activity, self._explorer)
         self._edits = EditBox(self.activity, self._apply)
         self._drawn: object = None
@@ -55,7 +53,8 @@ class EditPanel(GraphPanel):
         self._recipe.field.observe(lambda _: self._follow_recipe_field(), "value")
         self._recipe_hint = ui.HTML()
         self._trust = tick_box(LABELS["trust"])
-        side = ui.VBox([self._inspector, self._edits, self.activity, self._history]).add_class("wb-inspector")
+        self._explorer.put_beside([self._inspector, self._edits, self.activity])
+        self._pair = PairChooser(desk)
         recipes = (
             saving.button("Save recipe", self._save_recipe, on_enter=True),
             saving.button("Save script", self._save_script),
@@ -64,7 +63,9 @@ class EditPanel(GraphPanel):
         self._lay_out(
             [
                 self._verdict_slot,
-                ui.HBox([self._explorer, side]).add_class("wb-editor"),
+                self._explorer,
+                self._history,
+                self._pair,
                 self._onnx,
                 row(self._recipe.field, *recipes, self._trust),
                 self._recipe.notes,
@@ -146,18 +147,18 @@ class EditPanel(GraphPanel):
         steps = state.history.steps
         graph, diff = steps[-1].graph, sessions.last_change(self._session, state)
         self._verdict_slot.value = self._verdict_html(state)
+        self._explorer.show(graph, _troubles(state) | exploring.after_change(diff))
+        self._inspector.draw()
+        self._pair.draw()
         if graph is not self._drawn:
             self._drawn = graph
-            tints = {_ADDED: [node.name for node in diff.added], _CHANGED: [item.after.name for item in diff.changed]}
-            self._explorer.show(graph, tints)
             self._onnx.destination.refresh()
             self._recipe.refresh()
             self._explain_recipe_buttons()
         inspected = graph, self._explorer.selected
         if inspected != self._inspected:
             self._inspected = inspected
-            self._inspector.show(*inspected)
-            self._edits.show(forms_for(*inspected))
+            self._edits.show(forms_for(self._explorer.graph_map, self._explorer.selected))
         self._history.value = render("history", steps, state.history.undone, diff)
 
     def _verdict_html(self, state: sessions.SessionState) -> str:
@@ -165,6 +166,13 @@ class EditPanel(GraphPanel):
             text = "After each one, the graph is compared with the one that was loaded."
             return render("banner", "remark", "No edits yet.", text)
         return render("verdict_or_not", state.history.steps[-1].comparison, self.desk.is_checking)
+
+
+def _troubles(state: sessions.SessionState) -> exploring.Marks:
+    """Mark what the doctor and the comparison have found in the current graph."""
+    examined, compared = state.outcome("doctor"), state.outcome("compare")
+    blockers = examined.result.findings if examined and state.is_about_graph(examined.result) else ()
+    return exploring.troubles(blockers, compared.result if compared else None)
 
 
 def _script_for(recipe: str | Path) -> Path:

@@ -100,7 +100,7 @@ class PrecisionPanel(GraphPanel):
         options = {"tolerance": self._typed_tolerance, "dtype": self._dtype.value}
         self.activity.run("Measuring", partial(self._session.find_precision, self._inputs.value, **options))
 
-    def _change(self, verb: str, nodes: str) -> None:
+    def _change(self, verb: str, nodes: str | list[str]) -> None:
         sessions.change_precision(self._session, verb, nodes)
 
     def _make_step(self) -> None:

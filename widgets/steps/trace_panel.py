@@ -13,14 +13,17 @@ from workbench import session as sessions
 from ..controls import Quiet, row, set_visible, tick_box
 from ..desk import Desk
 from ..destination import SaveRow
+from ..graph_view.explorer import Explorer
+from ..graph_view.inspector import Inspector
 from ..markup import render
 from ..plot import Plot
 from ..views.data_table import DataTable
 from .panel import Panel
 
 _VIEWS = {
-    "nodes": ("Graph", "The ATen operations that PyTorch captured. Click a row for the code behind it."),
-    "code": ("Code", "The captured graph, written as Python."),
+    "picture": ("Graph", ""),
+    "nodes": ("Operations", "The ATen operations that PyTorch captured. Click a row for the code behind it."),
+    "code": ("As Python", "The captured graph, written as Python."),
     "functions": ("Torch calls", "Each torch function that a real run called. Click a row for the code behind it."),
     "aten": ("ATen calls", "The operations that those calls came down to. Click a row for the code behind it."),
     "modules": ("Modules", "Each module with all that is inside it. FLOPs count matrix products only."),
@@ -32,7 +35,7 @@ class TracePanel(Panel):
     """Shows what a PyTorch model runs, or the nodes of an ONNX file."""
 
     step = "trace"
-    purpose = "Every operation that the model runs. Search by any column, and click its title to sort."
+    purpose = "What the model runs. Double-click a block to unfold it, and click a node or a line of code."
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
@@ -47,16 +50,22 @@ class TracePanel(Panel):
         self.activity.allow(self._arguments)
         self._table = DataTable(self.activity.guarded(self._show_detail))
         self._plot = Plot()
+        self._explorer = Explorer(self.activity, desk.redraw, is_linked=True, shows_code=True)
+        self._inspector = Inspector(self.activity, self._explorer)
+        self._explorer.put_beside([self._inspector])
+        self._again = self.activity.button("Trace", self._trace_again, primary=True)
         self._findings, self._caption, self._detail = ui.HTML(), ui.HTML(), ui.HTML()
         self._choices = row(self._view, self._arguments)
         self._saving = SaveRow(desk, ("Save table as", "Save CSV"), "trace.csv", self._save)
-        results = [self._findings, self._choices, self._caption, self._plot, self._table, self._detail, self._saving]
+        self._tables = ui.VBox([self._caption, self._plot, self._table, self._detail, self._saving])
+        results = [self._findings, self._choices, self._explorer, self._tables.add_class("wb-panel")]
         self._results = ui.VBox(results).add_class("wb-panel")
-        self._lay_out([self.activity, self._results])
+        self._lay_out([self.activity, row(self._again), self._results])
 
     def _reset(self) -> None:
         super()._reset()
         self._saving.destination.reset()
+        self._explorer.forget()
 
     def _come_into_view(self) -> None:
         self._tried = None
@@ -65,6 +74,7 @@ class TracePanel(Panel):
         outcome = state.outcome("trace")
         set_visible(self._results, outcome or not state.model)
         set_visible(self._choices, outcome)
+        set_visible(self._again, state.model and not outcome and not self.activity.busy)
         if state.model is None:
             self._show_nodes(state.history.steps[0].graph)
         elif outcome:
@@ -85,12 +95,16 @@ class TracePanel(Panel):
                 self._arguments.value = bool(outcome.options.get("arguments"))
             is_new = self._drawn is None or self._drawn[0] is not trace
             if is_new and not trace.nodes and self._view.value in ("nodes", "code"):
-                self._view.value = "functions"
+                self._view.value = "picture"
         view = self._view.value
+        self._show_picture(trace if view == "picture" else None)
         if self._drawn == (trace, view):
             return
         self._drawn = trace, view
         self._findings.value = render("findings" if trace.nodes else "error", trace.findings)
+        if view == "picture":
+            self._findings.value += "" if trace.nodes else render("hint", "So the picture is of a real run's calls.")
+            return
         self._caption.value = render("hint", _VIEWS[view][1])
         self._plot.show(wb.plot_flops(trace) if view == "gemms" and trace.gemms else None)
         level = {"functions": "function", "aten": "aten"}.get(view)
@@ -99,7 +113,16 @@ class TracePanel(Panel):
         set_visible(self._arguments, operations)
         self._show_rows([] if view == "code" else trace.rows(view), trace.code if view == "code" else "")
 
+    def _show_picture(self, trace: wb.Trace | None) -> None:
+        set_visible(self._explorer, trace)
+        set_visible(self._tables, not trace)
+        if trace:
+            set_visible(self._arguments, True)
+            self._explorer.show(trace)
+            self._inspector.draw()
+
     def _show_nodes(self, graph: wb.Graph) -> None:
+        self._show_picture(None)
         if self._drawn is None or self._drawn[0] is not graph:
             self._drawn = graph, ""
             self._findings.value = self._caption.value = ""

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import workbench as wb
+from workbench import exploring
 from workbench.number_formats import FP32, HALF_FORMATS, INPUT_FORMATS
-
-from ..graph_view.explorer import Selection
 
 Choices = Sequence[tuple[str, Any]]
 
@@ -56,13 +55,16 @@ _PRECISION_FIELDS = (
 _CODE = "my_rules.py:name, which is run"
 
 
-def forms_for(graph: wb.Graph, selection: Selection) -> list[Form]:
+def forms_for(graph_map: exploring.GraphMap, selection: exploring.Selection) -> list[Form]:
     """List the edits of the selection, and then those of the whole graph."""
-    makers = {"node": _node_forms, "tensor": _tensor_forms, "query": _query_forms}
+    graph = graph_map.graph
+    assert graph is not None
+    makers = {"node": _node_forms, "tensor": _tensor_forms}
     if not selection:
         return list(_graph_forms(graph))
     kind, name = selection
-    return [*makers[kind](graph, name), *_graph_forms(graph)]
+    own = makers[kind](graph, name) if kind in makers else _group_forms(graph_map, selection)
+    return [*own, *_graph_forms(graph)]
 
 
 def _asks(*fields: Field) -> Callable[[Mapping[str, Any]], Sequence[Field]]:
@@ -73,7 +75,19 @@ def _named(names: Sequence[str]) -> Choices:
     return [(name, name) for name in names[:_MOST_CHOICES]]
 
 
-def _query_forms(_: wb.Graph, query: str) -> Iterator[Form]:
+def _group_forms(graph_map: exploring.GraphMap, selection: exploring.Selection) -> Iterator[Form]:
+    kind, name = exploring.parts_of(selection)
+    queries = graph_map.queries_for(selection)
+    ends = graph_map.data_ends(graph_map.blocks[name]) if kind == "block" else {}
+    if ends.get("outputs"):
+        yield Form("Cut out this block", wb.edits.Extract, ends)
+    if len(queries) == 1:
+        yield from _query_forms(queries[0])
+    fields = _asks(*(item for item in _PRECISION_FIELDS if item.argument != "keep"))
+    yield Form("Keep in fp32, convert the rest", wb.edits.ConvertPrecision, {"keep": queries}, fields)
+
+
+def _query_forms(query: str) -> Iterator[Form]:
     yield Form("Remove these nodes", wb.edits.RemoveNode, {"node": query})
     yield _replacing("Replace them by one node", query)
     fields = _asks(Field("name", "Attribute"), Field("value", "Value"))

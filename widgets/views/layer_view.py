@@ -9,6 +9,8 @@ from typing import Any
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import exploring
+from workbench.logs import ignoring
 from workbench.session.file_names import reproducer_files
 
 from ..activity import Activity
@@ -16,18 +18,9 @@ from ..controls import LABEL_STYLE, Quiet, offer, row
 from ..desk import Desk
 from ..destination import SaveRow
 from ..graph_view.explorer import Explorer
-from ..graph_view.netron_view import Tint
 from ..markup import render
 from ..plot import Plot
 from .difference_view import DifferenceView
-
-_INTRODUCES = ("introduces an error", Tint("#c62828", "6 2"))
-_AGREES = ("agrees", Tint("#1769aa", "none"))
-_INHERITS = {
-    0.1: ("inherits 10% or more", Tint("#c25e00", "2 2")),
-    0.01: ("inherits 1% or more", Tint("#a17400", "2 5")),
-    0.0: ("inherits less than 1%", Tint("#6b7a2a", "1 8")),
-}
 
 
 class LayerView(ui.VBox):
@@ -37,6 +30,7 @@ class LayerView(ui.VBox):
         self._activity = activity = Activity(desk)
         self._quiet = Quiet()
         self._result: Any = None
+        self._worst_of_block: object = None  # the layer that a selected block stands for
         self._depth = Plot()
         self._about = ui.HTML()
         self._layer = ui.Dropdown(description="Layer", style=LABEL_STYLE, layout={"width": "min(560px, 95%)"})
@@ -56,11 +50,7 @@ class LayerView(ui.VBox):
         self._result = result
         self._saving.destination.reset()  # another comparison's reproducer is not to replace this one's
         self._saving.destination.refresh()
-        tints: dict[tuple[str, Tint], list[str]] = {key: [] for key in (_INTRODUCES, *_INHERITS.values(), _AGREES)}
-        for layer in result.layers:
-            if layer.node:
-                tints[_tint(layer)].append(layer.node)
-        self._explorer.show(graph, tints)
+        self._explorer.show(graph, exploring.by_error(result))
         marks = {"match": "", "introduced": "✕ ", "inherited": "· "}
         options = [
             (f"{index}: {marks[item.status]}{item.node or item.name}", item.name)
@@ -79,10 +69,16 @@ class LayerView(ui.VBox):
             self._explorer.select(("node", layer.node))
 
     def _is_selected(self, layer: Any) -> bool:
+        if self._explorer.selected[:1] == ("block",):
+            return layer is self._worst_of_block
         return self._explorer.selected in (("tensor", layer.name), *(("node", node) for node in layer.nodes))
 
     def _follow_netron(self) -> None:
-        selected = self._explorer.selected
+        selected, graph_map = self._explorer.selected, self._explorer.graph_map
+        self._worst_of_block = None
+        if selected and selected[0] == "block":
+            with ignoring(wb.InputError, outcome="The block has no layer, which is said below."):
+                self._worst_of_block = self._result.layer(graph_map.blocks[selected[1]])
         if not selected or self._is_selected(self._result.layer(self._layer.value)):
             return
         layers = [layer for layer in self._result.layers if self._is_selected(layer)]
@@ -102,9 +98,3 @@ class LayerView(ui.VBox):
 
 def _saved(folder: Path) -> str:
     return render("hint", f"Saved part.onnx, recorded.npz and reproduce.py in {folder}.")
-
-
-def _tint(layer: Any) -> tuple[str, Tint]:
-    if layer.status != "inherited":
-        return _INTRODUCES if layer.status == "introduced" else _AGREES
-    return next(key for least, key in _INHERITS.items() if layer.relative_l2 is None or layer.relative_l2 >= least)

@@ -8,22 +8,20 @@ from functools import partial
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import exploring
 
 from ..activity import Activity
 from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible
 from ..desk import Desk
 from ..graph_view.explorer import Explorer
-from ..graph_view.netron_view import Tint
 from ..markup import render
 from ..plot import Plot
-
-_KEPT, _HALF = Tint("#a35a00", "6 2"), Tint("#1769aa", "none")
 
 
 class PrecisionView(ui.VBox):
     """A node that is chosen in the list or in Netron is selected in both, and can be pinned or released."""
 
-    def __init__(self, desk: Desk, change: Callable[[str, str], None]) -> None:
+    def __init__(self, desk: Desk, change: Callable[[str, str | list[str]], None]) -> None:
         self._activity = activity = Activity(desk)
         self._change = change
         self._mixed: wb.MixedPrecision | None = None
@@ -45,41 +43,38 @@ class PrecisionView(ui.VBox):
         """Draw a choice."""
         if mixed is not self._mixed:
             self._mixed = mixed
-            self._explorer.show(
-                mixed.graph, {("fp32", _KEPT): mixed.pinned, (mixed.edit.dtype, _HALF): mixed.converted}
-            )
+            kept, half = exploring.Tint("fp32", "#a35a00", "6 2"), exploring.Tint(mixed.edit.dtype, "#1769aa")
+            self._explorer.show(mixed.graph, exploring.Marks({kept: mixed.pinned, half: mixed.converted}))
             set_visible(self._kept, mixed.pinned)
             if not self._explorer.selected:
                 self._explorer.select(("node", (*mixed.pinned, *mixed.converted)[0]))
             self._describe()
 
     def _start(self, verb: str) -> None:
-        self._activity.run("Simulating", partial(self._change, verb, self._selected), variant=(verb, self._selected))
-
-    @property
-    def _selected(self) -> str:
-        selected = self._explorer.selected
-        return selected[1] if selected and selected[0] != "tensor" else ""
+        assert self._mixed is not None
+        graph_map, selection = self._explorer.graph_map, self._explorer.selected
+        queries = graph_map.queries_for(selection)
+        if len(queries) > 1:  # casts and constants have no precision to choose
+            choosable = set(self._mixed.converted if verb == "pin" else self._mixed.edit.keep)
+            queries = [name for name in queries if name in choosable]
+        nodes = queries[0] if len(queries) == 1 else queries
+        self._activity.run("Simulating", partial(self._change, verb, nodes), variant=(verb, selection))
 
     def _describe(self) -> None:
         mixed = self._mixed
         if mixed is None:
             return
-        name = self._selected
-        is_query = self._explorer.selected[:1] == ("query",)
-        nodes = []
-        if is_query:
-            nodes = list(mixed.graph.find(name))
-        elif name:
-            nodes = [mixed.graph.node(name)]
-        self._activity.allow(self._pin, any(node.name in mixed.converted for node in nodes))
-        self._activity.allow(self._release, any(node.name in mixed.edit.keep for node in nodes))
+        kind, key = exploring.parts_of(self._explorer.selected)
+        nodes = self._explorer.graph_map.nodes(self._explorer.selected)
+        name = key if kind == "node" else None
+        self._activity.allow(self._pin, not set(nodes).isdisjoint(mixed.converted))
+        self._activity.allow(self._release, not set(nodes).isdisjoint(mixed.edit.keep))
         with self._quiet:
-            offer(self._kept, [(f"{key}: {item.message}", key) for key, item in mixed.reasons.items()], name)
-        self._ranges.show(wb.plot_ranges(mixed, node=name if name and not is_query else None))
-        if is_query:
-            self._about.value = render("matches", name, nodes)
+            offer(self._kept, [(f"{node}: {item.message}", node) for node, item in mixed.reasons.items()], name)
+        self._ranges.show(wb.plot_ranges(mixed, node=name))
+        if name:
+            self._about.value = render("precision_of", mixed.graph.node(name), mixed)
         elif nodes:
-            self._about.value = render("precision_of", nodes[0], mixed)
+            self._about.value = render("matches", key, nodes)
         else:
-            self._about.value = render("hint", "Select a node here or in Netron, to pin or release it.")
+            self._about.value = render("hint", "Select a node or a block, to pin or release it.")

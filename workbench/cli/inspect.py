@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from workbench.graphs.graph import Graph
     from workbench.inputs.tensors import TensorInfo
     from workbench.models.model import Model
+    from workbench.outlines.block import Block
 
 _MOST_CHANGES = 60
 
@@ -30,6 +31,8 @@ def inspect(
     source: flags.Source,
     find: Annotated[str | None, typer.Option(help="List the nodes with this name, op, module or line.")] = None,
     against: Annotated[str | None, typer.Option(help="Show how the graph differs from this earlier ONNX file.")] = None,
+    outline: Annotated[bool, typer.Option("--outline", help="Show the tree of blocks, with their figures.")] = False,
+    values: Annotated[str | None, typer.Option(help="Run the graph as far as this tensor, and describe it.")] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Summarise a model: its inputs, outputs, weights and operators."""
@@ -46,10 +49,14 @@ def inspect(
                 _report_found(loaded, find, outcome)
             if against:
                 _report_diff(against, loaded, outcome)
-        elif find or against:
-            raise InputError("--find and --against are for ONNX files.", code="inapplicable-option")
+            if values:
+                _report_values(loaded, values, outcome)
+            if outline:
+                _report_outline(loaded.outline(), outcome)
+        elif find or against or values:
+            raise InputError("--find, --against and --values are for ONNX files.", code="inapplicable-option")
         else:
-            _report_model(loaded, outcome)
+            _report_model(loaded, outcome, outline=outline)
         outcome.remark(loaded.findings)
         return GOOD
 
@@ -112,7 +119,24 @@ def _report_diff(earlier: str, graph: Graph, outcome: Outcome) -> None:
         outcome.say(f"  and {len(changes) - _MOST_CHANGES:,} more; --json lists them all")
 
 
-def _report_model(model: Model, outcome: Outcome) -> None:
+def _report_values(graph: Graph, tensor: str, outcome: Outcome) -> None:
+    from workbench.exploring.values import tensor_values
+
+    result = tensor_values(graph, tensor)
+    facts = {"name": result.name, "shape": result.values.shape, "origin": result.origin, **result.statistics}
+    outcome.say(f"Values   {result}", values=facts)
+    outcome.say(f"  {listing(f'{name} {number:.6g}' for name, number in result.statistics.items())}")
+
+
+def _report_outline(root: Block, outcome: Outcome) -> None:
+    from workbench.outlines.block import as_json
+
+    outcome.say("Outline", outline=as_json(root))
+    for line in str(root).split("\n"):
+        outcome.say(f"  {line}")
+
+
+def _report_model(model: Model, outcome: Outcome, *, outline: bool) -> None:
     from workbench.tracing.trace import trace
 
     traced = trace(model)
@@ -121,6 +145,8 @@ def _report_model(model: Model, outcome: Outcome) -> None:
     outcome.say(f"FLOPs    {traced.flops:,} in matrix products", flops=traced.flops)
     operations = traced.nodes or [call for call in traced.calls if call.level == "aten"]
     _report_operators(Counter(call.op for call in operations), outcome)
+    if outline:
+        _report_outline(traced.outline(), outcome)
     outcome.remark(traced.findings)
 
 

@@ -16,6 +16,7 @@ from workbench.errors import InputError, suggest
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
+from workbench.outlines.block import Block
 from workbench.saving.csv_files import write_csv
 
 if TYPE_CHECKING:
@@ -61,9 +62,11 @@ class Comparison:
             raise InputError(f"No output is named {name!r}. {suggest(name, by_name)}", code="unknown-name")
         return by_name[name]
 
-    def layer(self, name: str) -> LayerComparison:
-        """Return a layer by the name of its tensor, its node or its module."""
+    def layer(self, name: str | Block) -> LayerComparison:
+        """Return a layer by the name of its tensor, its node or its module, or the worst layer of a block."""
         require_layers(self)
+        if isinstance(name, Block):
+            return _worst_layer(self.layers, name)
         # Later entries win: a tensor's name comes before a node's, and that before a module's.
         by_name = {node: layer for layer in reversed(self.layers) for node in layer.nodes}
         for field_name in ("module", "counterpart", "node", "name"):
@@ -196,3 +199,13 @@ def require_layers(result: Comparison) -> LayerScan:
         message = f"This comparison has no layers. Compare with {mention('layers', True)} to get them."
         raise InputError(message, code="no-layers")
     return result._scan
+
+
+def _worst_layer(layers: Sequence[LayerComparison], block: Block) -> LayerComparison:
+    """Return the first layer in a block that introduces an error, or else the one that differs most."""
+    nodes = set(block.nodes)
+    inside = [layer for layer in layers if layer.node in nodes]
+    if not inside:
+        raise InputError(f"No tensor in {block.name} pairs with one on the other side.", code="unknown-name")
+    culprit = next((layer for layer in inside if layer.status == "introduced"), None)
+    return culprit or max(inside, key=lambda layer: (layer.status != "match", layer.relative_l2 or 0))

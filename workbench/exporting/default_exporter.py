@@ -19,13 +19,13 @@ from workbench.exporting.missing_ops import missing_op_finding
 from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph
 from workbench.graphs.io.lazy_weights import copy_weights
-from workbench.graphs.provenance import STACK_KEY, module_of, set_origin
+from workbench.graphs.provenance import module_of, set_origin, stack_of
 from workbench.graphs.traversal import all_graphs, all_nodes, own_values, values_read_by
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
 from workbench.models.torch_private import one_capture_attempt, translation_table_reused, untranslated_ops_listed
-from workbench.source_lines import SourceLine, best_line, own_line, parse_stack
+from workbench.source_lines import SourceLine, authored_stack, own_line, parse_stack
 
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
 
@@ -119,11 +119,11 @@ def _condense_metadata(model: ir.Model) -> None:
     """Keep each node's module and line. The rest is most of the file, and names folders of this machine."""
     for node in all_nodes(model):
         module = module_of(node)
-        source = best_line(parse_stack(node.metadata_props.get(STACK_KEY, "")))
+        stack = authored_stack(stack_of(node))
         node.metadata_props.clear()
         # Nodes that torch's own passes added carry the lines of those passes. They take a neighbour's origin later.
-        if source:
-            set_origin(node, module and unwrapped(module), source)
+        if stack:
+            set_origin(node, module and unwrapped(module), stack)
     for graph in all_graphs(model):
         graph.metadata_props.clear()
         for value in own_values(graph):

@@ -78,7 +78,7 @@ def _record_origins(model: ir.Model, modules: Collection[str]) -> None:
         node.doc_string = None
         if source:
             module = unwrapped(_module_in(node.name or "", modules))
-            set_origin(node, module, source_line(source.file, source.line, source.function))
+            set_origin(node, module, [source_line(source.file, source.line, source.function)])
 
 
 def _module_in(node_name: str, modules: Collection[str]) -> str:

@@ -25,7 +25,7 @@ from workbench.findings import Finding, mention
 from workbench.graphs.dependence import branches_on_data
 from workbench.graphs.graph import NOT_VERIFIED, UNVERIFIED_KEY, Graph, GraphMetadata, ir_of
 from workbench.graphs.naming import FreshNames, name_by_origin, tell_tensors_apart
-from workbench.graphs.provenance import finding_at, spread_origins
+from workbench.graphs.provenance import finding_at, set_module_types, spread_origins
 from workbench.graphs.shapes.declared import fill_in_shapes
 from workbench.graphs.shapes.fourier import annotate_fourier_lengths
 from workbench.graphs.traversal import all_nodes, own_values
@@ -210,6 +210,7 @@ def _as_graph(
         _name_axes(value, axes)
     _name_weights(exported.graph, interface, new_names.values())
     exported.metadata_props.update(axes.limits.as_metadata())
+    set_module_types(exported, {path: type(module).__name__ for path, module in model.module.named_modules()})
     findings = _state_findings(model)
     read = {value.name for value in exported.graph.inputs if value.uses() or value.is_graph_output()}
     unread = [tensor.name for tensor in model.inputs if tensor.name not in read]

@@ -22,6 +22,7 @@ from workbench.graphs.io.onnx_outputs import onnx_outputs
 from workbench.graphs.io.sparse import restore_sparse
 from workbench.graphs.nodes import Node, describe_node, describe_value
 from workbench.graphs.operators import opset_of, stored_tensor
+from workbench.graphs.outlining.onnx_flow import onnx_flow
 from workbench.graphs.provenance import drop_folders
 from workbench.graphs.queries import select
 from workbench.graphs.shapes.typical import usual_shapes
@@ -31,6 +32,8 @@ from workbench.graphs.validation import validate_draft
 from workbench.inputs.axis_limits import AxisLimits
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import TensorInfo, format_shape
+from workbench.outlines.block import Block
+from workbench.outlines.modules import outline_of
 from workbench.saving.rule import Output
 from workbench.saving.transaction import saving
 
@@ -147,6 +150,16 @@ class Graph:
         return tuple(map(describe_node, preview.neighbourhood(self._frozen.node(_name_of(node)), limit)))
 
     @protos.collector_paused()
+    def outline(self) -> Block:
+        """Return the graph as a tree of blocks: its modules, its repeats, and groups of the nodes that have neither."""
+        outlines = self._frozen.lookup(_outlines)
+        shapes = typical_shapes_of(self)
+        key = self.name, tuple(shapes.values())
+        if key not in outlines:
+            outlines[key] = outline_of(onnx_flow(self._frozen, self.name, shapes))
+        return outlines[key]
+
+    @protos.collector_paused()
     def apply(self, *edits: Change) -> Graph:
         """Make the edits as one step, and return the new graph.
 
@@ -235,7 +248,7 @@ class Graph:
             for role, tensors in (("input", self.inputs), ("output", self.outputs))
             for tensor in tensors
         ]
-        return card(title, self.findings, ("", "name", "type", "shape"), rows)
+        return card(title, self.findings, ("", "name", "type", "shape"), rows) + self.outline()._repr_html_()
 
 
 def ir_of(graph: Graph) -> FrozenModel:
@@ -295,6 +308,11 @@ def _described_weights(model: ir.Model) -> tuple[Tensor, ...]:
 
 def _described_bodies(model: ir.Model) -> Mapping[str, tuple[Node, ...]]:
     return {name: tuple(map(describe_node, body)) for name, body in named_bodies(model)}
+
+
+def _outlines(_: ir.Model) -> dict[object, Block]:
+    """Make room for a model's outlines. Graphs that share the model may differ in their name and their example."""
+    return {}
 
 
 def _stripped(model: ir.Model) -> onnx.ModelProto:

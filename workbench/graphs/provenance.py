@@ -6,7 +6,8 @@ They are kept under the metadata keys of PyTorch's exporter, so files that other
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -19,6 +20,8 @@ from workbench.source_lines import SourceLine, best_line, format_stack, parse_st
 
 STACK_KEY = "pkg.torch.onnx.stack_trace"
 SCOPES_KEY = "pkg.torch.onnx.name_scopes"
+_CLASSES_KEY = "pkg.torch.onnx.class_hierarchy"
+_QUOTED = re.compile(r"'([^'\\]*)'")
 
 
 def module_of(node: ir.Node) -> str | None:
@@ -35,9 +38,30 @@ def module_of(node: ir.Node) -> str | None:
     return module if isinstance(module, str) else None
 
 
+def set_module_types(model: ir.Model, types: Mapping[str, str]) -> None:
+    """Record the class of each module once, in the form that PyTorch's exporter repeats for each node."""
+    model.graph.metadata_props[SCOPES_KEY] = repr([*types, ""])
+    model.graph.metadata_props[_CLASSES_KEY] = repr([*types.values(), ""])
+
+
+def module_types(model: ir.Model) -> dict[str, str]:
+    """Return the name of each module's class, as far as the exporter recorded it."""
+    types: dict[str, str] = {}
+    for metadata in (model.graph.metadata_props, *(node.metadata_props for node in all_nodes(model))):
+        scopes, classes = (_QUOTED.findall(metadata.get(key, "")) for key in (SCOPES_KEY, _CLASSES_KEY))
+        if len(scopes) == len(classes):
+            types.update(zip(scopes[:-1], classes, strict=False))
+    return {module: path.rpartition(".")[2] for module, path in types.items()}
+
+
+def stack_of(node: ir.Node) -> tuple[SourceLine, ...]:
+    """Return the lines that led to a node, outermost first."""
+    return parse_stack(node.metadata_props.get(STACK_KEY, "")) or parse_traced_stack(node.doc_string or "")
+
+
 def source_of(node: ir.Node) -> SourceLine | None:
     """Return the line of the model's code that made a node."""
-    stack = parse_stack(node.metadata_props.get(STACK_KEY, "")) or parse_traced_stack(node.doc_string or "")
+    stack = stack_of(node)
     if not stack:
         return None
     return best_line(stack) or stack[-1]
@@ -50,12 +74,13 @@ def finding_at(node: ir.Node | None, stage: str, message: str, fix: str | None =
     return Finding(stage, message, node.name, module_of(node), source_of(node), fix, op_type=node.op_type, code=code)
 
 
-def set_origin(node: ir.Node, module: str | None, source: SourceLine | None) -> None:
-    """Record where a node came from."""
+def set_origin(node: ir.Node, module: str | None, stack: Sequence[SourceLine]) -> None:
+    """Record where a node came from. Of the lines that led to its own, only the place is kept."""
     if module is not None:
         node.metadata_props[SCOPES_KEY] = repr(["", module, node.op_type] if module else ["", node.op_type])
-    if source:
-        node.metadata_props[STACK_KEY] = format_stack([source])
+    if stack:
+        callers = (SourceLine(frame.file, frame.line, frame.function) for frame in stack[:-1])
+        node.metadata_props[STACK_KEY] = format_stack([*callers, stack[-1]])
 
 
 def inherit_origin(nodes: Sequence[ir.Node], parent: ir.Node) -> None:

@@ -52,26 +52,31 @@ class Tensor(TensorInfo):
     def statistics(self) -> dict[str, float]:
         """A weight's counts of ``zeros`` and ``non-finite``, and ``min``, ``max``, ``mean``, ``std`` of the finite."""
         values = self.values
-        if values is None or values.dtype.kind in "OSUc" or not values.size:
-            return {}
-        flat = values.reshape(-1)
-        parts = []
-        for start in range(0, flat.size, _CHUNK):
-            chunk = flat[start : start + _CHUNK].astype(float)
-            chunk = chunk[np.isfinite(chunk)]
-            if chunk.size:
-                parts.append((chunk.size, chunk.min(), chunk.max(), chunk.mean(), chunk.var(), (chunk == 0).sum()))
-        if not parts:
-            return {"zeros": 0, "non-finite": flat.size}
-        sizes, lows, highs, means, variances, zeros = np.array(parts).T
-        mean = float(np.average(means, weights=sizes))
-        spread = float(np.average(variances + (means - mean) ** 2, weights=sizes)) ** 0.5
-        counts = {"zeros": int(zeros.sum()), "non-finite": flat.size - int(sizes.sum())}
-        return {"min": float(lows.min()), "max": float(highs.max()), "mean": mean, "std": spread} | counts
+        return {} if values is None else statistics_of(values)
 
     def _repr_html_(self) -> str:
         rows = [[f"{number:.6g}" for number in self.statistics.values()]] if self.statistics else []
         return card(str(self), [f"Read by {', '.join(self.readers[:8]) or 'nothing'}."], list(self.statistics), rows)
+
+
+def statistics_of(values: Array) -> dict[str, float]:
+    """Describe an array of numbers, a part at a time so that no copy of it is made."""
+    if values.dtype.kind in "OSUc" or not values.size:
+        return {}
+    flat = values.reshape(-1)
+    parts = []
+    for start in range(0, flat.size, _CHUNK):
+        chunk = flat[start : start + _CHUNK].astype(float)
+        chunk = chunk[np.isfinite(chunk)]
+        if chunk.size:
+            parts.append((chunk.size, chunk.min(), chunk.max(), chunk.mean(), chunk.var(), (chunk == 0).sum()))
+    if not parts:
+        return {"zeros": 0, "non-finite": flat.size}
+    sizes, lows, highs, means, variances, zeros = np.array(parts).T
+    mean = float(np.average(means, weights=sizes))
+    spread = float(np.average(variances + (means - mean) ** 2, weights=sizes)) ** 0.5
+    counts = {"zeros": int(zeros.sum()), "non-finite": flat.size - int(sizes.sum())}
+    return {"min": float(lows.min()), "max": float(highs.max()), "mean": mean, "std": spread} | counts
 
 
 def describe_tensor(model: ir.Model, value: ir.Value) -> Tensor:

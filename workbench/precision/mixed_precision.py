@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from workbench.graphs.draft import Draft
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import nodes_in, subgraphs_of
+from workbench.outlines.block import Block
 from workbench.precision.ranges import Range, StatsByName
 from workbench.precision.simulator import PrecisionSimulator
 from workbench.sampling.batches import GivenInputs
@@ -71,7 +72,7 @@ class MixedPrecision:
         return self._analysis.ranges
 
     def pin(self, *nodes: str) -> MixedPrecision:
-        """Keep more nodes in fp32, and measure again. Each is a name, a glob, ``op:TYPE`` or ``module:PATH``."""
+        """Keep more nodes in fp32, and measure again. Each is a name, a glob, a query or a `Block`."""
         added = dict.fromkeys(chosen_nodes(self._analysis.simulator, nodes), PINNED_BY_USER)
         return self._analysis.result(added | self._kept)
 
@@ -222,8 +223,8 @@ def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, relea
     """
     draft = Draft(ir_of(simulator.graph).model, {}, annotated=True, cautious=False)
     names = []
-    for query in _query_texts(queries):
-        nodes = draft.nodes(query)
+    for query, texts in _query_texts(queries):
+        nodes = [node for text in texts for node in draft.nodes(text)]
         nodes += [inner for node in nodes for subgraph in subgraphs_of(node) for inner in nodes_in(subgraph)]
         found = [node.name or "" for node in nodes]
         free = [name for name in found if name in simulator.free]
@@ -237,9 +238,10 @@ def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, relea
     return names
 
 
-def _query_texts(queries: Iterable[Any]) -> Iterator[str]:
-    """Yield each query as text. Users also pass nodes, and lists of queries or nodes."""
+def _query_texts(queries: Iterable[Any]) -> Iterator[tuple[str, Sequence[str]]]:
+    """Yield each query's name, and its texts. Users also pass nodes, blocks, and lists of all these."""
     for query in queries:
         items = query if isinstance(query, list | tuple) else [query]
         for item in items:
-            yield str(getattr(item, "name", item))
+            name = str(getattr(item, "name", item))
+            yield name, item.nodes if isinstance(item, Block) else [name]

@@ -4,6 +4,7 @@ from .actions import export_file as export_file
 from .actions import judge_again as judge_again
 from .actions import keep_repair as keep_repair
 from .actions import lasting_compare_options as lasting_compare_options
+from .actions import layers_of as layers_of
 from .actions import node_rows as node_rows
 from .actions import save_node_rows as save_node_rows
 from .actions import time as time

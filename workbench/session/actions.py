@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from workbench.comparison.comparison import Comparison
 from workbench.errors import EditError
 from workbench.files import StrPath, as_path
 from workbench.graphs.graph import Graph
@@ -44,7 +45,7 @@ def discard_repair(session: Session) -> None:
     store_of(session).change(lambda state: state.without_outcomes("repair"))
 
 
-def change_precision(session: Session, verb: str, nodes: str) -> None:
+def change_precision(session: Session, verb: str, nodes: str | list[str]) -> None:
     """``pin`` or ``release`` some nodes in the choice that `Session.find_precision` has found."""
     state = state_of(session)
     found = _current(state, "precision")
@@ -64,6 +65,17 @@ def judge_again(session: Session, tolerance: Any) -> None:
 def lasting_compare_options(state: SessionState) -> dict[str, Any]:
     """Return the options of the last comparison that hold for the next graph too."""
     return {name: value for name, value in state.compare_options.items() if name in ("inputs", *TOLERANCE_OPTIONS)}
+
+
+def layers_of(session: Session, graph: Graph) -> Comparison:
+    """Compare the layers of the current graph with the original's, unless that has been done."""
+    state = state_of(session)
+    if state.subject is not graph:
+        raise EditError("The graph has changed; start again.", code="graph-changed")
+    last = state.outcome("compare")
+    if last and last.result.layers:
+        return cast("Comparison", last.result)
+    return session.compare(len(state.history.steps) - 1, layers=True, **lasting_compare_options(state))
 
 
 def time(session: Session, *, by_module: bool, **options: Any) -> None:

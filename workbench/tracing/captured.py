@@ -15,8 +15,8 @@ from workbench.tracing.operations import Operation, describe_tensors
 _PARAMETER = re.compile(r", (?=\w+: )")
 
 
-def captured_nodes(program: torch.export.ExportedProgram, *, arguments: bool) -> tuple[Operation, ...]:
-    """List a program's operations, those inside ``no_grad``, ``autocast`` and ``cond`` blocks included."""
+def captured_nodes(program: torch.export.ExportedProgram, *, arguments: bool) -> dict[torch.fx.Node, Operation]:
+    """Describe a program's operations, those inside ``no_grad``, ``autocast`` and ``cond`` blocks included."""
     signature = program.graph_signature
     weights = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
 
@@ -38,7 +38,7 @@ def captured_nodes(program: torch.export.ExportedProgram, *, arguments: bool) ->
             arguments=", ".join([*map(str, node.args), *keywords]) if arguments else None,
         )
 
-    return tuple(map(describe, _operations(program.graph_module)))
+    return {node: describe(node) for node in _operations(program.graph_module)}
 
 
 def generated_code(program: torch.export.ExportedProgram) -> str:

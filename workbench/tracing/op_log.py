@@ -18,6 +18,8 @@ from workbench.models.state_guard import guarded_state
 from workbench.models.torch_private import TorchDispatchMode
 from workbench.tracing.gemms import Gemm, gemms_of
 from workbench.tracing.operations import Level, Operation, describe_tensors
+from workbench.tracing.traced_flow import TracedFlow
+from workbench.tracing.wiring import RunWiring
 
 # Of the calls that give no tensor, these matter: they make Python depend on the data, or write into a tensor.
 _WORTH_LOGGING = ("item", "tolist", "numpy", "__bool__", "__int__", "__float__", "__index__", "__setitem__")
@@ -31,16 +33,21 @@ class OpLog:
         calls: Each torch function, followed by the ATen ops that it dispatched to.
         gemms: Each matrix product.
         uncounted: The calls that hold products which can't be counted.
+        flow: The torch functions, with the tensors between them.
     """
 
     calls: list[Operation]
     gemms: list[Gemm]
     uncounted: list[Operation]
+    flow: TracedFlow
 
     @classmethod
     def from_run(cls, model: Model, *, arguments: bool = False) -> OpLog:
         """Run a model on its example, and log its calls. With ``arguments``, each call keeps its arguments as text."""
-        recorder = _Recorder(keep_arguments=arguments)
+        caller = caller_of(model)
+        inputs = caller.fresh_tensors()
+        wiring = RunWiring(caller.module, inputs)
+        recorder = _Recorder(wiring, keep_arguments=arguments)
 
         class Functions(torch.overrides.TorchFunctionMode):
             def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -50,8 +57,6 @@ class OpLog:
             def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
                 return recorder.on_dispatch(op, args, kwargs or {})
 
-        caller = caller_of(model)
-        inputs = caller.fresh_tensors()
         # In inference mode, composite ops such as linear would reach the dispatcher whole.
         with (
             torch.inference_mode(False),
@@ -60,17 +65,20 @@ class OpLog:
             Functions(),
             Dispatches(),
         ):
-            caller.call_bare(inputs)
-        return cls(recorder.calls, recorder.gemms, recorder.uncounted)
+            result = caller.call_bare(inputs)
+        types = {path: type(module).__name__ for path, module in caller.module.named_modules()}
+        flow = wiring.builder.finish(model.name, wiring.names_in(result), types)
+        return cls(recorder.calls, recorder.gemms, recorder.uncounted, flow)
 
 
 class _Recorder:
     """Runs each call that is handed to it, and gathers the contents of an `OpLog`."""
 
-    def __init__(self, *, keep_arguments: bool) -> None:
+    def __init__(self, wiring: RunWiring, *, keep_arguments: bool) -> None:
         self.calls: list[Operation] = []
         self.gemms: list[Gemm] = []
         self.uncounted: list[Operation] = []
+        self._wiring = wiring
         self._keep_arguments = keep_arguments
         self._modules = [""]  # the paths of the modules that are running, innermost last
         self._function = ""  # the torch function that is running
@@ -94,12 +102,15 @@ class _Recorder:
         name = torch.overrides.resolve_name(function) or str(getattr(function, "__name__", function))
         position = len(self.calls)  # the function goes before the ATen ops that it is about to dispatch to
         inputs = describe_tensors((args, kwargs))
+        earlier_gemms = len(self.gemms)
         self._function = name
         result = function(*args, **kwargs)
         self._function = ""
         call = self._describe(name.removesuffix(".__get__"), "function", inputs, args, kwargs, result)
         if call.outputs or name.endswith(_WORTH_LOGGING):
             self.calls.insert(position, call)
+            flops = sum(gemm.flops for gemm in self.gemms[earlier_gemms:])
+            self._wiring.add(call, (args, kwargs), args[0] if name.endswith("__setitem__") else result, flops)
         return result
 
     def on_dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:

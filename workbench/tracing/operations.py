@@ -73,6 +73,11 @@ def named(operations: Iterable[Operation], spelling: str) -> tuple[Operation, ..
     return tuple(operation for operation in operations if _matches(operation.op, pattern, overload))
 
 
+def short_name(op: str) -> str:
+    """Return an op's name without its namespace and its overload: ``conv2d`` for ``aten.conv2d.default``."""
+    return _name_and_overload(op)[0].rpartition(".")[2] or op
+
+
 def _matches(op: str, pattern: str, wanted_overload: str) -> bool:
     name, overload = _name_and_overload(op)
     if wanted_overload and overload and overload != wanted_overload:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -17,12 +18,16 @@ from workbench.inputs.tensors import TensorInfo
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module
 from workbench.models.model import Model, caller_of, require_model
+from workbench.outlines.block import Block
+from workbench.outlines.modules import outline_of
 from workbench.saving.csv_files import write_csv
 from workbench.tracing.captured import captured_nodes, generated_code
 from workbench.tracing.gemms import Gemm, grouped
 from workbench.tracing.module_tree import ModuleCost, module_tree
 from workbench.tracing.op_log import OpLog
 from workbench.tracing.operations import Operation, named
+from workbench.tracing.traced_flow import FlowBuilder, TracedFlow
+from workbench.tracing.wiring import captured_flow
 
 Row = dict[str, str | int]
 
@@ -46,6 +51,7 @@ class Trace:
     gemms: tuple[Gemm, ...]
     modules: tuple[ModuleCost, ...]
     findings: tuple[Finding, ...]
+    _flow: TracedFlow | None = None
 
     @property
     def flops(self) -> int:
@@ -59,6 +65,14 @@ class Trace:
         """
         places = (self.nodes, self._calls_at("function"), self._calls_at("aten"))
         return next(filter(None, (named(operations, op) for operations in places)), ())
+
+    def outline(self) -> Block:
+        """Return the captured graph as a tree of blocks, or the real run's torch functions if the capture failed."""
+        return self._outline
+
+    @cached_property
+    def _outline(self) -> Block:
+        return outline_of(_flow_of(self).flow)
 
     def rows(self, table: str) -> list[Row]:
         """Return a table as a list of dicts: ``nodes``, ``functions``, ``aten``, ``gemms`` or ``modules``."""
@@ -92,6 +106,15 @@ class Trace:
         return card(f"Trace: {self._summary()}", self.findings, columns, (list(row.values()) for row in rows))
 
 
+def _flow_of(trace: Trace) -> TracedFlow:
+    return trace._flow or FlowBuilder().finish("model", (), {})
+
+
+def operations_of(trace: Trace) -> Mapping[str, Operation]:
+    """Return the operation behind each node of a trace's outline."""
+    return _flow_of(trace).operations
+
+
 def trace(model: Model, *, arguments: bool = False) -> Trace:
     """Capture a model's graph, and log a real run on its example. The model is left as it was.
 
@@ -109,7 +132,7 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
     except Exception as error:
         raise RunError(finding_from(error, "trace", "PyTorch fails", code="pytorch-failed")) from error
     nodes: tuple[Operation, ...] = ()
-    code = ""
+    code, flow = "", log.flow
     findings = []
     jobs.report("Capturing the graph")
     with capturing(model) as output:
@@ -118,14 +141,14 @@ def trace(model: Model, *, arguments: bool = False) -> Trace:
         except Exception as error:
             findings.append(capture_finding(model, error, "trace", output.getvalue()))
         else:
-            nodes = captured_nodes(program, arguments=arguments)
+            captured = captured_nodes(program, arguments=arguments)
+            nodes, flow = tuple(captured.values()), captured_flow(program, captured, log.flow)
             code = generated_code(program)
     for call in {call.op: call for call in log.uncounted}.values():
         message = f"The FLOPs leave out the products inside {call.op}."
         findings.append(Finding("trace", message, module=call.module, source=call.source, code="flops-incomplete"))
-    return Trace(
-        nodes, code, tuple(log.calls), grouped(log.gemms), module_tree(model.module, log.gemms), tuple(findings)
-    )
+    modules = module_tree(model.module, log.gemms)
+    return Trace(nodes, code, tuple(log.calls), grouped(log.gemms), modules, tuple(findings), flow)
 
 
 def _operation_row(item: Operation) -> Row:

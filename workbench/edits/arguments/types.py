@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, PlainValidator
 
 from workbench.edits.arguments.arrays import as_values, dtype_from
 from workbench.inputs.parsing import parse_list, parse_literal, split_keywords
+from workbench.outlines.block import Block
 
 
 def _name(given: Any) -> Any:
@@ -21,7 +22,10 @@ def _name(given: Any) -> Any:
 def _names(given: Any) -> Any:
     if isinstance(given, str):
         return parse_list(given)
-    return [given] if hasattr(given, "name") else given
+    items = [given] if hasattr(given, "name") else given
+    if not isinstance(items, list | tuple):
+        return items
+    return [name for item in items for name in (item.nodes if isinstance(item, Block) else [item])]
 
 
 def _sizes(given: Any) -> Any:

@@ -31,6 +31,15 @@ def strip(skeleton: onnx.ModelProto) -> onnx.ModelProto:
     return skeleton
 
 
+def weight_without_values(name: str, tensor: ir.TensorProtocol) -> onnx.TensorProto:
+    """Serialize a stored tensor as `strip` would leave it."""
+    if tensor.size > _SHOWN_ELEMENTS:
+        return onnx.TensorProto(name=name, dims=tensor.shape.numpy(), data_type=int(tensor.dtype))
+    proto = ir.serde.serialize_tensor(tensor)
+    proto.name = name
+    return proto
+
+
 def part_of(model: onnx.ModelProto, names: Collection[str]) -> onnx.ModelProto:
     """Make a model of some nodes. The tensors that cross its edge become inputs and outputs."""
     parts = list(proto_parts(model))

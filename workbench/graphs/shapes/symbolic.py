@@ -7,7 +7,7 @@ axes with one name may differ in size. What it infers is therefore safe to fold 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -43,9 +43,15 @@ class SymbolicShapeInference:
                 self._facts[value] = TensorFacts(value.dtype, tuple(map(self._input_size, value.shape)))
 
     @classmethod
-    def of(cls, model: ir.Model, *, trust_names: bool = False) -> SymbolicShapeInference:
-        """Run the inference over a whole model, which must be sorted."""
+    def of(
+        cls, model: ir.Model, *, trust_names: bool = False, input_shapes: Mapping[str, Sequence[int]] | None = None
+    ) -> SymbolicShapeInference:
+        """Run the inference over a whole model, which must be sorted. ``input_shapes`` gives some inputs a size."""
         inference = cls(model, trust_names=trust_names)
+        for value in model.graph.inputs:
+            shape = (input_shapes or {}).get(value.name or "")
+            if shape is not None and value.shape is not None:
+                inference.assume(value, shape)
         for graph in top_graphs(model):
             inference._visit_all(graph)
         return inference

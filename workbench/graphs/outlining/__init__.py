@@ -1,0 +1,1 @@
+"""What the outline of an ONNX graph is made from."""

@@ -1,0 +1,1 @@
+"""A graph of any kind as a tree of blocks."""
