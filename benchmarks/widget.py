@@ -1,7 +1,8 @@
-"""How soon the widget is on screen, and how soon a click fills the inspector on a large graph, in a real JupyterLab."""
+"""How soon the widget is on screen, and how soon a large graph is drawn, answers a click and unfolds, in a real JupyterLab."""
 
 from __future__ import annotations
 
+import re
 import shutil
 import statistics
 import sys
@@ -11,11 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
+
+import workbench as wb
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support import lab
 
+BERT = "hf:google-bert/bert-base-uncased"
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 
@@ -34,20 +38,30 @@ def start_up(notebook: lab.Notebook, code: str, selector: str) -> float:
     return seconds_until(notebook.page, selector, lambda: notebook.page.keyboard.press("Control+Enter"))
 
 
-def clicks(notebook: lab.Notebook) -> list[float]:
-    """Time clicks on the nodes that are in view."""
-    page, voice = notebook.page, hf_hub_download(*VOICE)
-    notebook.create(f"from workbench_widgets import Workbench\nWorkbench({voice!r}, step='edit')")
-    notebook.run_first_code_cell()
-    expect((nodes := notebook.netron().locator("[id^='node-name-'] > .node-item-type")).first).to_be_visible()
-    times = []
-    for node in nodes.all()[:9]:
-        node.hover()
-        name = node.evaluate("element => element.parentElement.id").removeprefix("node-name-")
+def opening(notebook: lab.Notebook, path: str) -> dict[str, list[float]]:
+    """Time a model's file until it is drawn, in a fresh page and kernel. Then time some clicks and unfoldings."""
+    page = notebook.page
+    notebook.create(f"Workbench({path!r}, step='edit')")
+    notebook.python("None", "from workbench_widgets import Workbench; import workbench; workbench.Session")
+    page.locator(".jp-CodeCell .cm-content").first.click()
+    drawn = seconds_until(page, ".wb-netron[data-drawn]", lambda: page.keyboard.press("Control+Enter"))
+    times: dict[str, list[float]] = {"opening": [drawn], "click": [], "unfolding": []}
+    for _ in range(3):
+        page.wait_for_timeout(1000)
+        block = max(notebook.netron().locator(".graph-node[data-block]").all(), key=_size)
+        block.locator(".node-item-type").hover()
+        name, revision = block.get_attribute("data-block"), page.locator(".wb-netron").get_attribute("data-drawn")
         page.mouse.down()
-        times.append(seconds_until(page, f'.wb-node[data-node="{name}"]', page.mouse.up))
+        times["click"].append(seconds_until(page, f'.wb-block[data-block="{name}"]', page.mouse.up))
         page.wait_for_timeout(500)
+        page.mouse.down(click_count=2)
+        redrawn = f'.wb-netron:not([data-drawn="{revision}"])'
+        times["unfolding"].append(seconds_until(page, redrawn, lambda: page.mouse.up(click_count=2)))
     return times
+
+
+def _size(block: Any) -> int:
+    return int(re.findall(r"([\d,]+) nodes", block.text_content())[0].replace(",", ""))
 
 
 def main() -> None:
@@ -60,11 +74,15 @@ def main() -> None:
             "`Workbench()` on screen": ("from workbench_widgets import Workbench\nWorkbench()", ".wb-step-load input"),
         }
         times = {name: [start_up(notebook, *cell) for _ in range(3)] for name, cell in cells.items()}
-        times["A click fills the inspector"] = clicks(notebook)
+        bert = wb.export(wb.load(BERT), verify=False).save(Path(folder, "bert.onnx"))
+        for model, path in (("BERT-base", str(bert)), ("Piper", hf_hub_download(*VOICE))):
+            for _ in range(3):
+                for case, seconds in opening(notebook, path).items():
+                    times.setdefault(f"{model}: {case}", []).extend(seconds)
         notebook.close()
-    print("| Case | Seconds |\n|---|---|")
+    print("| Case | Median seconds | Slowest |\n|---|---|---|")
     for name, seconds in times.items():
-        print(f"| {name} | {statistics.median(seconds):.2f} |")
+        print(f"| {name} | {statistics.median(seconds):.2f} | {max(seconds):.2f} |")
 
 
 if __name__ == "__main__":

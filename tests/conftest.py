@@ -77,3 +77,18 @@ def chain():
             [flip] y = Neg(positive)
         }"""
     )
+
+
+@pytest.fixture(scope="session")
+def stack():
+    import torch
+
+    from support.stacks import Stack
+
+    torch.manual_seed(0)
+    return wb.load(Stack().eval(), example=torch.randn(1, 3, 6, 6))
+
+
+@pytest.fixture(scope="session")
+def stack_graph(stack):
+    return wb.export(stack)

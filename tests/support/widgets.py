@@ -10,6 +10,7 @@ import ipywidgets as ui
 from workbench import jobs
 from workbench_widgets.activity import Activity
 from workbench_widgets.graph_view.explorer import Explorer
+from workbench_widgets.graph_view.netron_view import NetronView
 from workbench_widgets.progress import Progress
 
 
@@ -66,9 +67,21 @@ def fill(panel, **fields):
 def choose(panel, query, index=0):
     """Search, and choose a match."""
     fill(panel, Find=query)
-    explorer = next(part for part in parts(panel) if isinstance(part, Explorer))
-    next(part for part in parts(explorer) if type(part) is ui.Select).index = index
+    next(part for part in parts(explorers(panel)[0]) if type(part) is ui.Select).index = index
     settle(panel)
+
+
+def explorers(panel):
+    return [part for part in parts(panel) if isinstance(part, Explorer)]
+
+
+def drawn(explorer):
+    """Give the look of each box that Netron is sent, with its tints."""
+    view = next(part for part in parts(explorer) if isinstance(part, NetronView))
+    return {
+        name: look | {"tints": [tint["label"] for tint in view.tints if name in tint["names"]]}
+        for name, look in view.picture.looks["boxes"].items()
+    }
 
 
 def marks(bench):

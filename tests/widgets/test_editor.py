@@ -8,8 +8,9 @@ import pytest
 
 import workbench as wb
 from support.graphs import BRANCHES, long_chain, open_function, open_proto, open_text, ops, run
-from support.widgets import choose, fill, find, press, settle, show, text_of
+from support.widgets import choose, drawn, explorers, fill, find, press, settle, show, text_of
 from workbench.edits.edit import EDITS
+from workbench.exploring import GraphMap
 from workbench_widgets import Workbench
 from workbench_widgets.views.edit_forms import forms_for
 
@@ -25,7 +26,9 @@ def test_every_edit_has_a_form_whose_fields_are_its_arguments(classifier_graph):
     )
     tensors = [*graph.inputs, *graph.weights, *(item for node in graph.nodes for item in node.outputs)]
     selections = [("node", node.name) for node in graph.nodes] + [("tensor", item.name) for item in tensors]
-    forms = [form for selection in [*selections, ("query", "op:Conv")] for form in forms_for(graph, selection)]
+    forms = [
+        form for selection in [*selections, ("query", "op:Conv")] for form in forms_for(GraphMap(graph), selection)
+    ]
     assert {form.edit for form in forms} == set(EDITS.values())
     for form in forms:
         assert {*form.fixed, *(field.argument for field in form.fields({}))} <= form.edit.__dataclass_fields__.keys()
@@ -87,17 +90,19 @@ def test_every_step_gets_its_verdict_and_the_last_its_changes(chain):
 def test_the_view_follows_the_selection_into_a_body(make, node, part):
     panel = editor(make())
     choose(panel, f"name:{node}")
-    assert find(panel, "Show").value == ("body", part)
+    assert explorers(panel)[0].graph_map.root.block(part).nodes.count(node) == 1
+    assert node in drawn(explorers(panel)[0])
     press(panel, "Apply")
     assert node not in [item.name for item in panel.desk.session.graph.bodies[part]]
 
 
-def test_a_large_graph_shows_a_neighbourhood_that_survives_the_removal_of_its_centre():
+def test_a_large_graph_stays_unfolded_around_a_node_that_is_removed():
     panel = editor(open_proto(long_chain(700)))
     choose(panel, "n400")
     press(panel, "Apply")
-    assert "80 of 699 nodes" in text_of(panel)
-    assert "n401" in [node.name for node in panel._explorer._nodes]
+    boxes = drawn(explorers(panel)[0])
+    assert boxes["n401"]["tints"] == ["changed"]
+    assert len(boxes) < 100
 
 
 def test_a_recipe_is_saved_replayed_and_written_as_a_script(chain):

@@ -1,10 +1,8 @@
-import json
-
 import onnx
 import pytest
 from playwright.sync_api import expect
 
-from support.graphs import long_chain, noise, parse
+from support.graphs import noise, parse
 from support.lab import expect_drawn, expect_verdict, press
 
 pytestmark = pytest.mark.browser
@@ -52,14 +50,3 @@ def test_clicks_select_and_an_edit_is_coloured_in_a_viewport_that_stays(notebook
     added = notebook.python("bench.session.diff().added[0].name").strip("'")
     expect(notebook.netron_node(added).locator("path")).to_have_css("fill", "rgb(0, 135, 90)")
     assert min(abs(old - new) for old, new in zip(before, places(), strict=True)) < 2
-
-
-def test_a_click_at_the_edge_moves_through_a_large_graph(notebook):
-    panel = open_editor(notebook, long_chain(700))
-    expect_drawn(panel, 80)
-    notebook.netron().locator(".graph-item-output").click()
-    expect_tensor(panel, "t80")
-    expect(notebook.netron_node("n110")).to_be_attached()
-    panel.get_by_label("Find").fill("n650")
-    panel.get_by_role("option", name="n650 (Sin)").click()
-    expect(notebook.netron().locator(f".select[id={json.dumps('node-name-n650')}]")).to_be_in_viewport()

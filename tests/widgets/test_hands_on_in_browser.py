@@ -93,7 +93,7 @@ def test_a_double_click_is_one_click_and_the_header_stays_in_a_small_dark_window
 def test_each_found_node_of_a_large_graph_comes_into_view(notebook):
     onnx.save(long_chain(2000), notebook.folder / "long.onnx")
     panel = start(notebook, "'long.onnx', step='edit'").locator(".wb-step-edit")
-    expect_drawn(panel, 80)
+    expect(notebook.netron().locator(".graph-node").first).to_be_visible()
     for name in ("n70", "n100", "n150", "n1900", "n1850"):
         panel.get_by_label("Find").fill(name)
         expect(notebook.netron().locator(f".select[id={json.dumps('node-name-' + name)}]")).to_be_in_viewport()

@@ -5,7 +5,7 @@ import torch
 
 import workbench as wb
 from support.models import load_function, write_net
-from support.widgets import find, parts, press, show, text_of
+from support.widgets import drawn, explorers, find, parts, press, show, text_of
 from workbench_widgets import Workbench
 from workbench_widgets.graph_view.netron_view import NetronView
 
@@ -40,7 +40,7 @@ def test_a_failed_capture_leaves_the_other_views():
     panel = show(Workbench("demo:multiview"), "trace")
     assert "Full log" in text_of(panel)
     views = next(part for part in parts(panel) if isinstance(part, ui.ToggleButtons))
-    assert views.value == "functions"
+    assert "block:within_frame" in drawn(explorers(panel)[0])
     views.value = "gemms"
     assert any(isinstance(part, ui.Image) for part in parts(panel))
     press(panel, "Save CSV")

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from support.graphs import needs_tensorrt, noise, run
-from support.widgets import cancelling_at, choose, fill, find, marks, press, settle, show, text_of
+from support.widgets import cancelling_at, choose, drawn, explorers, fill, find, marks, press, settle, show, text_of
 from workbench_widgets import Workbench
 
 NET = """
@@ -162,7 +162,8 @@ class Walk:
         verdict = "match" if self.is_right(graph) else "mismatch"
         assert verdict == ("mismatch" if self.removed else "match")
         assert f'data-standing="{verdict}"' in header
-        edit = text_of(show(self.bench, "edit"))
+        edit = text_of(editor := show(self.bench, "edit"))
+        assert set(drawn(explorers(editor)[0])) == {node.name for node in graph.nodes}
         assert re.findall(r"<span>Remove (\w+)", edit) == self.removed
         assert "Saved edited" not in edit or graph is self.saved_onnx_for
         for text in (edit, text_of(show(self.bench, "compare"))):

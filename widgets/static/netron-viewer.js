@@ -118,6 +118,9 @@ export async function createViewer({ readFile, post, fail }) {
     post({ type: "drawn", revision: drawn, nodes: view.activeTarget.nodes.length });
   }
 
+  const waiting = [];
+  const whenDrawn = (action) => () => (drawing ? waiting.push(action) : view.target && action());
+
   return {
     theme({ isDark }) {
       for (const rule of darkRules) rule.media.mediaText = isDark ? "all" : "not all";
@@ -132,10 +135,10 @@ export async function createViewer({ readFile, post, fail }) {
       tints.textContent = groups.map(tintRule).join("\n");
     },
     cover: viewport.cover,
-    fit: () => view.target && viewport.fit(0),
+    fit: whenDrawn(() => viewport.fit(0)),
     // The next drawing keeps this block in place. Without one, it is shown from its top.
     keep: ({ block }) => (anchor = block ? idOfBlock(block) : null),
-    svg: () => view.target && post({ type: "svg", text: asSvg() }),
+    svg: whenDrawn(() => post({ type: "svg", text: asSvg() })),
     // Netron opens one model at a time. Of those that arrive meanwhile, only the latest is drawn.
     async graph(message) {
       next = message;
@@ -147,6 +150,7 @@ export async function createViewer({ readFile, post, fail }) {
         await draw(current).catch(fail);
       }
       drawing = false;
+      for (const action of waiting.splice(0)) whenDrawn(action)();
     },
   };
 }

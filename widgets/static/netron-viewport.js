@@ -19,6 +19,7 @@ export function createViewport(view, canvas) {
     cover(edges) {
       covered = edges;
       canvas.style.cssText = `box-sizing: border-box; padding: 0 ${edges.right}px 0 ${edges.left}px`;
+      document.getElementById("toolbar").style.marginLeft = `${edges.left}px`;
     },
 
     contains(element) {

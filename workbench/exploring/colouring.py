@@ -5,23 +5,24 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from workbench.display import rounded
 from workbench.exploring.graph_map import GraphMap
 from workbench.number_formats import precision_label
 from workbench.profiling.common import format_ms
+from workbench.profiling.profile import measured_flops, profile
 
 if TYPE_CHECKING:
     from workbench.comparison.comparison import Comparison
     from workbench.comparison.tensor_results import LayerComparison
     from workbench.doctor.blockers import Blocker
     from workbench.graphs.diff import GraphDiff
-    from workbench.profiling.profile import Profile
 
 
-class Tint(NamedTuple):
+@dataclass(frozen=True)
+class Tint:
     """An entry of the legend: a CSS colour, and a dash pattern for those who can't tell colours apart."""
 
     label: str
@@ -89,7 +90,7 @@ class Marks:
             text = ", ".join(f"{tints[rank].label}: {times}" for rank, times in found[:2])
             return Paint(tints[found[0][0]], text if len(nodes) > 1 else "") if found else None
 
-        legend = [tint._replace(label=f"{tint.label} ({len(self.kinds[tint]):,})") for tint in tints]
+        legend = [replace(tint, label=f"{tint.label} ({len(self.kinds[tint]):,})") for tint in tints]
         return list(map(paint, boxes)), legend
 
 
@@ -129,14 +130,17 @@ def _round_bounds(largest: float, number: int) -> list[float]:
 
 
 def by_flops(graph_map: GraphMap) -> Amounts:
-    """Colour by the FLOPs of matrix products."""
-    flops = graph_map.flow.flops
+    """Colour by the FLOPs of matrix products. If some sizes depend on the data, the graph is run to find them."""
+    flops, remark = graph_map.flow.flops, graph_map.flow.remark
+    if graph_map.graph and None in flops.values():
+        flops, inputs = measured_flops(graph_map.graph)
+        remark = f"At the sizes of a run on {inputs}."
 
     def total(nodes: Sequence[str]) -> float | None:
         figures = [flops[node] for node in nodes if node in flops]
         return None if None in figures else sum(filter(None, figures))
 
-    return Amounts(total, lambda number: rounded(math.ceil(number), "FLOP"), graph_map.flow.remark)
+    return Amounts(total, lambda number: rounded(math.ceil(number), "FLOP"), remark)
 
 
 def by_parameters(graph_map: GraphMap) -> Amounts:
@@ -149,10 +153,11 @@ def by_parameters(graph_map: GraphMap) -> Amounts:
     return Amounts(total, lambda number: rounded(math.ceil(number), "parameter"))
 
 
-def by_time(profile: Profile) -> Amounts:
-    """Colour by measured time."""
-    times = {item.node: item.ms for item in profile.nodes}
-    remark = f"Measured in {profile.runner}, on {profile.inputs}."
+def by_time(graph_map: GraphMap) -> Amounts:
+    """Time an ONNX graph's nodes, and colour by that."""
+    measured = profile(graph_map.graph)
+    times = {item.node: item.ms for item in measured.nodes}
+    remark = f"Measured in {measured.runner}, on {measured.inputs}."
     return Amounts(lambda nodes: sum(times.get(node, 0) for node in nodes), lambda ms: f"{format_ms(ms)} ms", remark)
 
 

@@ -60,7 +60,7 @@ def paint(folding: Folding, marks: Marks, colouring: Colouring | None) -> Painti
     """Colour the boxes. Where there is a colouring, the marks keep only their borders."""
     boxes = folding.boxes
     painting = Painting([[] for _ in boxes], [], [], (colouring or marks).remark)
-    for layer in [colouring, marks] if colouring else [marks]:
+    for layer in filter(None, (colouring, marks)):
         paints, legend = layer.paint([box.nodes for box in boxes])
         groups: dict[Tint, list[str]] = {}
         for box, texts, item in zip(boxes, painting.texts, paints, strict=True):
@@ -68,7 +68,7 @@ def paint(folding: Folding, marks: Marks, colouring: Colouring | None) -> Painti
                 texts.append(item.text)
                 groups.setdefault(item.tint, []).append(box_name(box))
         fills = layer is (colouring or marks)
-        painting.groups.extend({**tint._asdict(), "fills": fills, "names": names} for tint, names in groups.items())
+        painting.groups.extend({**vars(tint), "fills": fills, "names": names} for tint, names in groups.items())
         painting.legend.extend(tint for tint in legend if fills or tint.dashes != "none")
     return painting
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from workbench.inputs.tensors import TensorInfo
 from workbench.source_lines import SourceLine
@@ -18,7 +18,8 @@ MOST_SCOPES = 32
 _LONGEST_SETTING = 8  # a shorter constant is a scale or a list of axes, and no weight
 
 
-class FlowNode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class FlowNode:
     """One node. Its ``scopes`` are None if its module is unknown, and its ``settings`` are its attributes as text."""
 
     name: str

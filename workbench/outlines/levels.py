@@ -177,6 +177,4 @@ class Arranger:
                         last[tensor] = position
         size = len(blocks) + 1
         begun, ended = (np.bincount(np.fromiter(at.values(), int) + 1, minlength=size) for at in (first, last))
-        widths = np.cumsum(begun - ended)[:-1]
-        widths[0] = len(first)  # nothing is known of what comes before, so any other place is preferred
-        return widths
+        return np.cumsum(begun - ended)[:-1]

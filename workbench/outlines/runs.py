@@ -49,7 +49,10 @@ def find_runs(
             if times < _fewest_times(period) or free[-1] - free[0] >= len(free):
                 continue
             first = int(free[0])
-            shift = int(widths()[first : first + slack + 1].argmin()) if slack else 0
+            # A unit is given up for a narrower cut, if enough remain.
+            shifts = period if times > _fewest_times(period) else slack + 1
+            shift = int(widths()[first + period : first + period + shifts].argmin()) if shifts > 1 else 0
+            times = (len(free) - shift) // period
             run = Run(first + shift, period, times)
             units = Counter(unit.tobytes() for unit in exact_ids[run.start : run.end].reshape(times, period))
             if 2 * max(units.values()) > times and suits(run):

@@ -6,6 +6,7 @@ import contextlib
 import json
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,19 @@ def node_times(execution: Execution, inputs: Arrays, runs: int) -> Counter[tuple
         if name not in in_subgraphs:
             times[name, event["args"]["op_name"]] += event["dur"]
     return times
+
+
+def tensor_shapes(execution: Execution, inputs: Arrays) -> dict[str, Sequence[int]]:
+    """Return the shapes that the inputs and the nodes' outputs have in one run."""
+    nodes = ir_of(execution.graph).nodes
+    shapes: dict[str, Sequence[int]] = {name: array.shape for name, array in inputs.items()}
+    for event in _record_events(execution, inputs, 1):
+        node = nodes.get(event["name"].removesuffix(_NODE_EVENT_SUFFIX))
+        if node is not None and "output_type_shape" in event.get("args", {}):
+            names = (value.name for value in node.outputs if value.name)
+            sizes = (shape for typed in event["args"]["output_type_shape"] for shape in typed.values())
+            shapes.update(zip(names, sizes, strict=False))
+    return shapes
 
 
 def _record_events(execution: Execution, inputs: Arrays, runs: int) -> Any:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from workbench.display import card, text_table
 from workbench.errors import InputError
-from workbench.graphs.graph import ir_of
+from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.outlining.flops import flops_at
 from workbench.graphs.provenance import module_of
 from workbench.profiling.common import Table, batch_to_time, check_count, check_real_speed, describe_inputs, format_ms
-from workbench.profiling.ort_profiler import node_times
+from workbench.profiling.ort_profiler import node_times, tensor_shapes
 from workbench.runners.ort.onnx_runtime import OnnxRuntime, execution_of
 from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs
@@ -83,6 +84,15 @@ def profile(graph: Any, *, inputs: GivenInputs | None = None, runs: int = 5) -> 
         module = module_of(nodes[name]) if name in nodes else None
         rows.append(NodeTime(name, op_type, module, microseconds / 1000 / runs))
     return Profile(tuple(rows), runner.label, describe_inputs(batch, runner))
+
+
+def measured_flops(graph: Graph) -> tuple[dict[str, int | None], str]:
+    """Return each product's FLOPs at the sizes that it has in a real run, and the inputs of that run in words."""
+    runner = runner_for(graph)
+    assert isinstance(runner, OnnxRuntime)
+    batch = batch_to_time(runner, runner, None)
+    shapes = tensor_shapes(execution_of(runner), batch.arrays)
+    return flops_at(ir_of(graph).model, lambda value: shapes.get(value.name or "")), describe_inputs(batch, runner)
 
 
 def _module_label(module: str | None, depth: int | None) -> str:

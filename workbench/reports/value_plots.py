@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -75,7 +76,7 @@ def _as_maps(values: Array) -> Array | None:
 
 
 def _feature_maps(axes: Axes, maps: Array) -> None:
-    """Draw the first channels as tiles, on one colour scale."""
+    """Draw the first channels as tiles, on one colour scale that a few outliers don't flatten."""
     down, across = (math.ceil(size / _LONGEST_SIDE) for size in maps.shape[1:])
     shown = np.ma.masked_invalid(maps[:_MOST_CHANNELS, ::down, ::across].astype(float))
     number, height, width = shown.shape
@@ -84,8 +85,11 @@ def _feature_maps(axes: Axes, maps: Array) -> None:
     for index, channel in enumerate(shown):
         top, left = index // columns * (height + 1), index % columns * (width + 1)
         sheet[top : top + height, left : left + width] = channel.filled(np.nan)
-    picture = axes.imshow(sheet, aspect="equal" if 0.25 <= height / width <= 4 else "auto", interpolation="nearest")
-    axes.figure.colorbar(picture, ax=axes, fraction=0.05)
+    low, high = np.percentile(shown.compressed(), [1, 99]) if shown.count() else (0, 1)
+    limits = (low, high) if low < high else None
+    aspect: Literal["equal", "auto"] = "equal" if 0.25 <= height / width <= 4 else "auto"
+    picture = axes.imshow(sheet, aspect=aspect, interpolation="nearest", clim=limits)
+    axes.figure.colorbar(picture, ax=axes, fraction=0.05, extend="both")
     axes.set_axis_off()
     which = f"{number} of {len(maps)} channels, " if len(maps) > 1 else ""
     axes.set_title(f"{which}{maps.shape[1]}×{maps.shape[2]}", fontsize=9)

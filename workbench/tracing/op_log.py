@@ -14,6 +14,7 @@ from workbench.inputs.tensors import format_shape
 from workbench.models.arrays import dtype_name
 from workbench.models.call_stacks import current_stack
 from workbench.models.model import Model, caller_of
+from workbench.models.signature import name_outputs
 from workbench.models.state_guard import guarded_state
 from workbench.models.torch_private import TorchDispatchMode
 from workbench.tracing.gemms import Gemm, gemms_of
@@ -67,7 +68,9 @@ class OpLog:
         ):
             result = caller.call_bare(inputs)
         types = {path: type(module).__name__ for path, module in caller.module.named_modules()}
-        flow = wiring.builder.finish(model.name, wiring.names_in(result), types)
+        named = name_outputs(result, inputs.keys(), caller.wanted_outputs)
+        outputs = dict(zip(named, wiring.names_in(named), strict=True))
+        flow = wiring.builder.finish(model.name, outputs, types)
         return cls(recorder.calls, recorder.gemms, recorder.uncounted, flow)
 
 

@@ -107,7 +107,7 @@ class Trace:
 
 
 def _flow_of(trace: Trace) -> TracedFlow:
-    return trace._flow or FlowBuilder().finish("model", (), {})
+    return trace._flow or FlowBuilder().finish("model", {}, {})
 
 
 def operations_of(trace: Trace) -> Mapping[str, Operation]:

@@ -8,12 +8,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from workbench.inputs.tensors import TensorInfo
 from workbench.outlines.flow import Flow, FlowNode, Role, scopes_of
 from workbench.source_lines import SourceLine
 from workbench.tracing.operations import Operation, short_name
+
+TensorKind = Literal["data", "parameter", "constant"]
 
 _MOVES = "t T transpose permute view reshape to expand squeeze unsqueeze slice getitem cat contiguous detach clone"
 _MEASURES = "sym_size sym_numel zeros_like ones_like empty_like full_like new_zeros new_ones new_full new_empty"
@@ -44,13 +46,13 @@ class FlowBuilder:
         self._weights: dict[str, int] = {}
         self._uses = Counter[str]()
 
-    def add_tensor(self, name: str, tensor: TensorInfo, *, is_stored: bool = False) -> str:
+    def add_tensor(self, name: str, tensor: TensorInfo, kind: TensorKind = "data") -> str:
         """Add a tensor, and return the name that it gets."""
         name = self._free(name, self._tensors)
         self._tensors[name] = dataclasses.replace(tensor, name=name)
-        if is_stored:
+        if kind != "data":
             sizes = [size for size in tensor.shape or () if isinstance(size, int)]
-            self._weights[name] = math.prod(sizes) if sizes and tensor.dtype not in ("int64", "bool") else 0
+            self._weights[name] = math.prod(sizes) if kind == "parameter" else 0
         return name
 
     def add_node(self, operation: Operation, inputs: Iterable[str], results: Sequence[TensorInfo]) -> FlowNode:
@@ -64,15 +66,25 @@ class FlowBuilder:
         self._nodes.append(FlowNode(name, op, scopes_of(operation.module), tuple(inputs), outputs, role))
         return self._nodes[-1]
 
-    def finish(self, name: str, outputs: Iterable[str], types: Mapping[str, str]) -> TracedFlow:
-        """Return the whole, with the model's ``outputs`` and the class of each module."""
+    def finish(self, name: str, outputs: Mapping[str, str], types: Mapping[str, str]) -> TracedFlow:
+        """Return the whole. ``outputs`` gives the tensor for each name of an output, and ``types`` each class."""
         operations = self.operations
+        made = {tensor for node in self._nodes for tensor in node.outputs}
+        new = {old: name for name, old in outputs.items() if old in made and name not in self._tensors}
+
+        def renamed(tensors: Iterable[str]) -> tuple[str, ...]:
+            return tuple(new.get(tensor, tensor) for tensor in tensors)
+
+        tensors = (dataclasses.replace(item, name=new.get(old, old)) for old, item in self._tensors.items())
         flow = Flow(
             name=name,
-            nodes=self._nodes,
-            tensors=self._tensors,
+            nodes=[
+                dataclasses.replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs))
+                for node in self._nodes
+            ],
+            tensors={item.name: item for item in tensors},
             weights=self._weights,
-            outputs=tuple(outputs),
+            outputs=renamed(outputs.values()),
             types=types,
             flops=self.flops,
             stack_of=functools.partial(_stack_of, operations),

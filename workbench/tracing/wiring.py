@@ -6,7 +6,7 @@ import itertools
 import operator
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from workbench.models.capture.flat_module import unwrapped
 from workbench.models.trees import leaves
 from workbench.tracing.operations import Operation, describe_tensors
-from workbench.tracing.traced_flow import FlowBuilder, TracedFlow
+from workbench.tracing.traced_flow import FlowBuilder, TensorKind, TracedFlow
 
 _HOLDS_PRODUCTS = re.compile(r"conv|linear|mm|matmul|attention|einsum|lstm|gru|rnn|dot|\bmv\b")
 
@@ -30,10 +30,9 @@ class RunWiring:
     def __init__(self, module: torch.nn.Module, inputs: Mapping[str, torch.Tensor]) -> None:
         self.builder = FlowBuilder()
         self._names: Any = WeakTensorKeyDictionary()
-        for name, tensor in inputs.items():
-            self._names[tensor] = self.builder.add_tensor(name, *describe_tensors(tensor))
-        for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
-            self._names[tensor] = self.builder.add_tensor(name, *describe_tensors(tensor), is_stored=True)
+        self._name(inputs.items(), "data")
+        self._name(module.named_parameters(), "parameter")
+        self._name(module.named_buffers(), "constant")
 
     def add(self, call: Operation, arguments: Any, result: Any, flops: int) -> None:
         """Add a call. ``result`` holds the tensors that it made or wrote into."""
@@ -46,10 +45,13 @@ class RunWiring:
     def names_in(self, tree: Any) -> list[str]:
         """Return the names of some tensors. One that no call has made is a constant."""
         tensors = [tensor for _, tensor in leaves(tree)]
-        for tensor in tensors:
-            if tensor not in self._names:
-                self._names[tensor] = self.builder.add_tensor("constant", *describe_tensors(tensor), is_stored=True)
+        self._name((("constant", tensor) for tensor in tensors), "constant")
         return [self._names[tensor] for tensor in tensors]
+
+    def _name(self, tensors: Iterable[tuple[str, torch.Tensor]], kind: TensorKind) -> None:
+        for name, tensor in tensors:
+            if tensor not in self._names:
+                self._names[tensor] = self.builder.add_tensor(name, describe_tensors(tensor)[0], kind)
 
 
 def captured_flow(
@@ -66,12 +68,14 @@ def captured_flow(
     def outer(node: torch.fx.Node) -> list[str]:
         name = unwrapped(stored.get(node.name, node.name))
         tensors = describe_tensors(node.meta.get("val"))
-        return [builder.add_tensor(name, tensor, is_stored=node.name in stored) for tensor in tensors]
+        kind: TensorKind = "constant" if node.name in stored else "data"
+        is_parameter = node.name in signature.inputs_to_parameters
+        return [builder.add_tensor(name, tensor, "parameter" if is_parameter else kind) for tensor in tensors]
 
     arguments = [outer(node) for node in program.graph.find_nodes(op="placeholder")]
     outputs = _add_graph(builder, program.graph_module, arguments, operations)
     _share_out_flops(builder, run)
-    return builder.finish(run.flow.name, outputs, run.flow.types)
+    return builder.finish(run.flow.name, dict(zip(run.flow.outputs, outputs, strict=False)), run.flow.types)
 
 
 def _add_graph(

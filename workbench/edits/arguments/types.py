@@ -25,7 +25,8 @@ def _names(given: Any) -> Any:
     items = [given] if hasattr(given, "name") else given
     if not isinstance(items, list | tuple):
         return items
-    return [name for item in items for name in (item.nodes if isinstance(item, Block) else [item])]
+    groups = (item.nodes if isinstance(item, Block) else [item] for item in items)
+    return [name for group in groups for name in group]
 
 
 def _sizes(given: Any) -> Any:

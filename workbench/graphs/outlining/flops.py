@@ -68,20 +68,25 @@ _MULTIPLY_ADDS: dict[str, Callable[[ir.Node, Sizes], int]] = {
 
 def count_flops(model: ir.Model, input_shapes: Mapping[str, Shape]) -> dict[str, int | None]:
     """Return the FLOPs of each node that holds products, at these input sizes. None is for an unknown size."""
-    products = [node for node in all_nodes(model) if node.op_type in _MULTIPLY_ADDS]
-    flops = {node.name or "": _flops_of(node, None) for node in products}
-    if None in flops.values():
-        inference = SymbolicShapeInference.of(model, input_shapes=input_shapes)
-        flops = {node.name or "": _flops_of(node, inference) for node in products}
-    return flops
+    flops = flops_at(model, lambda _: None)
+    if None not in flops.values():
+        return flops
+    inference = SymbolicShapeInference.of(model, input_shapes=input_shapes)
+    return flops_at(model, lambda value: inference[value].static_shape)
 
 
-def _flops_of(node: ir.Node, inference: SymbolicShapeInference | None) -> int | None:
+def flops_at(model: ir.Model, shape_of: Callable[[ir.Value], Shape | None]) -> dict[str, int | None]:
+    """Like `count_flops`, but with the shapes that a function gives, or else those that the model declares."""
+    products = (node for node in all_nodes(model) if node.op_type in _MULTIPLY_ADDS)
+    return {node.name or "": _flops_of(node, shape_of) for node in products}
+
+
+def _flops_of(node: ir.Node, shape_of: Callable[[ir.Value], Shape | None]) -> int | None:
     def shape(index: int) -> Shape:
         value = node.outputs[0] if index == -1 else node.inputs[index]
-        inferred = inference[value].static_shape if inference else None
-        if inferred is not None:
-            return inferred
+        found = None if value is None else shape_of(value)
+        if found is not None:
+            return found
         if value is None or value.shape is None or not value.shape.is_static() or min(value.shape.numpy() or [0]) < 0:
             raise _UnknownSizeError
         return value.shape.numpy()

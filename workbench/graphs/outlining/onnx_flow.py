@@ -36,7 +36,7 @@ def onnx_flow(frozen: FrozenModel, name: str, input_shapes: Mapping[str, Sequenc
         name=name,
         nodes=list(_Reader(model).all_nodes()),
         tensors=tensors,
-        weights={name: _parameters(tensor) for name, tensor in stored.items()},
+        weights={name: 0 if _is_statistic(values[name]) else _parameters(tensor) for name, tensor in stored.items()},
         outputs=tuple(value.name or "" for value in model.graph.outputs),
         types=module_types(model),
         flops=flops,
@@ -55,6 +55,11 @@ def _remark(inputs: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int]], f
     if unknown:
         sentences.append(f"FLOPs leave out {unknown:,} of {len(flops):,} products, whose sizes only a run would show.")
     return " ".join(sentences)
+
+
+def _is_statistic(value: ir.Value) -> bool:
+    """Return whether a weight is a running mean or variance, which PyTorch doesn't count as a parameter either."""
+    return any(node.op_type == "BatchNormalization" and index > 2 for node, index in value.uses())
 
 
 def _parameters(tensor: ir.TensorProtocol) -> int:
