@@ -1,4 +1,4 @@
-"""How soon the widget is on screen, and how soon a large graph is drawn, answers a click and unfolds, in a real JupyterLab."""
+"""How soon the widget is on screen, and how soon a large graph is drawn and unfolds, in a real JupyterLab."""
 
 from __future__ import annotations
 

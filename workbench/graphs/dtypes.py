@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import onnx_ir as ir
 
 from workbench.number_formats import FORMATS, HALF_FORMATS
@@ -14,6 +16,7 @@ def onnx_type(name: str) -> ir.DataType:
     return ir.DataType[FORMATS[name].onnx]
 
 
+@functools.cache
 def dtype_name(dtype: ir.DataType) -> str:
     """Name any ONNX type as NumPy does."""
     if dtype in (ir.DataType.STRING, ir.DataType.UNDEFINED):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 import onnx
 import onnx_ir as ir
@@ -61,5 +62,9 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     node = value.producer()
     if node is None or node.op_type != "Constant" or node.domain or len(node.attributes) != 1:
         return None
-    (attribute,) = node.attributes.values()
-    return None if attribute.is_ref() else ir.convenience.get_const_tensor(value)
+    (attribute,) = node.attributes.data.values()
+    if attribute.is_ref():
+        return None
+    if attribute.type == ir.AttributeType.TENSOR and attribute.value.name == value.name:  # far quicker than the call
+        return cast("ir.TensorProtocol", attribute.value)
+    return ir.convenience.get_const_tensor(value)

@@ -47,8 +47,9 @@ def load(source: Any, options: LoadOptions) -> Model | Graph:
 
             _refuse_options(options, f"hf:{source.place} is ONNX already")  # before a slow download
             source = open_hub_graph(source.place)
-    if _is_a(source, "workbench.graphs.graph", "Graph") or _is_a(source, "workbench.models.model", "Model"):
-        state = "ONNX" if hasattr(source, "nodes") else "loaded"
+    is_graph = _is_a(source, "workbench.graphs.graph", "Graph")
+    if is_graph or _is_a(source, "workbench.models.model", "Model"):
+        state = "ONNX" if is_graph else "loaded"
         _refuse_options(options, f"{source.name} is {state} already")
         return source  # type: ignore[no-any-return]
 

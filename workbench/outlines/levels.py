@@ -49,7 +49,8 @@ class Arranger:
     def arrange(self, blocks: Sequence[Block]) -> tuple[Block, ...]:
         """Return the children of a module that holds these submodules and nodes."""
         main = self.in_order(block for block in blocks if not self._is_helper(block))
-        return self._level(main, self._hand_out([block for block in blocks if self._is_helper(block)], main))
+        others = self._hand_out([block for block in blocks if self._is_helper(block)], main)
+        return self._level(self._with_runs(main), others)
 
     def in_batches(self, units: Sequence[Block], label: str, kind: Kind = "group") -> tuple[Block, ...]:
         """Return blocks as they are, or in numbered batches if there are too many."""
@@ -88,7 +89,6 @@ class Arranger:
         return left
 
     def _level(self, main: list[Block], others: Sequence[Block] = ()) -> tuple[Block, ...]:
-        main = self._with_runs(main)
         if len(main) >= MOST_CHILDREN:
             main = self._with_stretches(main)
         if len(main) >= MOST_CHILDREN:
@@ -126,7 +126,10 @@ class Arranger:
         units = members
         if run.period > 1:
             parts = (members[start : start + run.period] for start in range(0, len(members), run.period))
-            units = [self._group(f"{label} #{number}", self._level(part)) for number, part in enumerate(parts)]
+            units = [
+                self._group(f"{label} #{number}", self._level(self._with_runs(part)))
+                for number, part in enumerate(parts)
+            ]
         units = with_differences(units)
         children = self.in_batches(units, label)
         block = self._group(f"{label} × {run.times}", children, repeats=run.times, note=which_differ(units))

@@ -61,7 +61,7 @@ def headline(state: SessionState) -> str:
     if state.model:
         return f"PyTorch model {model_summary(state.model)}"
     graph = state.history.steps[0].graph
-    return f"ONNX graph {graph.name}: {count(len(graph.nodes), 'node')}, opset {graph.opset}"
+    return f"ONNX graph {graph.name}: {count(len(ir_of(graph).nodes), 'node')}, opset {graph.opset}"
 
 
 def statuses(state: SessionState) -> dict[str, Status]:
