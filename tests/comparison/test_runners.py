@@ -122,3 +122,14 @@ def test_products_of_unsigned_and_signed_bytes_never_saturate(zero_points, zero)
     text = f"(uint8[2,64] x) => (int32[2,16] y) {{ y = MatMulInteger(x, weight{zero_points}) }}"
     graph = open_text(text, weight=weight, zero=np.array(zero, np.int8))
     assert (wb.runners.OnnxRuntime(graph).run({"x": x})["y"] == 64 * 255 * (127 - zero)).all()
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("kept", [[False] * 4, [True, False, True, False]])
+def test_an_einsum_of_an_empty_selection_does_not_end_the_process(optimize, kept):
+    inputs = "float[1, 5, 2, 3] q, float[1, 4, 2, 3] k, bool[4] kept"
+    body = 'some = Compress<axis = 1>(k, kept) y = Einsum<equation = "blhd,bshd->blhs">(q, some)'
+    graph = open_text(f"({inputs}) => (float[1, 5, 2, n] y) {{ {body} }}")
+    q, k = noise(1, 5, 2, 3), noise(1, 4, 2, 3)
+    result = wb.runners.OnnxRuntime(graph, optimize=optimize).run({"q": q, "k": k, "kept": np.array(kept)})["y"]
+    np.testing.assert_allclose(result, np.einsum("blhd,bshd->blhs", q, k[:, kept]), atol=1e-5, strict=True)

@@ -33,7 +33,7 @@ def test_clicks_select_and_an_edit_is_coloured_in_a_viewport_that_stays(notebook
     expect_tensor(panel, "y")
     netron.locator(".node-argument").click()
     expect_tensor(panel, "w")
-    expect(panel.locator(".wb-inspector img")).to_be_visible()
+    expect(panel.locator(".wb-passing img")).to_be_visible()
     edge = netron.locator("[id='edge-a']").bounding_box()
     notebook.page.mouse.click(edge["x"] + edge["width"] / 2, edge["y"] + edge["height"] / 2)
     expect_tensor(panel, "a")

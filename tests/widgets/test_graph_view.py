@@ -39,6 +39,10 @@ def test_the_first_wrong_layer_shows_through_and_colours_follow_an_undo(bench):
     assert "Agrees." not in text_of(panel)
     press(panel, "Compare")
     assert "First divergence." in text_of(panel)
+    fill(show(bench, "compare"), Tolerance="1000")
+    assert drawn(explorers(show(bench, "edit"))[0])["block:layers.3"]["tints"] == ["agrees"]
+    fill(show(bench, "compare"), Tolerance="")
+    assert drawn(explorers(show(bench, "edit"))[0])["block:layers.3"]["tints"] != ["agrees"]
     press(bench, "Undo")
     assert drawn(explorers(panel)[0])["block:layers.2"]["tints"] == ["agrees"]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import cast
 
@@ -22,11 +22,17 @@ class ColourChoice:
     def __init__(self, desk: Desk, on_change: Callable[[], None]) -> None:
         self._desk = desk
         self._map: exploring.GraphMap | None = None
+        self._measured: Hashable = None
         self._quiet = Quiet()
         self.background = Background(desk, on_change)
         self.dropdown = Dropdown(description="Colour by", style=LABEL_STYLE, layout={"width": "180px"})
         self._quiet.observe(self.dropdown, self.background.guarded(lambda _: self._measure()))
         self._quiet.observe(self.dropdown, self.background.guarded(lambda _: on_change()))
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether something that the colours depend on has changed since `follow`."""
+        return self._measured != self._key(self._map)
 
     def follow(self, graph_map: exploring.GraphMap) -> None:
         """Offer what a graph can be coloured by. Only the session's current graph has an error."""
@@ -47,10 +53,17 @@ class ColourChoice:
 
     def colouring(self, graph_map: exploring.GraphMap) -> exploring.Colouring | None:
         """Return the chosen colouring, if it has been worked out by now."""
-        return cast("exploring.Colouring | None", self.background.result((graph_map, self.dropdown.value)))
+        return cast("exploring.Colouring | None", self.background.result(self._key(graph_map)))
+
+    def _key(self, graph_map: exploring.GraphMap | None) -> Hashable:
+        """Return all that the colours depend on. Errors follow the inputs and the tolerance of the Compare step."""
+        choice, state = self.dropdown.value, self._desk.state
+        options = sessions.lasting_compare_options(state) if state and choice == "Error" else {}
+        return graph_map, choice, *map(id, options.values())
 
     def _measure(self) -> None:
         graph_map, choice = self._map, self.dropdown.value
+        self._measured = self._key(graph_map)
         ways: dict[str, Callable[[exploring.GraphMap], exploring.Colouring]] = {
             "FLOPs": exploring.by_flops,
             "Parameters": exploring.by_parameters,
@@ -59,7 +72,7 @@ class ColourChoice:
             "Error": self._by_error,
         }
         if graph_map and choice in ways:
-            self.background.want((graph_map, choice), "Measuring", partial(ways[choice], graph_map))
+            self.background.want(self._measured, "Measuring", partial(ways[choice], graph_map))
         else:
             self.background.want_nothing()
 

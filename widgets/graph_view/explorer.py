@@ -58,9 +58,9 @@ class Explorer(ui.VBox):
         for box in (self._with_code, self._with_side):
             self._quiet.observe(box, activity.guarded(lambda _: self._draw()))
         choices = self._colours.dropdown, self._whole, self._shapes, self._with_code, self._with_side
-        stage = ui.Box([self._view, self._side, self._code]).add_class("wb-stage")
+        self._stage = ui.Box([self._view, self._side, self._code]).add_class("wb-stage")
         above = [row(self._finder.field, *choices), self._finder.found, self._colours.background, self._legend]
-        super().__init__([*above, stage])
+        super().__init__([*above, self._stage])
         self.add_class("wb-explorer")
         self.put_beside([])
 
@@ -76,14 +76,19 @@ class Explorer(ui.VBox):
         set_visible(self._with_side, widgets)
         set_visible(self._side, widgets)
 
+    def put_over(self, card: ui.Widget) -> None:
+        """Add a card that comes and goes, and so must not move the picture or any control."""
+        self._stage.children = [*self._stage.children, card.add_class("wb-floating").add_class("wb-passing")]
+
     def show(self, subject: wb.Graph | wb.Trace, marks: exploring.Marks | None = None) -> None:
         """Draw a graph, with some of its nodes marked. The folding and the selection stay, as far as they can."""
         marks = marks or exploring.Marks({})
         is_new = self.folding is None or self.graph_map.subject is not subject
         graph_map = self._desk.map_of(subject) if is_new else self.graph_map
         place = self._desk.place if self._is_linked else None
+        needs_colours = is_new or self._colours.is_stale
         with self._lock:
-            if not is_new and marks == self._marks and place is self._followed:
+            if not needs_colours and marks == self._marks and place is self._followed:
                 return
             self._marks = marks
             if is_new:
@@ -94,7 +99,7 @@ class Explorer(ui.VBox):
                 self._followed = place
                 self._jumps += 1
                 self._set_selection(graph_map.selection_at(place))
-        if is_new:
+        if needs_colours:
             self._colours.follow(graph_map)
         self._draw()
 

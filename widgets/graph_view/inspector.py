@@ -40,8 +40,9 @@ class Inspector(ui.VBox):
         self._fold.on_click(activity.guarded(lambda _: self._fold_or_unfold()))
         self._compare = self._comparing.button("Compare", self._compare_block)
         self._buttons = row(self._fold, self._compare)
-        about_values = [self._running, self._values, self._plot]
-        super().__init__([self._facts, self._buttons, self._comparing, *about_values, self._links])
+        self._values_card = ui.VBox([self._running, self._values, self._plot])
+        explorer.put_over(self._values_card)
+        super().__init__([self._facts, self._buttons, self._comparing, self._links])
 
     def draw(self) -> None:
         """Describe the explorer's selection, or else its graph."""
@@ -71,14 +72,17 @@ class Inspector(ui.VBox):
     def _show_values(self) -> None:
         assert self._shown is not None
         graph_map, selection = self._shown
+        kind, key = exploring.parts_of(selection)
         result, figure = self._running.result(self._shown), None
         if result and _is_worth_a_plot(result):
             figure = wb.plot_values(result)
-        elif graph_map.graph and selection and selection[0] == "tensor":
-            tensor = graph_map.graph.tensor(selection[1])
+        elif graph_map.graph and kind == "tensor":
+            tensor = graph_map.graph.tensor(key)
             figure = wb.plot_weight(tensor) if _is_worth_a_plot(tensor) else None
         self._values.value = render("values", result) if result else ""
         self._plot.show(figure)
+        is_computed = graph_map.graph and kind == "tensor" and key not in graph_map.flow.weights
+        set_visible(self._values_card, figure or is_computed)
 
     def _is_open(self) -> bool:
         folding, selection = self._explorer.folding, self._explorer.selected

@@ -15,6 +15,7 @@ import numpy as np
 from workbench.graphs.graph import Graph, ir_of
 from workbench.inputs.tensors import Array, Arrays
 from workbench.runners.ort import sessions
+from workbench.runners.ort.empty_einsum import without_empty_einsums
 from workbench.runners.ort.exact_kernels import with_exact_kernels
 
 # The key in `ir.Value.meta` that marks the half-precision value between a simulation's two Casts.
@@ -45,11 +46,16 @@ class Execution:
         return frozenset(value.name or "" for value in ir_of(self.graph).model.graph.inputs)
 
     @cached_property
+    def safe(self) -> Graph:
+        """The executed graph, changed only where it could crash ONNX Runtime."""
+        return without_empty_einsums(self.executed)
+
+    @cached_property
     def exact(self) -> Graph:
         """The executed graph as it is run for its numbers. Only with the optimizer is it run as others would."""
         if self.optimize or self.provider != sessions.CPU:
-            return self.executed
-        return with_exact_kernels(self.executed)
+            return self.safe
+        return with_exact_kernels(self.safe)
 
     @property
     def differs_from_defaults(self) -> bool:
@@ -58,7 +64,7 @@ class Execution:
 
     def start_session(self, cleanup: contextlib.ExitStack, profile: Path | None = None) -> Any:
         """Start a session for the whole graph. Drop it before closing ``cleanup``, which deletes the files it maps."""
-        return self.open_session(_save_copy(self.executed, cleanup), profile)
+        return self.open_session(_save_copy(self.safe, cleanup), profile)
 
     def save_copy(self, cleanup: contextlib.ExitStack) -> Path:
         """Write the `exact` graph to a file that lasts until ``cleanup`` is closed."""

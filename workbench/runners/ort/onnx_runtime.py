@@ -99,7 +99,7 @@ class OnnxRuntime(Runner):
 
     def _with_defaults(self) -> Runner:
         runner = self._with(optimize=True)
-        if self._open_blocks and self._execution.exact is self._execution.executed:
+        if self._open_blocks and self._execution.exact is self._execution.safe:
             runner._copy = self._copy
         return runner
 

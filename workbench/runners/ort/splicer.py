@@ -25,6 +25,14 @@ class Splicer:
         node.prepend(added)
         return added.outputs[0]
 
+    def after(self, node: ir.Node, op_type: str, *inputs: ir.Value) -> None:
+        """Pass a node's first output through another node, whose result takes over its name and its readers."""
+        value = node.outputs[0]
+        result = ir.Value(name=value.name, type=value.type, shape=value.shape)
+        value.replace_all_uses_with(result, replace_graph_outputs=True)
+        value.name, value.shape = self._tensor_names.like(f"{value.name}_{self._purpose}"), None
+        node.append(ir.node(op_type, [value, *inputs], outputs=[result], name=self._node_names.like(self._purpose)))
+
     def cast_after(self, node: ir.Node, value: ir.Value, *dtypes: ir.DataType) -> list[ir.Value]:
         """Cast a node's output to each type in turn. The last of the results takes over its name and its readers."""
         results = [
