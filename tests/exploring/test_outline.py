@@ -226,3 +226,46 @@ def test_inspect_prints_the_outline_of_a_file_and_of_a_model(stack_graph):
     report = report_of("inspect demo:classifier --outline")
     assert (report["outline"]["flops"], report["outline"]["parameters"]) == (report["flops"], report["parameters"])
     assert "outline" not in report_of("inspect stack.onnx")
+
+
+def test_the_products_of_one_line_each_have_their_own_flops():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval()
+    root = wb.trace(wb.load(layer, example="1x10x16")).outline()
+    flops = [child.flops for child in root.block("self_attn").children if child.flops]
+    assert flops == [2 * 10 * 16 * 48, 2 * 2 * 10 * 10 * 16, 2 * 10 * 16 * 16]
+
+
+class Scaled(nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        self.mix, self.gain = nn.Linear(4, 4), gain
+
+    def forward(self, x):
+        return self.mix(x) * self.gain
+
+
+def test_another_scalar_is_pointed_out():
+    model = wb.load(nn.Sequential(nn.Sequential(*map(Scaled, (1.5, 1.5, 3.0, 1.5))), nn.Tanh()), example="1x4")
+    for root in (wb.trace(model).outline(), wb.export(model).outline()):
+        assert root.block("0").note == "0.2 differs"
+
+
+def test_a_module_that_is_called_again_has_its_weights_once():
+    again = Layer()
+    model = wb.load(nn.Sequential(again, again, again), example="1x3x8")
+    assert wb.export(model).outline().parameters == 296
+
+
+def test_a_list_that_takes_turns_can_be_asked_for():
+    root = named_chain([f"/{name}.{at}/Sin" for at in range(2) for name in ("down", "pool")]).outline()
+    assert root.block("down").nodes == ("/down.0/Sin", "/down.1/Sin")
+
+
+def test_a_loop_is_a_block_that_can_be_cut_out():
+    body = "b (int64 i, bool go, float[2] v) => (bool on, float[2] w) { on = Identity(go) w = Add(v, a) }"
+    nodes = f'a = Sin(x) [rounds] s = Loop<body = {body}>(n, "", a) y = Neg(s)'
+    graph = open_text(f"(float[2] x) => (float[2] y) <int64 n = {{3}}, float[2] s> {{ {nodes} }}")
+    root, loop = checked_outline(graph), graph.outline().block("rounds")
+    assert [[item.name for item in ends] for ends in (root.inputs, loop.inputs, loop.outputs)] == [["x"], ["a"], ["s"]]
+    part = graph.apply(wb.edits.Extract(inputs=loop.inputs, outputs=loop.outputs))
+    assert run(part, a=np.ones(2, np.float32))["s"].tolist() == [4, 4]

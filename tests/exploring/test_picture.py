@@ -89,3 +89,15 @@ def test_only_the_recorded_lines_are_shown_of_a_file_that_is_not_the_same_python
     model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=stack)
     code = Code(GraphMap(open_proto(model)))
     assert code.listing(code.files[0])[1:] == ({2: text}, [2], False)
+
+
+def test_a_selection_does_not_pass_to_another_node_of_the_same_name():
+    def made_by(line):
+        model = parse("(float[2] x) => (float[2] y) { [Mul] y = Mul(x, x) }")
+        stack = f'  File "net.py", line 2, in forward\n    {line}'
+        model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=stack)
+        return GraphMap(open_proto(model))
+
+    selection = "node", "Mul"
+    assert made_by("y = x * x").successor_of(selection, made_by("y = x * x")) == selection
+    assert made_by("z = x * x").successor_of(selection, made_by("y = x * x")) == ()

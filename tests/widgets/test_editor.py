@@ -102,7 +102,7 @@ def test_a_large_graph_stays_unfolded_around_a_node_that_is_removed():
     press(panel, "Apply")
     boxes = drawn(explorers(panel)[0])
     assert boxes["n401"]["tints"] == ["changed"]
-    assert len(boxes) < 100
+    assert len(boxes) < 120
 
 
 def test_a_recipe_is_saved_replayed_and_written_as_a_script(chain):

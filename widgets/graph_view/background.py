@@ -18,12 +18,12 @@ class _Wish(NamedTuple):
 class Background(Activity):
     """Works out the last thing that was wanted, once, and then calls ``on_done``. It is in no other action's way."""
 
-    def __init__(self, desk: Desk, on_done: Callable[[], None]) -> None:
+    def __init__(self, desk: Desk, on_done: Callable[[], None], *, if_cancelled: str) -> None:
         self._on_done = on_done
         self._wanted: _Wish | None = None
         self._started: Hashable = None
         self._done: tuple[Hashable, Any] = None, None
-        super().__init__(desk)
+        super().__init__(desk, what_stays=lambda: if_cancelled)
 
     def want(self, key: Hashable, label: str, work: Callable[[], Any]) -> None:
         """Ask for the result that ``key`` stands for."""

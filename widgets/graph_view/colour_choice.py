@@ -24,7 +24,7 @@ class ColourChoice:
         self._map: exploring.GraphMap | None = None
         self._measured: Hashable = None
         self._quiet = Quiet()
-        self.background = Background(desk, on_change)
+        self.background = Background(desk, on_change, if_cancelled="The graph is still coloured by operator.")
         self.dropdown = Dropdown(description="Colour by", style=LABEL_STYLE, layout={"width": "180px"})
         self._quiet.observe(self.dropdown, self.background.guarded(lambda _: self._measure()))
         self._quiet.observe(self.dropdown, self.background.guarded(lambda _: on_change()))
@@ -56,10 +56,9 @@ class ColourChoice:
         return cast("exploring.Colouring | None", self.background.result(self._key(graph_map)))
 
     def _key(self, graph_map: exploring.GraphMap | None) -> Hashable:
-        """Return all that the colours depend on. Errors follow the inputs and the tolerance of the Compare step."""
+        """Return all that the colours depend on. Errors are those of the Compare step's last result."""
         choice, state = self.dropdown.value, self._desk.state
-        options = sessions.lasting_compare_options(state) if state and choice == "Error" else {}
-        return graph_map, choice, *map(id, options.values())
+        return graph_map, choice, state.outcome("compare") if state and choice == "Error" else None
 
     def _measure(self) -> None:
         graph_map, choice = self._map, self.dropdown.value

@@ -44,10 +44,12 @@ class DiffView(ui.VBox):
             side.forget()
             side.show(graph, own)
         self._about.value = ""
+        self._selection = ()
         for side, own in zip(self._sides, marks, strict=True):
             marked = [node for nodes in own.kinds.values() for node in nodes]
             if marked:
                 side.select(("node", min(marked, key=side.graph_map.flow.positions.__getitem__)))
+                break
 
     def _mirror(self, index: int) -> None:
         used, other = self._sides[index], self._sides[1 - index]
@@ -59,11 +61,11 @@ class DiffView(ui.VBox):
             other.change_folding(lambda own: dataclasses.replace(folding, graph_map=own.graph_map))
             if used.selected != self._selection:
                 self._selection = used.selected
-                self._select_counterpart(index)
+                self._select_counterpart(index, folding)
         finally:
             self._is_mirroring = False
 
-    def _select_counterpart(self, index: int) -> None:
+    def _select_counterpart(self, index: int, folding: exploring.Folding) -> None:
         selection, other = self._selection, self._sides[1 - index]
         self._about.value = ""
         for change in self._changed:
@@ -72,7 +74,9 @@ class DiffView(ui.VBox):
                 self._about.value = render("hint", str(change))
                 other.select(("node", names[1 - index]))
                 return
-        other.select(selection if other.graph_map.has(selection) else ())
+        trail = folding.trail[1:] if selection else []
+        nearest = (("block", block.name) for block in reversed(trail))
+        other.select(next(filter(other.graph_map.has, (selection, *nearest)), ()))
 
 
 class SideBySide(ui.VBox):

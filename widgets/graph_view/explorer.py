@@ -92,9 +92,10 @@ class Explorer(ui.VBox):
                 return
             self._marks = marks
             if is_new:
+                kept = graph_map.successor_of(self.selected, self.graph_map) if self.folding else ()
                 self.folding = self.folding.moved_to(graph_map) if self.folding else exploring.Folding.first(graph_map)
                 self._finder.follow(graph_map)
-                self._set_selection(self.selected if graph_map.has(self.selected) else ())
+                self._set_selection(kept)
             if place is not self._followed:
                 self._followed = place
                 self._jumps += 1
@@ -172,7 +173,7 @@ class Explorer(ui.VBox):
     def _draw_controls(self, folding: exploring.Folding) -> None:
         root, flow = folding.graph_map.root, folding.graph_map.flow
         unfolding = "Unfold all (slow)" if len(root.nodes) > _SLOW_NODES else "Unfold all"
-        self._whole.description = "Fold" if folding.is_whole else unfolding
+        self._whole.description = "Fold all" if folding.is_whole else unfolding
         set_visible(self._whole, any(child.children for child in root.children))
         with self._quiet:
             self._shapes.value = folding.shows_shapes

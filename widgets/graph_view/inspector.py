@@ -31,7 +31,7 @@ class Inspector(ui.VBox):
         self._shown: tuple[exploring.GraphMap, exploring.Selection] | None = None
         self._facts, self._values = ui.HTML(), ui.HTML()
         self._plot = Plot()
-        self._running = Background(activity.desk, self._show_values)
+        self._running = Background(activity.desk, self._show_values, if_cancelled="The values are not shown.")
         self._comparing = Activity(activity.desk)
         self._quiet = Quiet()
         self._links = Dropdown(description="Go to", style={"description_width": "84px"})

@@ -43,7 +43,7 @@ function render({ model, el }) {
   const reactions = Object.entries({ listing: list, marked: mark, caption: say });
   for (const [trait, react] of reactions) model.on(`change:${trait}`, react);
   const shown = new ResizeObserver(mark); // a hidden list can't be scrolled
-  shown.observe(el);
+  shown.observe(text);
   el.classList.add("wb-code-view");
   el.append(files, remark, text, caption);
   list();

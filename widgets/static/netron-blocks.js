@@ -9,6 +9,7 @@ const FRAME = "frame\n";
 export const STYLE = `
   .node-item-type-block path { fill: #00695c; }
   .node-item-type-block text { font-weight: bold; }
+  .select > .node.node-border { filter: drop-shadow(0 0 3px #ffb300) drop-shadow(0 0 2px #ffb300); }
   .cluster { cursor: pointer; }
   .cluster rect { fill: #00897b; fill-opacity: 0.06; stroke: #00897b; stroke-opacity: 0.6; }
   .cluster.select rect { stroke: rgba(220, 0, 0, 0.9); stroke-opacity: 1; stroke-width: 2px; }
@@ -39,6 +40,15 @@ function addRows(box, rows) {
   box.blocks.splice(1, 0, box.blocks.pop()); // above the weights
 }
 
+/** Names the shapes of all tensors that go along an edge. */
+function labelOf({ from, to, value }, shapes) {
+  const names = (slots = []) => slots.flatMap((slot) => slot.value.map((item) => item?.name));
+  const read = new Set(names(to.value.inputs));
+  const carried = [value.value.name, ...names(from.value.outputs).filter((name) => read.has(name))];
+  const labels = [...new Set(carried.map((name) => shapes[name]).filter(Boolean))];
+  return labels.slice(0, 2).join(", ") + (labels.length > 2 ? ", …" : "");
+}
+
 const { build, update } = Graph.prototype;
 
 Graph.prototype.build = function (document, origin) {
@@ -54,7 +64,7 @@ Graph.prototype.build = function (document, origin) {
     if (frame) this.setParent(box.name, FRAME + frame);
     if (rows.length) addRows(box, rows);
   }
-  for (const { label: edge } of this.edges.values()) edge.label = looks.shapes[edge.value.value.name];
+  for (const { label: edge } of this.edges.values()) edge.label = labelOf(edge, looks.shapes);
   build.call(this, document, origin);
 
   for (const box of boxes) {
@@ -85,8 +95,20 @@ Graph.prototype.update = function () {
   }
 };
 
-/** Returns the drawing as an SVG file, with its styles written into it. */
-export function asSvg() {
+function addLegend(svg, legend) {
+  legend.forEach(({ label, colour }, index) => {
+    const text = svg.appendChild(document.createElementNS(SVG, "text"));
+    text.textContent = `■ ${label}`;
+    for (const pair of Object.entries({ x: 8, y: 16 + 14 * index, fill: colour, style: "font: bold 11px sans-serif" })) {
+      text.setAttribute(...pair);
+    }
+  });
+}
+
+/** Returns the drawing as an SVG file, with its styles and a legend written into it, and nothing selected. */
+export function asSvg(legend) {
+  const selected = document.querySelectorAll(".select");
+  for (const element of selected) element.classList.remove("select");
   const original = document.getElementById("canvas");
   const copy = original.cloneNode(true);
   const properties = ["fill", "fill-opacity", "stroke", "stroke-opacity", "stroke-width", "stroke-dasharray"];
@@ -100,5 +122,7 @@ export function asSvg() {
   copy.removeAttribute("style");
   copy.querySelector("#background").style.fill = getComputedStyle(document.getElementById("target")).backgroundColor;
   copy.querySelector(".edge-paths-hit-test").remove();
+  for (const element of selected) element.classList.add("select");
+  addLegend(copy, legend);
   return new XMLSerializer().serializeToString(copy);
 }

@@ -23,6 +23,7 @@ export async function createViewer({ readFile, post, fail }) {
   const pick = (...selection) => act("select", selection);
   const ends = () => [...view.activeTarget.inputs, ...view.activeTarget.outputs];
   let looks;
+  let legend = [];
   let clicked;
   let anchor; // the id of the block that is being folded or unfolded
   // The workbench has an inspector of its own, so a click opens no sidebar over the graph.
@@ -132,13 +133,14 @@ export async function createViewer({ readFile, post, fail }) {
       if (!drawing) highlight();
     },
     tint({ groups }) {
+      legend = groups.filter(({ fills }) => fills);
       tints.textContent = groups.map(tintRule).join("\n");
     },
     cover: viewport.cover,
     fit: whenDrawn(() => viewport.fit(0)),
     // The next drawing keeps this block in place. Without one, it is shown from its top.
     keep: ({ block }) => (anchor = block ? idOfBlock(block) : null),
-    svg: whenDrawn(() => post({ type: "svg", text: asSvg() })),
+    svg: whenDrawn(() => post({ type: "svg", text: asSvg(legend) })),
     // Netron opens one model at a time. Of those that arrive meanwhile, only the latest is drawn.
     async graph(message) {
       next = message;

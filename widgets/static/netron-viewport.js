@@ -51,7 +51,8 @@ export function createViewport(view, canvas) {
         const distance = element.id === first ? -1 : Math.hypot(x - middle().x, top - middle().y);
         return { id: element.id, x, top, distance };
       });
-      return { zoom: view.target.zoom, places: places.sort((a, b) => a.distance - b.distance) };
+      const zoom = first ? Math.max(view.target.zoom, SMALLEST_FIRST_ZOOM) : view.target.zoom;
+      return { zoom, places: places.sort((a, b) => a.distance - b.distance) };
     },
 
     /** Puts the first of the noted boxes that still exists back where it was, and returns it. */

@@ -78,14 +78,17 @@ function render({ model, el }) {
     trail.replaceChildren(...crumbs.flatMap((crumb) => ["›", crumb]).slice(1));
     trail.scrollLeft = trail.scrollWidth;
   }
+  const fullScreen = button("Full screen", () =>
+    document.fullscreenElement ? document.exitFullscreen() : el.closest(".wb-pair, .wb-explorer:not(.wb-pair *)").requestFullscreen(),
+  );
+  const relabel = () => (fullScreen.textContent = document.fullscreenElement ? "Leave full screen" : "Full screen");
+  document.addEventListener("fullscreenchange", relabel, { signal: lifetime.signal });
   const bar = Object.assign(document.createElement("div"), { className: "wb-bar" });
   bar.append(
     trail,
     button("Fit", () => port?.postMessage({ type: "fit" })),
     button("Save SVG", () => port?.postMessage({ type: "svg" })),
-    button("Full screen", () =>
-      document.fullscreenElement ? document.exitFullscreen() : el.closest(".wb-pair, .wb-explorer:not(.wb-pair *)").requestFullscreen(),
-    ),
+    fullScreen,
   );
 
   // Netron measures text as it draws, so a hidden frame waits.

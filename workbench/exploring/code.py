@@ -89,8 +89,9 @@ def selection_of_line(file: str, line: int) -> Selection:
 
 
 def file_label(file: str) -> str:
-    """Return a file's name without its folder."""
-    return PureWindowsPath(file).name
+    """Return a file's name without its folder. A notebook's cell has only a number for a name, which is explained."""
+    path = PureWindowsPath(file)
+    return f"a notebook cell ({path.name})" if path.parent.name.startswith("ipykernel_") else path.name
 
 
 def _read(file: str) -> list[str]:

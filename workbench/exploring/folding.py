@@ -56,7 +56,9 @@ class Folding:
             return cls(graph_map, frozenset(graph_map.blocks), shows_shapes=True)
         folding = cls(graph_map)
         while True:
-            closed = [box.block for box in folding.boxes if box.node is None and box.block.repeats == 1]
+            closed = [box.block for box in folding.boxes if box.node is None]
+            if len(folding.boxes) > 1:
+                closed = [block for block in closed if block.repeats == 1]
             largest = max(closed, key=lambda block: len(block.nodes), default=None)
             if largest is None or len(largest.nodes) < _FIRST_SHARE * len(flow.nodes):
                 return folding
@@ -66,9 +68,13 @@ class Folding:
         """Return the same view of the next version of the graph."""
         if not self.is_chosen:
             return Folding.first(graph_map)
-        is_whole = all(box.node for box in self.boxes)
-        opened = frozenset(graph_map.blocks) if is_whole else self.opened
-        return dataclasses.replace(self, graph_map=graph_map, opened=opened)
+        if self.is_whole:
+            return dataclasses.replace(self, graph_map=graph_map, opened=frozenset(graph_map.blocks))
+        # An edit can change the names of groups, so the nodes that were in sight say what stays open.
+        nodes = (box.node for box in self.boxes if box.node and graph_map.has(("node", box.node)))
+        paths = (graph_map.path_to(graph_map.leaf(node))[1:-1] for node in nodes)
+        groups = {block.name for path in paths for block in path if kind_of(block) == "group"}
+        return dataclasses.replace(self, graph_map=graph_map, opened=self.opened | groups)
 
     @cached_property
     def boxes(self) -> list[Box]:

@@ -87,6 +87,16 @@ class GraphMap:
             return selection[1] in self.flow.tensors
         return bool(self.nodes(selection))
 
+    def successor_of(self, selection: Selection, earlier: GraphMap) -> Selection:
+        """Keep a selection from an earlier version of the graph, unless its name now means another line's node."""
+        if not self.has(selection):
+            return ()
+        kind, key = parts_of(selection)
+        if kind != "node":
+            return selection
+        old, new = ([line.text for line in authored_stack(item.flow.stack_of(key))[-1:]] for item in (earlier, self))
+        return selection if old == new else ()
+
     def nodes(self, selection: Selection) -> Sequence[str]:
         """Return the nodes that are selected. A tensor has none."""
         kind, key = parts_of(selection)

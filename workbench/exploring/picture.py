@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import onnx
@@ -85,8 +86,7 @@ def picture_of(folding: Folding, texts: Sequence[Sequence[str]]) -> Picture:
     nodes = _wired_nodes(folding)
     made = {name for node in nodes for name in node.output}
     read = dict.fromkeys(name for node in nodes for name in node.input if name)
-    unused_inputs = [item.name for item in graph_map.graph.inputs] if graph_map.graph else []
-    inputs = [name for name in {**dict.fromkeys(unused_inputs), **read} if name not in flow.producers]
+    inputs = [name for name in dict.fromkeys([*flow.inputs, *read]) if name not in flow.producers]
     graph = onnx.GraphProto(
         node=nodes,
         initializer=[_weight(graph_map, name) for name in read if name in flow.weights],
@@ -144,12 +144,21 @@ def _wired_nodes(folding: Folding) -> list[onnx.NodeProto]:
     for tensor in flow.outputs:
         if flow.producers.get(tensor) in owners:
             outputs[owners[flow.producers[tensor]]][tensor] = None
+
+    def main_first(tensors: Iterable[str]) -> list[str]:
+        """Netron draws one edge for all that go from one box to another, and a click selects the first of them."""
+        return sorted(tensors, key=lambda name: -_weightiness(flow.tensors[name]))
+
     return [
         onnx.NodeProto(name=box_name(box), op_type="Block", domain=_OWN_DOMAIN, input=read, output=made)
         if box.node is None
         else _single_node(graph_map, box.node)
-        for box, read, made in zip(boxes, map(list, inputs), map(list, outputs), strict=True)
+        for box, read, made in zip(boxes, map(list, inputs), map(main_first, outputs), strict=True)
     ]
+
+
+def _weightiness(tensor: TensorInfo) -> int:
+    return math.prod(size for size in tensor.shape or () if isinstance(size, int))
 
 
 def _single_node(graph_map: GraphMap, name: str) -> onnx.NodeProto:
@@ -175,6 +184,8 @@ def _look(graph_map: GraphMap, box: Box, texts: Sequence[str], is_framed: bool) 
     look: dict[str, Any] = {"frame": box.frames[-1].name if box.frames and is_framed else None}
     if box.node is None:
         size, *costs = figures(block)
+        measured = {text.split()[-1] for text in texts if text}
+        costs = [cost for cost in costs if cost.split()[-1] not in measured]
         rows = [", ".join(filter(None, [contents(block), size])), _repeats_inside(block), *costs, block.note, *texts]
         look |= {"block": block.name, "title": _short(block.label), "category": "block"}
     else:

@@ -25,7 +25,7 @@ def matches(graph_map: GraphMap, text: str) -> list[Match]:
     tensors = [
         (f"tensor {tensor}", ("tensor", name))
         for name, tensor in graph_map.flow.tensors.items()
-        if lower in name.lower() and (graph or name not in graph_map.flow.producers)
+        if lower in name.lower() and (graph or name == text or name not in graph_map.flow.producers)
     ]
     found: list[Match] = [*blocks, *nodes, *tensors]
     exact = {("node", text), ("block", text), ("tensor", text)}

@@ -54,6 +54,8 @@ def tensor_values(graph: Graph | StrPath, tensor: Any, *, inputs: GivenInputs | 
         inputs: As for `compare`; the first batch is used. By default that is the export's example, if there is one.
     """
     graph = as_graph(graph, "tensor_values")
+    if isinstance(tensor, list | tuple):
+        raise InputError("tensor_values takes one tensor, such as block.outputs[0].", code="wrong-argument-type")
     described = graph.tensor(tensor)
     name, frozen = described.name, ir_of(graph)
     if described.values is not None:

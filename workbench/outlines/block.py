@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -47,6 +48,8 @@ class Block:
     def inputs(self) -> tuple[TensorInfo, ...]:
         """The tensors that it reads from outside, other than weights."""
         flow, inside = self._flow, set(self.nodes)
+        if self._is_whole:
+            return tuple(flow.tensors[name] for name in flow.inputs)
         outer = (name for name in self._read if name not in flow.weights and flow.producers.get(name) not in inside)
         return tuple(flow.tensors[name] for name in outer)
 
@@ -54,6 +57,8 @@ class Block:
     def outputs(self) -> tuple[TensorInfo, ...]:
         """The tensors that it makes for other nodes, or as outputs of the model."""
         flow, inside, final = self._flow, set(self.nodes), set(self._flow.outputs)
+        if self._is_whole:
+            return tuple(flow.tensors[name] for name in flow.outputs)
         return tuple(
             flow.tensors[name]
             for node in self.nodes
@@ -73,9 +78,20 @@ class Block:
 
     def block(self, name: str) -> Block:
         """Return the block of that name from anywhere inside, or raise InputError with similar names."""
-        if name not in self._by_name:
-            raise InputError(f"No block is named {name!r}. {suggest(name, self._by_name)}", code="unknown-name")
-        return self._by_name[name]
+        if name in self._by_name:
+            return self._by_name[name]
+        # A list of modules that take turns with others is no part of the tree, but its items are.
+        items = tuple(item for key, item in self._by_name.items() if re.fullmatch(rf"{re.escape(str(name))}\.\d+", key))
+        if not items:
+            raise InputError(f"No block is named {name!r}. {suggest(str(name), self._by_name)}", code="unknown-name")
+        nodes = sorted((node for item in items for node in item.nodes), key=self._flow.positions.__getitem__)
+        return Block(
+            name, name.rpartition(".")[2], self._flow.types.get(name, ""), tuple(nodes), items, self._flow, "module"
+        )
+
+    @property
+    def _is_whole(self) -> bool:
+        return len(self.nodes) == len(self._flow.nodes)
 
     @property
     def _read(self) -> dict[str, None]:
@@ -128,7 +144,8 @@ def contents(block: Block) -> str:
     if block.type:
         return block.type
     if block.repeats > 1 and block.children:
-        return contents(block.children[0])
+        usual = next((child for child in block.children if not child.note), block.children[0])
+        return f"each {contents(usual).removeprefix('each ')}" if usual.children else usual.type
     modules = [child.type or child.label for child in block.children if kind_of(child) == "module"]
     if kind_of(block) == "group" and modules:
         return listing(dict.fromkeys(modules), 4)
@@ -188,9 +205,9 @@ def _row(block: Block) -> Branch:
 
 
 def _listed_children(block: Block, root: Block) -> list[Block]:
-    """Show repeats once, with those that differ. Leave out helpers, and the nodes of a module that has no others."""
+    """Show repeats once, with those that differ. Leave out shape arithmetic, and the nodes of a plain module."""
     helpers = flow_of(block).helpers
-    children = [child for child in block.children if not helpers.issuperset(child.nodes)]
+    children = [child for child in block.children if child.parameters or not helpers.issuperset(child.nodes)]
     if block.repeats > 1:
         usual = next((child for child in children if not child.note), None)
         return [child for child in children if child is usual or child.note]

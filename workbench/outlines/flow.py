@@ -40,6 +40,7 @@ class Flow:
         nodes: The nodes, each with a name of its own.
         tensors: Every tensor by name.
         weights: The stored tensors, and how many parameters each counts for.
+        inputs: The model's inputs.
         outputs: The model's outputs.
         types: The class of each module, where that is known.
         flops: The FLOPs of each node that holds matrix products, or None if its sizes are unknown.
@@ -51,6 +52,7 @@ class Flow:
     nodes: Sequence[FlowNode]
     tensors: Mapping[str, TensorInfo]
     weights: Mapping[str, int]
+    inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     types: Mapping[str, str]
     flops: Mapping[str, int | None]

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from workbench.inputs.tensors import TensorInfo
+from workbench.logs import ignoring
 from workbench.models.capture.flat_module import unwrapped
+from workbench.models.torch_private import TorchDispatchMode
 from workbench.source_lines import parse_stack
+from workbench.tracing.gemms import Gemm, gemms_of
 from workbench.tracing.operations import Operation, describe_tensors
 
 _PARAMETER = re.compile(r", (?=\w+: )")
+_HOLDS_PRODUCTS = re.compile(r"^aten\._?(conv|linear|\w*(mm|mv|matmul|dot|attention\w*|einsum|inner)_?\.|lstm|gru|rnn)")
 
 
 def captured_nodes(program: torch.export.ExportedProgram, *, arguments: bool) -> dict[torch.fx.Node, Operation]:
@@ -39,6 +44,32 @@ def captured_nodes(program: torch.export.ExportedProgram, *, arguments: bool) ->
         )
 
     return {node: describe(node) for node in _operations(program.graph_module)}
+
+
+def flops_of(node: torch.fx.Node) -> int | None:
+    """Count an operation's matrix products by running it on tensors without data. None is for unknown sizes."""
+    if not (callable(node.target) and _HOLDS_PRODUCTS.search(str(node.target))):
+        return 0
+    found: list[Gemm] = []
+
+    class Counting(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = op(*args, **(kwargs or {}))
+            found.extend(gemms_of(str(op), args, result, "", "") or ())
+            return result
+
+    def without_data(source: torch.fx.Node) -> Any:
+        tensor = source.meta["val"]
+        if not all(isinstance(size, int) for size in tensor.shape):
+            raise ValueError("A size depends on the data.")
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+
+    with ignoring(Exception, outcome="The operation's FLOPs are unknown."), torch.inference_mode(False):
+        args, kwargs = torch.fx.map_arg(node.args, without_data), torch.fx.map_arg(node.kwargs, without_data)
+        with Counting():
+            node.target(*args, **kwargs)
+        return sum(gemm.flops for gemm in found)
+    return None
 
 
 def generated_code(program: torch.export.ExportedProgram) -> str:

@@ -6,9 +6,10 @@ import dataclasses
 import functools
 import math
 import re
+import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from workbench.inputs.tensors import TensorInfo
 from workbench.outlines.flow import Flow, FlowNode, Role, scopes_of
@@ -55,15 +56,25 @@ class FlowBuilder:
             self._weights[name] = math.prod(sizes) if kind == "parameter" else 0
         return name
 
-    def add_node(self, operation: Operation, inputs: Iterable[str], results: Sequence[TensorInfo]) -> FlowNode:
-        """Add an operation that reads tensors which were added before."""
+    def add_node(
+        self,
+        operation: Operation,
+        inputs: Iterable[str],
+        results: Sequence[TensorInfo],
+        arguments: Any,
+        flops: int | None,
+    ) -> FlowNode:
+        """Add an operation that reads tensors which were added before. Its ``flops`` are None if they are unknown."""
         op = short_name(operation.op)
         name = self._free(operation.name or op, self.operations)
         labels = [name] if len(results) == 1 else [f"{name}[{index}]" for index in range(len(results))]
         outputs = tuple(map(self.add_tensor, labels, results))
         role = "random" if _RANDOM.search(op) else _ROLES.get(op, "compute")
         self.operations[name] = operation
-        self._nodes.append(FlowNode(name, op, scopes_of(operation.module), tuple(inputs), outputs, role))
+        if flops != 0:
+            self.flops[name] = flops
+        settings = _settings(*arguments)
+        self._nodes.append(FlowNode(name, op, scopes_of(operation.module), tuple(inputs), outputs, role, settings))
         return self._nodes[-1]
 
     def finish(self, name: str, outputs: Mapping[str, str], types: Mapping[str, str]) -> TracedFlow:
@@ -84,6 +95,7 @@ class FlowBuilder:
             ],
             tensors={item.name: item for item in tensors},
             weights=self._weights,
+            inputs=tuple(name for name in self._tensors if name not in made and name not in self._weights),
             outputs=renamed(outputs.values()),
             types=types,
             flops=self.flops,
@@ -101,3 +113,12 @@ class FlowBuilder:
 
 def _stack_of(operations: Mapping[str, Operation], node: str) -> Sequence[SourceLine]:
     return operations[node].stack
+
+
+def _settings(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """Write the arguments that are numbers, text, or lists of numbers."""
+
+    def is_plain(value: Any) -> bool:
+        return all(map(is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | str)
+
+    return " ".join(reprlib.repr(value) for value in (*args, *kwargs.values()) if is_plain(value))

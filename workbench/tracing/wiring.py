@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +13,9 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from workbench.models.capture.flat_module import unwrapped
 from workbench.models.trees import leaves
+from workbench.tracing.captured import flops_of
 from workbench.tracing.operations import Operation, describe_tensors
 from workbench.tracing.traced_flow import FlowBuilder, TensorKind, TracedFlow
-
-_HOLDS_PRODUCTS = re.compile(r"conv|linear|mm|matmul|attention|einsum|lstm|gru|rnn|dot|\bmv\b")
 
 
 class RunWiring:
@@ -36,11 +34,9 @@ class RunWiring:
 
     def add(self, call: Operation, arguments: Any, result: Any, flops: int) -> None:
         """Add a call. ``result`` holds the tensors that it made or wrote into."""
-        node = self.builder.add_node(call, self.names_in(arguments), describe_tensors(result))
+        node = self.builder.add_node(call, self.names_in(arguments), describe_tensors(result), arguments, flops)
         for (_, tensor), name in zip(leaves(result), node.outputs, strict=True):
             self._names[tensor] = name
-        if flops:
-            self.builder.flops[node.name] = flops
 
     def names_in(self, tree: Any) -> list[str]:
         """Return the names of some tensors. One that no call has made is a constant."""
@@ -57,7 +53,7 @@ class RunWiring:
 def captured_flow(
     program: torch.export.ExportedProgram, operations: Mapping[torch.fx.Node, Operation], run: TracedFlow
 ) -> TracedFlow:
-    """Wire up a program's operations. Their FLOPs are those that the same lines had in the real ``run``."""
+    """Wire up a program's operations. The names of the model, its outputs and its classes come from the ``run``."""
     signature, builder = program.graph_signature, FlowBuilder()
     stored = {
         **signature.inputs_to_parameters,
@@ -74,7 +70,6 @@ def captured_flow(
 
     arguments = [outer(node) for node in program.graph.find_nodes(op="placeholder")]
     outputs = _add_graph(builder, program.graph_module, arguments, operations)
-    _share_out_flops(builder, run)
     return builder.finish(run.flow.name, dict(zip(run.flow.outputs, outputs, strict=False)), run.flow.types)
 
 
@@ -106,23 +101,6 @@ def _add_graph(
         else:
             operation = operations[node]
             inputs = [*itertools.chain(*others), *results]
-            names[node] = list(builder.add_node(operation, inputs, operation.outputs).outputs)
+            added = builder.add_node(operation, inputs, operation.outputs, (node.args, node.kwargs), flops_of(node))
+            names[node] = list(added.outputs)
     return []
-
-
-def _share_out_flops(builder: FlowBuilder, run: TracedFlow) -> None:
-    """Give each product the FLOPs of its call in the run. If a line has other calls there, share them equally."""
-    counted: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for name, flops in run.flow.flops.items():
-        counted[_place(run.operations[name])].append(flops or 0)
-    products = {name: _place(item) for name, item in builder.operations.items() if _HOLDS_PRODUCTS.search(item.op)}
-    uses, seen = Counter(products.values()), Counter[tuple[str, str]]()
-    for name, place in products.items():
-        figures = counted[place]
-        if figures:
-            builder.flops[name] = figures[seen[place]] if len(figures) == uses[place] else sum(figures) // uses[place]
-        seen[place] += 1
-
-
-def _place(operation: Operation) -> tuple[str, str]:
-    return operation.module, str(operation.source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -23,20 +23,24 @@ _ROLES: dict[str, Role] = {"Shape": "measure", "Size": "measure", **dict.fromkey
 _NO_PARAMETERS = (ir.DataType.INT64, ir.DataType.BOOL, ir.DataType.STRING)
 _SETTINGS = {ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "STRING")}
 _LONGEST_INDEX_LIST = 8
+_LARGEST_COPIED_WEIGHT = 8192  # onnxscript's limit for folding
 
 
 def onnx_flow(frozen: FrozenModel, name: str, input_shapes: Mapping[str, Sequence[int]]) -> Flow:
-    """Describe a model. Its FLOPs are counted for inputs of these shapes."""
+    """Describe a model. ``input_shapes`` has a shape for each input, at which the FLOPs are counted."""
     model = frozen.model
     values = {value.name or "": value for value in all_values(model)}
     stored = {name: tensor for name, value in values.items() if (tensor := stored_tensor(value)) is not None}
     tensors = {name: describe_value(value) for name, value in values.items()}
     flops = count_flops(model, input_shapes)
+    nodes = list(_Reader(model).all_nodes())
+    uncounted = _copies(nodes, stored) | {name for name in stored if _is_statistic(values[name])}
     return Flow(
         name=name,
-        nodes=list(_Reader(model).all_nodes()),
+        nodes=nodes,
         tensors=tensors,
-        weights={name: 0 if _is_statistic(values[name]) else _parameters(tensor) for name, tensor in stored.items()},
+        weights={name: 0 if name in uncounted else _parameters(tensor) for name, tensor in stored.items()},
+        inputs=tuple(input_shapes),
         outputs=tuple(value.name or "" for value in model.graph.outputs),
         types=module_types(model),
         flops=flops,
@@ -57,6 +61,20 @@ def _remark(inputs: Sequence[TensorInfo], shapes: Mapping[str, Sequence[int]], f
     return " ".join(sentences)
 
 
+def _copies(nodes: Sequence[FlowNode], stored: Mapping[str, ir.TensorProtocol]) -> set[str]:
+    """Find the copies of a small weight that the exporter makes for each further call of a linear layer."""
+    groups: dict[Hashable, dict[str, None]] = {}
+    for node in nodes:
+        weight = node.inputs[-1] if node.op == "MatMul" and node.scopes and node.inputs else ""
+        if weight in stored and stored[weight].size <= _LARGEST_COPIED_WEIGHT:
+            groups.setdefault(node.scopes, {})[weight] = None
+    copies = set()
+    for names in (names for names in groups.values() if len(names) > 1):
+        first_with: dict[bytes, str] = {}
+        copies |= {name for name in names if first_with.setdefault(stored[name].tobytes(), name) != name}
+    return copies
+
+
 def _is_statistic(value: ir.Value) -> bool:
     """Return whether a weight is a running mean or variance, which PyTorch doesn't count as a parameter either."""
     return any(node.op_type == "BatchNormalization" and index > 2 for node, index in value.uses())
@@ -68,7 +86,7 @@ def _parameters(tensor: ir.TensorProtocol) -> int:
 
 
 class _Reader:
-    """Lists a model's nodes. A body is a block beside its If or Loop node, which reads the body's outputs."""
+    """Lists a model's nodes. An If or a Loop is a block of its bodies and itself, and it is wired to their ends."""
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
@@ -91,23 +109,30 @@ class _Reader:
                 inner = (own or ())[len(owner) :] if (own or ())[: len(owner)] == owner else ()
                 scopes = (*around, *(f"{around[-1]}/{scope}" for scope in inner))[:MOST_SCOPES]
             bodies = subgraphs_of(node)
-            for body in bodies:
-                yield from self._nodes(body, (*(scopes or ()), self._body_names[body]), own or ())
+            if bodies:
+                scopes = (*(scopes or ()), node.name or "")
+                for body in bodies:
+                    yield from self._nodes(body, (*scopes, self._body_names[body]), own or ())
+            made = (*node.outputs, *(value for body in bodies for value in body.inputs if not value.is_initializer()))
             read = (*node.inputs, *(value for body in bodies for value in body.outputs))
             yield FlowNode(
                 name=node.name or "",
                 op=node.op_type,
                 scopes=scopes,
                 inputs=tuple(value.name for value in read if value is not None and value.name),
-                outputs=tuple(value.name for value in node.outputs if value.name),
+                outputs=tuple(value.name for value in made if value.name),
                 role="random" if draws_random_numbers(self._model, node) else _ROLES.get(node.op_type, "compute"),
                 settings=_settings(node),
             )
 
 
 def _settings(node: ir.Node) -> str:
+    """Write a node's plain attributes, and the scalars that it reads."""
     plain = (item for item in node.attributes.values() if item.type in _SETTINGS and not item.is_ref())
-    return " ".join(sorted(f"{item.name}={_short(item.value)}" for item in plain))
+    stored = (stored_tensor(value) for value in node.inputs if value is not None)
+    scalars = (item for item in stored if item is not None and not len(item.shape) and item.dtype.is_floating_point())
+    attributes = sorted(f"{item.name}={_short(item.value)}" for item in plain)
+    return " ".join([*attributes, *(_short(float(item.numpy())) for item in scalars)])
 
 
 def _short(value: object) -> str:
