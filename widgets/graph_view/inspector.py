@@ -17,7 +17,7 @@ from ..plot import Plot
 from .background import Background
 from .explorer import Explorer
 
-Links = list[tuple[str, exploring.Selection]]
+Links = list[tuple[str, "exploring.Selection"]]  # quoted, or the first screen would wait for ONNX
 
 _MOST_LINKS = 60
 _FEWEST_PLOTTED = 9

@@ -36,7 +36,7 @@ def bundle() -> bytes:
     for operator in operators:
         operator.pop("examples", None)  # most of the file
     files["onnx-metadata.json"] = json.dumps(operators, separators=(",", ":"))
-    return gzip.compress(json.dumps(files).encode(), compresslevel=6)
+    return gzip.compress(json.dumps(files).encode(), compresslevel=2)
 
 
 def single_file(name: str) -> bytes | None:

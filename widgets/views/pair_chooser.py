@@ -15,7 +15,7 @@ from ..controls import path_box, row, set_visible
 from ..desk import Desk
 from ..graph_view.diff_view import DiffView
 
-Side = tuple[wb.Graph, str]  # and its title
+Side = tuple["wb.Graph", str]  # and its title. Quoted, or the first screen would wait for ONNX
 
 
 class PairChooser(ui.VBox):

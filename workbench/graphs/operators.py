@@ -65,6 +65,6 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     (attribute,) = node.attributes.data.values()
     if attribute.is_ref():
         return None
-    if attribute.type == ir.AttributeType.TENSOR and attribute.value.name == value.name:  # far quicker than the call
+    if attribute.type == ir.AttributeType.TENSOR:  # far quicker than the call
         return cast("ir.TensorProtocol", attribute.value)
     return ir.convenience.get_const_tensor(value)

@@ -7,6 +7,7 @@ checker, shape inference and Netron all work on that, and only saving reads the 
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import threading
 import weakref
@@ -120,10 +121,11 @@ class WeightsFile:
 
 def is_large(tensor: ir.TensorProtocol) -> bool:
     """Return whether a tensor is held by reference."""
-    if tensor.dtype == ir.DataType.STRING:
+    dtype, shape = tensor.dtype, tensor.shape.numpy()  # each is slow to ask for, and graphs have thousands of constants
+    if dtype == ir.DataType.STRING:
         return False
-    is_list = tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1
-    return tensor.nbytes > (_SMALL_LIST_BYTES if is_list else SMALL_BYTES)
+    is_list = dtype == ir.DataType.INT64 and len(shape) == 1
+    return math.prod(shape) * dtype.itemsize > (_SMALL_LIST_BYTES if is_list else SMALL_BYTES)
 
 
 def converted(
