@@ -32,8 +32,10 @@ from .graphs.nodes import Node as Node
 from .graphs.tensors import Tensor as Tensor
 from .inputs.tensors import TensorInfo as TensorInfo
 from .jobs import Job as Job
+from .kits.bundle import bundle as bundle
 from .loading.graph_files import diff as diff
 from .loading.load import load as load
+from .machine import environment as environment
 from .models.model import Model as Model
 from .outlines.block import Block as Block
 from .precision.change import find_precision as find_precision

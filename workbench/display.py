@@ -98,3 +98,8 @@ def file_size(size: int) -> str:
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
     return count(size, "byte")
+
+
+def format_ms(number: float) -> str:
+    """Write milliseconds with three digits, or as a whole number from 100 up."""
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

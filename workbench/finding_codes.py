@@ -163,4 +163,8 @@ Code = Literal[
     "setting-ignored",
     "interface-changed",
     "stale-engine",
+    "builder-passed-over",
+    "other-gpu",
+    "compatibility-cost",
+    "plugin-not-embedded",
 ]

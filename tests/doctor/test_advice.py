@@ -11,7 +11,7 @@ from support.graphs import needs_tensorrt, open_text
 from workbench.edits.builder.node_builder import NeedsFixedSizesError, replacing
 from workbench.edits.fixes import FIXES
 from workbench.edits.fixes.fix import Fix, is_op
-from workbench.engines.advice import advice_for
+from workbench.engines.explaining.advice import advice_for
 from workbench.graphs.draft import refusal
 from workbench.graphs.graph import ir_of
 from workbench.graphs.provenance import set_origin

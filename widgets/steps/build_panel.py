@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as ui
 
 import workbench as wb
+from workbench import exploring
 from workbench import session as sessions
-from workbench.options.build import BuildOptions, BuildSettings
+from workbench.options.build import BuildOptions, BuildSettings, EngineSettings
 from workbench.options.sameness import chosen, is_same
-from workbench.session.file_names import engine_files
+from workbench.session.file_names import engine_files, kit_files
 
+from ..activity import Activity
 from ..controls import LABEL_STYLE, row, set_visible
 from ..desk import Desk
-from ..destination import Destination
+from ..destination import Destination, SaveRow
 from ..markup import render
 from ..option_form import OptionForm
 from ..views.axis_tables import RangesTable
+from ..views.engine_view import EngineView
+from ..views.machine_view import MachineView
 from .folder_panel import FolderPanel
 from .panel import GraphPanel
+
+_ABOUT_KITS = "A folder that builds, runs and times this graph with the settings above, with NumPy and TensorRT."
 
 
 class BuildPanel(GraphPanel):
@@ -40,8 +47,16 @@ class BuildPanel(GraphPanel):
         for control in (self._ranges, *self._options.fields.values()):
             self.activity.allow(control)
         asking = [self._ranges, self._shapes, self._options, row(self._path.field, self._build), self._path.notes]
-        self._lay_out([self._warning, *asking, self.activity, self._result])
-        self.children += (ui.Accordion([FolderPanel()], titles=["A folder of models"]),)  # it needs no graph
+        self._layers, self._timing = EngineView(desk), Activity(desk)
+        self._time = self._timing.button("Time the layers", self._start_timing)
+        self._kit = SaveRow(desk, ("Kit folder", "Write kit"), "kit", self._write_kit, kit_files, self._kit_written)
+        kit = ui.Accordion(
+            [ui.VBox([ui.HTML(render("hint", _ABOUT_KITS)), self._kit])], titles=["A kit for another machine"]
+        )
+        results = [self._result, self._layers, row(self._time), self._timing]
+        self._lay_out([self._warning, *asking, self.activity, *results, kit])
+        # These need no graph.
+        self.children += (ui.Accordion([FolderPanel()], titles=["A folder of models"]), MachineView(desk))
 
     def _note_typing(self, options: dict[str, Any]) -> None:
         self.desk.typed["build"] = options
@@ -50,17 +65,29 @@ class BuildPanel(GraphPanel):
     def _start(self) -> None:
         self._path.save("Starting TensorRT", partial(self._session.build, **self._options.given))
 
+    def _start_timing(self) -> None:
+        self._timing.run("Timing the layers", partial(sessions.time_layers, self._session))
+
+    def _write_kit(self, folder: str, *, overwrite: bool = False) -> Path:
+        return sessions.make_kit(self._session, folder, overwrite=overwrite, **self._options.given)
+
+    def _kit_written(self, folder: Path) -> str:
+        text = f"Saved {folder}. Run its check.py on a machine with a GPU, and open result.npz in the step Compare."
+        call = sessions.call_of(
+            "bundle", "graph", repr(str(folder)), options=chosen(EngineSettings, self._options.given)
+        )
+        return render("hint", text) + render("code", call)
+
     def _reset(self) -> None:
         super()._reset()
         self._path.reset()
-
-    def _obstacle(self, state: sessions.SessionState | None) -> str | None:
-        return wb.why_no_tensorrt() or super()._obstacle(state)
+        self._kit.destination.reset()
 
     def _draw(self, state: sessions.SessionState) -> None:
         step = state.history.steps[-1]
         self._options.fill(self.desk.typed["build"])
         self._path.refresh()
+        self._kit.destination.refresh()
         self._ranges.show(step.graph, self._options.given.get("shapes"))
         proposal = self._ranges.text
         self._shapes.placeholder = f"{proposal}\nLeave it empty for that proposal. A blank line starts another profile."
@@ -69,7 +96,25 @@ class BuildPanel(GraphPanel):
         self.activity.mirror(state.outcome("build"))
         is_original = state.model is None and len(state.history.steps) == 1
         self._warning.value = "" if is_original else render("before_building", sessions.standing(state))
+        lack = wb.why_no_tensorrt()
+        if lack:  # the settings still serve a kit
+            self._warning.value += render("banner", "remark", "", lack)
+        self.activity.allow(self._build, not lack)
         self._result.value = self._result_html(state)
+        self._draw_layers(state)
+
+    def _draw_layers(self, state: sessions.SessionState) -> None:
+        step, timed = state.history.steps[-1], state.outcome("layer_times")
+        engine = step.engine if step.engine and step.engine.path.is_file() and not self.activity.failed else None
+        set_visible(self._time, engine)
+        if engine is None:
+            self._layers.show(step.graph, (), "")
+        elif timed and timed.options["engine"] is engine:
+            self._layers.show(
+                step.graph, timed.result.layers, f"Timed in {timed.result.runner}, on {timed.result.inputs}."
+            )
+        else:
+            self._layers.show(step.graph, engine.layers, exploring.plan_summary(engine))
 
     def _result_html(self, state: sessions.SessionState) -> str:
         step = state.history.steps[-1]

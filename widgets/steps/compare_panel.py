@@ -19,6 +19,7 @@ from ..markup import render
 from ..option_form import TextField
 from ..views.difference_view import DifferenceView
 from ..views.layer_view import LayerView
+from ..views.run_view import RunView
 from .panel import GraphPanel
 
 
@@ -52,7 +53,9 @@ class ComparePanel(GraphPanel):
         )
         self._report = SaveRow(desk, ("Report", "Save report"), "report.html", self._save_report)
         asking = [self._verdict_slot, row(inputs, tolerance), actions, self.activity]
-        self._lay_out([*asking, self._speed, self._layers_slot, self._view, self._figures, self._engine, self._report])
+        self._run = RunView(desk)
+        results = [self._speed, self._layers_slot, self._view, self._figures, self._engine, self._report]
+        self._lay_out([*asking, *results, ui.Accordion([self._run], titles=["A result from another machine"])])
 
     def _reset(self) -> None:
         super()._reset()
@@ -73,6 +76,7 @@ class ComparePanel(GraphPanel):
         self._speed.value = timing.result._repr_html_() if timing else ""
         self._report.destination.refresh()
         self._view.show(result)
+        self._run.draw(state)
         set_visible(self._layers_slot, result and result.layers)
         if result and result.layers:
             self._layers = self._layers or LayerView(self.desk)

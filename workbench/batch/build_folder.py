@@ -55,7 +55,7 @@ def build_folder(
     overrides = read_rule(defaults, "Options")
     files = _onnx_files(folder)
     if executor is None:  # an executor's workers may run on machines that have TensorRT
-        reason = why_no_tensorrt()
+        reason = why_no_tensorrt(builder=overrides.get("builder", "auto"))
         if reason:
             raise BuildError(reason, code="no-tensorrt")
     output_is_engine = output.suffix.lower() in SUFFIXES and not output.is_dir()

@@ -11,14 +11,17 @@ import typer
 from typer.core import TyperGroup
 
 from workbench.cli.build import build
+from workbench.cli.bundle import bundle
 from workbench.cli.compare import compare
 from workbench.cli.convert import convert
 from workbench.cli.doctor import doctor
+from workbench.cli.env import env
 from workbench.cli.exit_status import BAD_INPUT, INTERRUPTED
 from workbench.cli.inspect import inspect
 from workbench.cli.lab import lab
 from workbench.cli.output import INTERRUPTION, Outcome, reserve_stdout
 from workbench.cli.replay import replay
+from workbench.cli.save_outputs import save_outputs
 from workbench.finding_codes import Code
 from workbench.findings import Finding
 
@@ -63,7 +66,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab)
-for command in (convert, doctor, build, compare, inspect, replay):
+for command in (convert, doctor, build, bundle, compare, save_outputs, inspect, replay, env):
     app.command()(command)
 
 

@@ -41,6 +41,8 @@ def build(
             printed.add(model.source)
             outcome.say(str(model))
             outcome.show(model.findings)
+            if model.engine:
+                outcome.say(f"  It is for {model.engine.gpus}.")
             if model.engine and len(state.models) == 1:
                 outcome.say(f"  The same build: {model.engine.command}")
 
@@ -88,6 +90,7 @@ def _as_data(model: ModelBuild) -> dict[str, Any]:
         "seconds": model.seconds,
         "engine": engine.path if engine else None,
         "builder": engine.builder if engine else None,
+        "gpus": engine.gpus if engine else None,
         "command": engine.command if engine else None,
         "findings": list(map(finding_as_data, model.findings)),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -45,16 +46,19 @@ def compare(
     def work() -> int:
         import workbench as wb
         from workbench.comparison.tables import output_table
+        from workbench.engines.layers import layer_table
 
         _check_files(report, csv, reproducer, overwrite)
         bounds = {"tolerance": "\n".join(tolerance or ()), "atol": "\n".join(atol or ())}
-        first, second = _subjects([reference, candidate], flags.given(context, LoadOptions))
+        first, second = flags.runnable([reference, candidate], flags.given(context, LoadOptions))
         if provider:
             second = wb.runners.OnnxRuntime(second, provider=provider)
         result = wb.compare(first, second, inputs=inputs or None, layers=layers or bool(reproducer), **bounds)
         outcome.verdict(result)
         table = text_table("", *output_table(result.outputs)) if result.outputs else "No output was compared."
         outcome.say(table, **_json_fields(result))
+        if result.engine_layers:
+            outcome.say(text_table("", *layer_table(result.engine_layers)))
         _write_files(result, outcome, report, csv, reproducer, overwrite)
         if latency:
             timed = wb.latency(first, second, inputs=inputs or None)
@@ -62,24 +66,6 @@ def compare(
         return STATUS_OF_VERDICT[result.verdict]
 
     outcome.run(work)
-
-
-def _subjects(sources: list[str], load_options: dict[str, Any]) -> list[Any]:
-    """Load both sides. The load options apply to PyTorch models, and to ONNX files only if neither side is one."""
-    from workbench.engines.engine import SUFFIXES
-    from workbench.loading.load import load
-
-    run_as_they_are = (".npz", *SUFFIXES)
-    has_pytorch_model = not all(source.lower().endswith((*run_as_they_are, ".onnx")) for source in sources)
-    subjects: list[Any] = []
-    for source in sources:
-        if source.lower().endswith(run_as_they_are):
-            subjects.append(source)
-        elif source.lower().endswith(".onnx") and has_pytorch_model:
-            subjects.append(load(source))
-        else:
-            subjects.append(load(source, **load_options))
-    return subjects
 
 
 def _json_fields(result: Comparison) -> dict[str, Any]:
@@ -90,6 +76,8 @@ def _json_fields(result: Comparison) -> dict[str, Any]:
     fields["outputs"] = [output_row(output) for output in result.outputs]
     fields["first_divergence"] = layer_row(result.first_divergence) if result.first_divergence else None
     fields["layers"] = [layer_row(layer) for layer in result.layers]
+    if result.ms is not None:
+        fields |= {"ms": result.ms, "engine_layers": list(map(dataclasses.asdict, result.engine_layers))}
     return fields
 
 

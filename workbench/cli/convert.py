@@ -12,7 +12,6 @@ from workbench.cli import flags, precision
 from workbench.cli.exit_status import GOOD, STATUS_OF_VERDICT, status_of_failure
 from workbench.cli.output import Outcome, finding_as_data, quoting_findings
 from workbench.display import count, model_summary
-from workbench.engines.installation import why_no_tensorrt
 from workbench.files import as_path
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.export import ExportOptions
@@ -48,7 +47,7 @@ def convert(
 
     def work() -> int:
         from workbench.saving.rule import check_outputs
-        from workbench.session.conversion import convert_outputs, write_conversion
+        from workbench.session.conversion import convert_outputs, why_no_engine, write_conversion
         from workbench.session.session import Session
 
         exporting = flags.given(context, ExportOptions)
@@ -77,7 +76,7 @@ def convert(
             outcome.verdict(comparison)
         building = None if repair.remaining else flags.given(context, BuildOptions)
         if building is not None:
-            outcome.skipped(filter(None, [why_no_tensorrt()]))
+            outcome.skipped(filter(None, [why_no_engine(building)]))
         build_error = write_conversion(
             session, folder, source, comparison, building, keep_paths=keep_paths, overwrite=overwrite
         )
@@ -138,6 +137,8 @@ def _report_files(session: Session, folder: Path, outcome: Outcome) -> None:
     outcome.say(f"Wrote    {recipe}", recipe=recipe)
     engine = session.history[-1].engine
     if engine:
-        outcome.say(f"Engine   {engine}", engine=engine.path, builder=engine.builder, engine_was_run=False)
+        outcome.say(
+            f"Engine   {engine}", engine=engine.path, builder=engine.builder, gpus=engine.gpus, engine_was_run=False
+        )
         outcome.remark(engine.findings)
     outcome.say(f"Wrote    {report}", report=report)

@@ -11,7 +11,15 @@ GOOD, BLOCKED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 STATUS_OF_VERDICT = {"match": GOOD, "mismatch": BLOCKED, "inconclusive": INCONCLUSIVE}
 # These stop an export or a build, and yet say nothing against the model.
 _NOT_THE_MODELS_FAULT = frozenset(
-    {"out-of-memory", "write-failed", "would-overwrite", "no-tensorrt", "setting-refused", "unexpected-error"}
+    {
+        "out-of-memory",
+        "write-failed",
+        "would-overwrite",
+        "no-tensorrt",
+        "setting-refused",
+        "device-unavailable",
+        "unexpected-error",
+    }
 )
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from workbench.cli.output import showing_log
-from workbench.options.build import BuildOptions
+from workbench.options.build import EngineSettings
 from workbench.options.definition import Option, options_of
 
 Source = Annotated[
@@ -38,7 +38,7 @@ _VERBOSE = Annotated[bool, typer.Option("--verbose", "-v", help="Print the log o
 def with_flags(*option_sets: type) -> Callable[[Command], Command]:
     """Add ``--verbose`` to a command, and a flag for each option of some sets. It reads them with `given`."""
     added = [_parameter(name, item) for options in option_sets for name, item in options_of(options).items()]
-    if BuildOptions in option_sets:
+    if any(issubclass(options, EngineSettings) for options in option_sets):
         added += map(_bound_parameter, _BOUNDS)
     added.append(_keyword("verbose", _VERBOSE, False))
 
@@ -74,6 +74,27 @@ def given(context: typer.Context, option_set: type) -> dict[str, Any]:
         elif value is not None:
             keywords[name] = value
     return keywords
+
+
+def runnable(sources: list[str], load_options: dict[str, Any]) -> list[Any]:
+    """Load what is to be run. The load options apply to PyTorch models, and to ONNX files only if there is none."""
+    from workbench.engines.engine import SUFFIXES
+    from workbench.loading.load import load
+    from workbench.runners.tensorrt import TensorRT
+
+    run_as_they_are = (".npz", *SUFFIXES)
+    has_pytorch_model = not all(source.lower().endswith((*run_as_they_are, ".onnx")) for source in sources)
+    subjects: list[Any] = []
+    for source in sources:
+        if source.lower().endswith(SUFFIXES):
+            subjects.append(TensorRT(source, trust=bool(load_options.get("trust"))))
+        elif source.lower().endswith(run_as_they_are):
+            subjects.append(source)
+        elif source.lower().endswith(".onnx") and has_pytorch_model:
+            subjects.append(load(source))
+        else:
+            subjects.append(load(source, **load_options))
+    return subjects
 
 
 def _parameter(name: str, item: Option) -> inspect.Parameter:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from workbench.errors import InputError, listing
 from workbench.options.load import LoadOptions
 
 if TYPE_CHECKING:
+    from workbench.engines.engine import Engine
     from workbench.graphs.graph import Graph
     from workbench.inputs.tensors import TensorInfo
     from workbench.models.model import Model
@@ -35,13 +37,19 @@ def inspect(
     values: Annotated[str | None, typer.Option(help="Run the graph as far as this tensor, and describe it.")] = None,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Summarise a model: its inputs, outputs, weights and operators."""
+    """Summarise a model: its inputs, outputs, weights and operators. For an engine, its GPUs and layers."""
     outcome = Outcome(as_json, source=source)
 
     def work() -> int:
+        from workbench.engines.engine import SUFFIXES, Engine
         from workbench.graphs.graph import Graph
         from workbench.loading.load import load
 
+        if source.lower().endswith(SUFFIXES):
+            if find or against or values or outline:
+                raise InputError("An engine has only its layers to show.", code="inapplicable-option")
+            _report_engine(Engine.open(source), outcome)
+            return GOOD
         loaded = load(source, **flags.given(context, LoadOptions))
         if isinstance(loaded, Graph):
             _report_graph(loaded, outcome)
@@ -61,6 +69,21 @@ def inspect(
         return GOOD
 
     outcome.run(work)
+
+
+def _report_engine(engine: Engine, outcome: Outcome) -> None:
+    from workbench.engines.engine import plan_summary
+
+    facts = {
+        name: getattr(engine, name) for name in ("builder", "gpus", "shapes", "weight_memory", "activation_memory")
+    }
+    outcome.say(f"Engine   {engine}", **facts, layers=list(map(dataclasses.asdict, engine.layers)))
+    _report_interface(engine.inputs, engine.outputs, outcome)
+    outcome.say(f"Plan     {plan_summary(engine)}")
+    for layer in engine.layers:
+        converts = f"  converts {layer.converts}" if layer.converts else ""
+        outcome.say(f"  {layer.precision:5} {layer.kind:15} {listing(layer.nodes, 6) or layer.name}{converts}")
+    outcome.remark(engine.findings)
 
 
 def _report_graph(graph: Graph, outcome: Outcome) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -53,6 +54,8 @@ def compare(
         result = _layer_by_layer(first, second, inputs, tolerances)
     else:
         result, _ = _judged(first, second, inputs, tolerances)
+    if times := facts_of(second).recorded_times:
+        result = dataclasses.replace(result, ms=statistics.median(times.calls), engine_layers=times.layers)
     return dataclasses.replace(result, findings=(*result.findings, *_fixed_axis_findings(first, second)))
 
 
@@ -73,7 +76,7 @@ def _judged(
 def baseline_for(reference: Runner, candidate: Runner, inputs: GivenInputs | None = None) -> Baseline:
     """Run the reference on the given inputs, or on ones that suit both sides."""
     strict = inputs is not None or bool(facts_of(candidate).recorded_batches)
-    return _run_reference(reference, batch_choices(reference, candidate, inputs), {}, strict=strict)
+    return run_reference(reference, batch_choices(reference, candidate, inputs), {}, strict=strict)
 
 
 def required_baseline(reference: Runner, candidate: Runner, inputs: GivenInputs | None) -> Baseline:
@@ -86,7 +89,7 @@ def required_baseline(reference: Runner, candidate: Runner, inputs: GivenInputs 
     raise RunError(f"There are no inputs to run on; pass {mention('inputs')}.", code="no-inputs")
 
 
-def _run_reference(
+def run_reference(
     reference: Runner, choices: Iterable[list[Batch]], known: Mapping[Batch, Arrays], *, strict: bool
 ) -> Baseline:
     """Run the first list of batches of which the reference takes any. Unless ``strict``, failures become findings."""
@@ -147,7 +150,7 @@ def _layer_by_layer(
         # Running layer by layer gives the outputs too, so a single batch needs no other run.
         with ignoring(RunError, outcome="Both sides are run whole, which reports the failure."):
             scan = scan_layers(reference, candidate, batches[0], tolerances)
-    baseline = _run_reference(reference, [batches], scan.reference_outputs if scan else {}, strict=True)
+    baseline = run_reference(reference, [batches], scan.reference_outputs if scan else {}, strict=True)
     known = scan.candidate_outputs if scan else {}
     result = judged_thoroughly(baseline, candidate, facts_of(reference).graph, tolerances, known=known)
     return _with_layers(result, scan, reference, candidate, batches, tolerances)

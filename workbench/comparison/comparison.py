@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from workbench.comparison import tables
 from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Verdict
 from workbench.comparison.tolerances import Bound, Tolerances
-from workbench.display import card
+from workbench.display import card, format_ms
+from workbench.engines.layers import FusedLayer, layer_table
 from workbench.errors import InputError, suggest
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding, mention
@@ -39,6 +40,8 @@ class Comparison:
         findings: Failures to run, and what could not be checked.
         layers: With ``layers=True``, the inner tensors that both sides have, in the order of the run.
         first_divergence: The first layer that introduces an error which reaches the outputs, if one does.
+        ms: If the candidate is the result of a kit, the median milliseconds of a call there, on the first batch.
+        engine_layers: The layers that ran there, with their times.
     """
 
     verdict: Verdict
@@ -51,6 +54,8 @@ class Comparison:
     layers: tuple[LayerComparison, ...] = ()
     first_divergence: LayerComparison | None = None
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, kw_only=True)
+    ms: float | None = field(default=None, kw_only=True)
+    engine_layers: tuple[FusedLayer, ...] = field(default=(), kw_only=True)
     _evidence: Evidence | None = field(default=None, kw_only=True)
     _scan: LayerScan | None = field(default=None, kw_only=True)
     _tolerances: Tolerances = field(default_factory=Tolerances, kw_only=True)
@@ -127,7 +132,15 @@ class Comparison:
         sides = tables.describe_sides(self.reference, self.candidate)
         if sides:
             lines += [f"{sides}.", tables.describe_coverage(self.trials, self.sizes) or "Tried on: nothing."]
-        return card(f"{self.verdict}: {self.reason}", [*lines, *self.findings], *tables.output_table(self.outputs))
+        verdict = card(f"{self.verdict}: {self.reason}", [*lines, *self.findings], *tables.output_table(self.outputs))
+        return verdict if self.ms is None else verdict + card(speed_of(self), (), *layer_table(self.engine_layers))
+
+
+def speed_of(result: Comparison) -> str:
+    """Say how long the candidate took where it ran. Empty unless it is the result of a kit."""
+    return (
+        "" if result.ms is None else f"A call took {format_ms(result.ms)} ms there, as the median on the first batch."
+    )
 
 
 def summary_of(result: Comparison) -> str:
@@ -137,9 +150,8 @@ def summary_of(result: Comparison) -> str:
     if sides:
         headline += f" ({sides})"
     coverage = tables.describe_coverage(result.trials, result.sizes) if result.verdict != "mismatch" else ""
-    return "\n".join(
-        filter(None, [headline, coverage, *tables.describe_layers(result.layers, result.first_divergence)])
-    )
+    layers = tables.describe_layers(result.layers, result.first_divergence)
+    return "\n".join(filter(None, [headline, coverage, *layers, speed_of(result)]))
 
 
 def _with_place(finding: Finding) -> str:

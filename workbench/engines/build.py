@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import functools
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from workbench import jobs
-from workbench.engines import silent_changes
-from workbench.engines.build_errors import broken_bound, build_error, concerns_profile
+from workbench.engines.attempts import run_build
 from workbench.engines.engine import Engine, engine_from_record
-from workbench.engines.installation import installed_modules, why_no_tensorrt
+from workbench.engines.explaining import silent_changes
+from workbench.engines.explaining.machine import remarks_on_machine
+from workbench.engines.installation import modules_for, why_no_tensorrt
 from workbench.engines.kept_build import FinishedBuild, current_keeper
+from workbench.engines.layers import planned_layers
 from workbench.engines.profiles import Profiles, profiles_for, with_ranks
 from workbench.engines.records import Builder, Record, engine_outputs, hash_file, hash_graph, record_path
-from workbench.engines.shape_check import ShapeCheck, has_doubtful_shapes, with_doubtful_nodes_in_view
+from workbench.engines.shape_check import has_doubtful_shapes
 from workbench.engines.trtexec import command_for
-from workbench.engines.wider_integers import with_wider_integers
+from workbench.engines.worker.hardware import RTX_DEFAULT
 from workbench.engines.worker.protocol import (
-    BuildTask,
     Built,
+    MemoryNeeded,
     Parsed,
+    Planned,
     ProbeTask,
     SettingIgnored,
-    ShapesTold,
     Started,
-    WriteFailed,
 )
 from workbench.engines.worker_process import Transcript, WorkerProcess
 from workbench.errors import BuildError, InputError, LoadError
@@ -41,12 +41,12 @@ from workbench.logs import ignoring, log_ignored
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.checking import as_json
 from workbench.options.definition import takes_keywords
-from workbench.options.shape_ranges import Profile
 from workbench.saving.journal import finish_saves
-from workbench.saving.rule import Output
-from workbench.saving.transaction import replacing, saving
+from workbench.saving.transaction import saving
 
 _LARGE_BYTES = 32_000_000  # of weights; a larger model is first built from its own file
+
+Verdict = Literal["match", "mismatch", "inconclusive"] | None
 
 
 @takes_keywords(BuildOptions)
@@ -91,7 +91,7 @@ class BuildRequest:
     overwrite: bool = False
 
     def __post_init__(self) -> None:
-        reason = why_no_tensorrt()
+        reason = why_no_tensorrt(builder=self.settings.builder)
         if reason:
             raise BuildError(reason, code="no-tensorrt")
         if self.path.suffix.lower() in (".onnx", ".data"):
@@ -110,9 +110,7 @@ class BuildRequest:
         with ignoring(LoadError, OSError, outcome="No earlier engine and record can be read, so the engine is built."):
             record = Record.read(self.path)
             if self._matches(record):
-                command = self._command(record.builder, record.shapes)
-                record = record.model_copy(update={"command": command})
-                return engine_from_record(self.path, self.path.stat().st_size, record, reused=True)
+                return engine_from_record(self.path, self.path.stat().st_size, self._with_command(record), reused=True)
         return None
 
     def _matches(self, record: Record) -> bool:
@@ -123,18 +121,18 @@ class BuildRequest:
             return False
         if not record.shapes_compared and has_doubtful_shapes(self.source):
             return False
-        with WorkerProcess(ProbeTask(installed_modules())) as worker:  # it starts up while the hashes are computed
+        with WorkerProcess(ProbeTask(modules_for(self.settings.builder))) as worker:  # it starts during the hashing
             jobs.report("Checking the engine that is there")
             if record.model_hash != self._model_hash or record.engine_hash != hash_file(self.path):
                 return False
             started = worker.wait_for(Started)
-        return started is not None and _builds_the_same(record.builder, Builder.from_event(started), self.settings)
+        return started is not None and _builds_the_same(record, Builder.from_event(started), self.settings)
 
     def build(
         self,
         graph: Graph,
         findings: Sequence[Finding] = (),
-        verdict: Literal["match", "mismatch", "inconclusive"] | None = None,
+        verdict: Verdict = None,
     ) -> Engine:
         """Build the engine and write its record.
 
@@ -148,38 +146,52 @@ class BuildRequest:
             scratch = transaction.scratch_for(self.path)
             hashing = jobs.Job(lambda: self._model_hash)  # while TensorRT works
             finished = self._write_engine(graph, scratch)
-            profiles, transcript = finished.profiles, finished.transcript
-            builder = Builder.from_event(transcript.of_kind(Started)[0])
-            (parsed,) = transcript.of_kind(Parsed)
-            inputs = silent_changes.as_tensors(parsed.inputs, graph.inputs)
-            outputs = silent_changes.as_tensors(parsed.outputs, graph.outputs)
-            all_findings = (
-                *findings,
-                *filter(None, [unverified_finding(graph)]),
-                *profiles.findings,
-                *silent_changes.ignored_settings(self.settings, builder),
-                *silent_changes.silent_changes(graph, inputs, outputs),
-                *(Finding("build", event.text, code="setting-ignored") for event in transcript.of_kind(SettingIgnored)),
-            )
-            record = Record(
-                model=self.source.name,
-                model_hash=hashing.result(),
-                settings=self._recorded_settings,
-                builder=builder,
-                engine_hash=hash_file(scratch),
-                inputs=inputs,
-                outputs=outputs,
-                shapes=tuple(profiles.complete),
-                dtypes=tuple(sorted(ir_of(graph).float_types)),
-                verdict=verdict,
-                command=self._command(builder, profiles.complete),
-                findings=all_findings,
-                log=transcript.log,
-                shapes_compared=True,
-            )
+            record = self._record(finished, findings, verdict, hashing.result(), hash_file(scratch))
             jobs.report("Built", 1.0)
             transaction.scratch_for(record_path(self.path)).write_text(record.model_dump_json(indent=2), "utf-8")
             return engine_from_record(self.path, scratch.stat().st_size, record, reused=False)
+
+    def _record(
+        self, finished: FinishedBuild, findings: Sequence[Finding], verdict: Verdict, model_hash: str, engine_hash: str
+    ) -> Record:
+        graph, profiles, transcript = finished.graph, finished.profiles, finished.transcript
+        builder = Builder.from_event(transcript.of_kind(Started)[0])
+        (parsed,), (built,) = transcript.of_kind(Parsed), transcript.of_kind(Built)
+        hardware = RTX_DEFAULT if built.ignores_gpu else builder.hardware_for(self.settings)
+        inputs = silent_changes.as_tensors(parsed.inputs, graph.inputs)
+        outputs = silent_changes.as_tensors(parsed.outputs, graph.outputs)
+        all_findings = (
+            *findings,
+            *filter(None, [unverified_finding(graph)]),
+            *remarks_on_machine(transcript, builder, hardware, self.settings),
+            *profiles.findings,
+            *silent_changes.ignored_settings(self.settings, builder),
+            *silent_changes.silent_changes(graph, inputs, outputs),
+            *(Finding("build", event.text, code="setting-ignored") for event in transcript.of_kind(SettingIgnored)),
+        )
+        plans = transcript.of_kind(Planned)
+        record = Record(
+            model=self.source.name,
+            model_hash=model_hash,
+            settings=self._recorded_settings,
+            builder=builder,
+            engine_hash=engine_hash,
+            inputs=inputs,
+            outputs=outputs,
+            shapes=tuple(profiles.complete),
+            dtypes=tuple(sorted(ir_of(graph).float_types)),
+            verdict=verdict,
+            command="",
+            findings=all_findings,
+            log=transcript.log,
+            shapes_compared=True,
+            hardware=hardware,
+            layers=planned_layers(plans[-1].layers, graph, len(profiles.complete)) if plans else (),
+            weight_memory=_memory(transcript, "Weights"),
+            activation_memory=_memory(transcript, "Activation"),
+            static_plugins=tuple(built.static_plugins),
+        )
+        return self._with_command(record)
 
     def _write_engine(self, graph: Graph, engine: Path) -> FinishedBuild:
         """Build the engine, unless a trial build has just done so."""
@@ -209,9 +221,9 @@ class BuildRequest:
             log_ignored("TensorRT's error names no node, so the build is repeated on a copy with node names.")
             return None
 
-    def _command(self, builder: Builder, profiles: Sequence[Profile]) -> str:
+    def _with_command(self, record: Record) -> Record:
         onnx_file = self.onnx_file or str(self.path.with_suffix(".onnx"))
-        return command_for(builder, onnx_file, str(self.path), self.settings, profiles)
+        return record.model_copy(update={"command": command_for(record, onnx_file, str(self.path), self.settings)})
 
     @functools.cached_property
     def _model_hash(self) -> str:
@@ -222,53 +234,23 @@ class BuildRequest:
         """All settings that affect the engine, as its record stores them."""
         settings = as_json(BuildSettings, self.settings)
         del settings["timeout"], settings["timing_cache"]  # the engine is the same whatever they are
+        del settings["builder"]  # the record names the TensorRT that this led to
         plugins = [{"name": plugin.name, "hash": hash_file(plugin)} for plugin in self.settings.plugins]
         return settings | {"plugins": plugins, **self.conversion}
 
 
-def run_build(
-    graph: Graph, engine: Path, settings: BuildSettings, profiles: Profiles, file: Path | None = None
-) -> Transcript:
-    """Have a worker write the engine, or raise BuildError.
-
-    A proposed range of shapes that doesn't fit the graph is narrowed, and the build is tried again. TensorRT reads
-    ``file`` if it is given, and otherwise a temporary copy of the graph.
-    """
-    with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
-        jobs.report("Handing the graph to TensorRT", 0.0)
-        given, graph = graph, with_wider_integers(with_doubtful_nodes_in_view(graph))
-        onnx_file = file if file and graph is given else graph.save(Path(folder, "model.onnx"), external_data=True)
-        cache = Path(folder, "timing.cache")
-        while True:
-            check = ShapeCheck(graph, profiles.complete)
-            task = BuildTask(installed_modules(), onnx_file, engine, cache, settings, profiles.complete, check.query)
-            with WorkerProcess(task, settings.timeout) as worker:
-                told = worker.wait_for(ShapesTold)
-                differences = told and check.differences(told)  # while TensorRT builds
-                if differences:
-                    raise BuildError(*differences, *profiles.findings)
-                transcript = worker.transcript()
-            if transcript.of_kind(Built):
-                break
-            for failed in transcript.of_kind(WriteFailed):
-                raise InputError(f"Can't write the engine into {engine.parent}: {failed.reason}.", code="write-failed")
-            broken = broken_bound(transcript)
-            if broken and profiles.narrow(broken.bound):
-                continue
-            error = build_error(transcript, graph)
-            if concerns_profile(transcript):
-                error.findings += tuple(profiles.findings)  # a proposed range may be the cause
-            raise error
-        if settings.timing_cache and cache.exists():
-            # The worker writes a cache only if TensorRT has accepted the file that was there as one.
-            with replacing(Output(settings.timing_cache, lambda _: None), overwrite=True) as scratch:
-                scratch.write_bytes(cache.read_bytes())
-    return transcript
+def _memory(transcript: Transcript, purpose: str) -> int | None:
+    return max((item.size for item in transcript.of_kind(MemoryNeeded) if item.purpose == purpose), default=None)
 
 
-def _builds_the_same(old: Builder, new: Builder, settings: BuildSettings) -> bool:
-    """Return whether two builders make the same engine. Only TensorRT-RTX can do so on different GPUs."""
+def _builds_the_same(record: Record, new: Builder, settings: BuildSettings) -> bool:
+    """Return whether a builder makes a record's engine, with its findings. Only TensorRT-RTX can on another GPU."""
+    old = record.builder
     if (old.module, old.version) != (new.module, new.version):
         return False
-    depends_on_gpu = new.module == "tensorrt" or "current" in settings.targets
-    return old.gpu == new.gpu or not depends_on_gpu
+    is_for_the_same = record.built_for == new.hardware_for(settings)
+    if old.gpu == new.gpu:
+        return is_for_the_same or record.version > 1  # a build of version 1 didn't look at its GPU
+    if new.module == "tensorrt" or "current" in settings.targets:
+        return False
+    return is_for_the_same and all(record.built_for.includes(gpu.capability) for gpu in (old.gpu, new.gpu) if gpu)

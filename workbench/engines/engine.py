@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from workbench.display import card, file_size
+from workbench.display import card, count, file_size
+from workbench.engines.layers import FusedLayer, layer_table
 from workbench.engines.records import Record, hash_file
 from workbench.errors import LoadError
 from workbench.file_kinds import refuse_lfs_pointer
@@ -36,6 +37,11 @@ class Engine:
         findings: Proposed shapes, ignored settings, and what TensorRT changed.
         log: TensorRT's own warnings.
         reused: Whether it was up to date, so nothing was built.
+        gpus: The GPUs that it is for, in words.
+        layers: Its layers, each with the nodes that were fused into it. For TensorRT-RTX, this is the plan before the
+            last compilation, which is made on the GPU. Empty if the record is of version 1.
+        weight_memory: The bytes of GPU memory for its weights, if TensorRT has told them.
+        activation_memory: The same for the tensors of one run, at the largest shapes.
     """
 
     path: Path
@@ -49,6 +55,10 @@ class Engine:
     findings: tuple[Finding, ...]
     log: str
     reused: bool
+    gpus: str = field(kw_only=True)
+    layers: tuple[FusedLayer, ...] = field(kw_only=True)
+    weight_memory: int | None = field(kw_only=True)
+    activation_memory: int | None = field(kw_only=True)
     _record: Record = field(kw_only=True, compare=False)
 
     @classmethod
@@ -59,14 +69,27 @@ class Engine:
 
     def __str__(self) -> str:
         state = "up to date" if self.reused else "built"
-        return f"{self.path} ({file_size(self.size)}, {self.builder}): {state}, not run here"
+        return f"{self.path} ({file_size(self.size)}, {self.builder}): {state}, not run here. It is for {self.gpus}."
 
     def __repr__(self) -> str:
         return f"<Engine {self}>"
 
     def _repr_html_(self) -> str:
         rows = [("input", item) for item in self.inputs] + [("output", item) for item in self.outputs]
-        return card(f"Engine {self}", [*self.findings, f"The same build: {self.command}"], ("", "tensor"), rows)
+        whole = card(f"Engine {self}", [*self.findings, f"The same build: {self.command}"], ("", "tensor"), rows)
+        return whole + card(plan_summary(self), (), *layer_table(self.layers)) if self.layers else whole
+
+
+def plan_summary(engine: Engine) -> str:
+    """Say how many layers an engine has, how much memory it needs, and how final that is."""
+    if not engine.layers:
+        return "Its record lists no layers. One of version 1 has none, until the engine is built again."
+    sizes = {"weights": engine.weight_memory, "activations": engine.activation_memory}
+    facts = [f"{file_size(size)} of {purpose}" for purpose, size in sizes.items() if size is not None]
+    summary = f"{', '.join([count(len(engine.layers), 'layer'), *facts])}."
+    if record_of(engine).builder.module == "tensorrt_rtx":
+        summary += " This is TensorRT-RTX's plan before the last compilation, which is made on the GPU."
+    return summary
 
 
 def _read_engine(path: Path) -> Engine:
@@ -83,8 +106,8 @@ def _read_engine(path: Path) -> Engine:
 def engine_from_record(path: Path, size: int, record: Record, *, reused: bool) -> Engine:
     """Describe an engine file by its record."""
     shared = ("inputs", "outputs", "shapes", "settings", "command", "findings", "log")
-    facts = {name: getattr(record, name) for name in shared}
-    return Engine(path, size, str(record.builder), **facts, reused=reused, _record=record)
+    facts = {name: getattr(record, name) for name in (*shared, "layers", "weight_memory", "activation_memory")}
+    return Engine(path, size, str(record.builder), **facts, reused=reused, gpus=str(record.built_for), _record=record)
 
 
 def record_of(engine: Engine) -> Record:

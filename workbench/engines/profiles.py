@@ -11,7 +11,7 @@ from workbench.errors import InputError, suggest
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of, typical_shapes_of
 from workbench.inputs.axis_limits import AxisLimits, Form
-from workbench.inputs.tensors import TensorInfo, format_shape, is_number_type
+from workbench.inputs.tensors import Array, Arrays, TensorInfo, format_shape, is_number_type
 from workbench.options.shape_ranges import Profile, Shape, ShapeRange, profile_text
 
 _LARGEST_SIZE = 2**31 - 1
@@ -100,6 +100,28 @@ def profiles_for(graph: Graph, given: Sequence[Profile]) -> Profiles:
     """Return the profiles that a graph is built for."""
     graph = with_ranks(graph, given)
     return Profiles(given, graph.inputs, typical_shapes_of(graph), axis_limits_of(graph))
+
+
+def profile_taking(
+    profiles: Sequence[Mapping[str, ShapeRange]], inputs: Sequence[TensorInfo], arrays: Arrays
+) -> int | None:
+    """Return the index of the first profile that takes some arrays, if there is one."""
+    if not all(item.accepts(arrays[item.name].shape) for item in inputs):
+        return None
+    for index, profile in enumerate(profiles or [{}]):
+        if all(_is_in_range(item, profile[item.name], arrays[item.name]) for item in inputs if item.name in profile):
+            return index
+    return None
+
+
+def holds_sizes(tensor: TensorInfo, shapes: ShapeRange) -> bool:
+    """Return whether an input's range is one of its values, and not only its own shape written out."""
+    return _may_be_values(tensor, shapes) and set(shapes) != {tensor.shape}
+
+
+def _is_in_range(tensor: TensorInfo, shapes: ShapeRange, array: Array) -> bool:
+    sizes = array.reshape(-1).tolist() if holds_sizes(tensor, shapes) else array.shape
+    return all(least <= size <= most for size, least, _, most in zip(sizes, *shapes, strict=True))
 
 
 def with_ranks(graph: Graph, given: Sequence[Profile]) -> Graph:

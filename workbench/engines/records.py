@@ -11,6 +11,8 @@ import pydantic
 import xxhash
 
 from workbench.engines.installation import PRODUCTS
+from workbench.engines.layers import FusedLayer
+from workbench.engines.worker.hardware import AMPERE, AMPERE_PLUS, RTX_DEFAULT, Hardware, hardware_for
 from workbench.engines.worker.protocol import Started
 from workbench.errors import LoadError
 from workbench.file_formats import FileFormat
@@ -20,11 +22,12 @@ from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.io.hashes import model_hash
 from workbench.inputs.tensors import TensorInfo
 from workbench.logs import ignoring
+from workbench.options.build import BuildSettings
 from workbench.options.shape_ranges import Profile
 from workbench.saving.rule import Output, unless
 from workbench.source_lines import SourceLine
 
-FORMAT = FileFormat("onnx-workbench engine", 1, "record of an engine")
+FORMAT = FileFormat("onnx-workbench engine", 2, "record of an engine")
 _ENGINE_SIGNS = (b"ftrt", b"vtrt", b"ptrt")
 
 
@@ -78,12 +81,21 @@ class Builder(pydantic.BaseModel, frozen=True):
         """Describe the TensorRT that a worker imported."""
         return cls.model_validate(dataclasses.asdict(started))
 
+    @property
+    def capability(self) -> int | None:
+        """The GPU's compute capability."""
+        return self.gpu.capability if self.gpu else None
+
+    def hardware_for(self, settings: BuildSettings) -> Hardware:
+        """Return the GPUs that it builds for."""
+        return hardware_for(self.module, self.capability, settings)
+
     def __str__(self) -> str:
         return f"{PRODUCTS[self.module]} {self.version}"
 
 
 class Record(pydantic.BaseModel, frozen=True):
-    """An engine's record, in version 1 of the format. Hashes are XXH3-128, which detects changes but not forgery.
+    """An engine's record, in version 1 or 2 of the format. Hashes are XXH3-128, which detects changes but not forgery.
 
     Attributes:
         model_hash: The hash of the graph and all its weights, without annotations.
@@ -92,10 +104,12 @@ class Record(pydantic.BaseModel, frozen=True):
         dtypes: The types that the engine computes in.
         verdict: The verdict of the conversion to half precision that came before the build, if there was one.
         shapes_compared: Whether TensorRT's shapes were compared with the graph's. Older records lack it.
+        hardware: The GPUs that the engine is for. This and all that follows came with version 2.
+        static_plugins: The names of the plugin libraries that are not inside the engine.
     """
 
     format: str = FORMAT.name
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     model: str
     model_hash: str
     settings: dict[str, Any]
@@ -110,6 +124,24 @@ class Record(pydantic.BaseModel, frozen=True):
     findings: tuple[_RecordedFinding, ...]
     log: str
     shapes_compared: bool = False
+    hardware: Hardware | None = None
+    layers: tuple[FusedLayer, ...] = ()
+    weight_memory: int | None = None
+    activation_memory: int | None = None
+    static_plugins: tuple[str, ...] = ()
+
+    @property
+    def built_for(self) -> Hardware:
+        """The GPUs that the engine is for. For version 1 they follow from the settings."""
+        if self.hardware:
+            return self.hardware
+        settings = BuildSettings(targets=self.settings.get("targets", ()))
+        if self.builder.module == "tensorrt_rtx":
+            return self.builder.hardware_for(settings) if settings.targets else RTX_DEFAULT
+        compatibility, capability = self.settings.get("compatibility"), self.builder.capability or 0
+        if compatibility == "ampere_plus" or (compatibility == "auto" and capability >= AMPERE):
+            return AMPERE_PLUS
+        return self.builder.hardware_for(BuildSettings(compatibility="none"))
 
     @classmethod
     def read(cls, engine: Path) -> Record:

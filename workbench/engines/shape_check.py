@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from workbench.engines.advice import advice_for
+from workbench.engines.explaining.advice import advice_for
 from workbench.engines.worker.protocol import InputShapes, NodeOutput, ShapeQuery, ShapesTold
 from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of

@@ -7,19 +7,38 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from workbench.engines.build import BuildRequest, run_build
-from workbench.engines.build_errors import build_error, parser_finding
-from workbench.engines.installation import installed_modules
+from workbench.engines.attempts import run_build
+from workbench.engines.build import BuildRequest
+from workbench.engines.explaining.build_errors import build_error, parser_finding
+from workbench.engines.installation import modules_for
 from workbench.engines.kept_build import FinishedBuild, Keeper
 from workbench.engines.profiles import Profiles, profiles_for, with_ranks
 from workbench.engines.shape_check import ShapeCheck, with_doubtful_nodes_in_view
-from workbench.engines.worker.protocol import BuildTask, FileDone, Parsed, ParserError, ParseTask, ShapesTold
+from workbench.engines.worker.protocol import (
+    BuildTask,
+    FileDone,
+    Parsed,
+    ParserError,
+    ParseTask,
+    ProbeTask,
+    ShapesTold,
+    Started,
+)
 from workbench.engines.worker_process import WorkerProcess
 from workbench.errors import BuildError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.options.build import BuildSettings
 from workbench.options.shape_ranges import Profile
+
+
+def can_build(builder: str) -> bool:
+    """Return whether the TensorRT that the option ``builder`` asks for is installed, and starts on this machine."""
+    modules = modules_for(builder)
+    if not modules:
+        return False
+    with WorkerProcess(ProbeTask(modules)) as worker:
+        return worker.wait_for(Started) is not None
 
 
 def try_and_keep(graph: Graph, settings: BuildSettings, keeper: Keeper) -> Sequence[Finding]:
@@ -53,7 +72,7 @@ def shapes_in_tensorrt(graph: Graph, settings: BuildSettings, profiles: Profiles
         graph = with_doubtful_nodes_in_view(graph)
         file = graph.save(Path(folder, "model.onnx"), external_data=True)
         check = ShapeCheck(graph, profiles.complete)
-        task = BuildTask(installed_modules(), file, None, Path(folder, "cache"), settings, [], check.query)
+        task = BuildTask(modules_for(settings.builder), file, None, Path(folder, "cache"), settings, [], check.query)
         with WorkerProcess(task, settings.timeout) as worker:
             transcript = worker.transcript()
     told = transcript.of_kind(ShapesTold)
@@ -72,7 +91,7 @@ def try_parsing(graphs: Sequence[Graph], settings: BuildSettings) -> list[list[F
     with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
         # A folder each, since a save looks through its folder.
         files = [graph.save(Path(folder, str(index), "model.onnx")) for index, graph in enumerate(graphs)]
-        with WorkerProcess(ParseTask(installed_modules(), files), settings.timeout) as worker:
+        with WorkerProcess(ParseTask(modules_for(settings.builder), files), settings.timeout) as worker:
             events = worker.transcript().events
     results: list[list[Finding]] = []
     errors: list[ParserError] = []

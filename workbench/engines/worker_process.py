@@ -14,7 +14,16 @@ from dataclasses import dataclass
 from typing import IO, Any, Self, TypeVar
 
 from workbench import jobs
-from workbench.engines.worker.protocol import Event, Logged, Progress, Request, Task, decode_event, encode_request
+from workbench.engines.worker.protocol import (
+    Event,
+    Logged,
+    Progress,
+    Request,
+    Started,
+    Task,
+    decode_event,
+    encode_request,
+)
 from workbench.errors import BuildError
 from workbench.logs import ignoring
 
@@ -36,6 +45,11 @@ class Transcript:
     def of_kind(self, kind: type[SomeEvent]) -> list[SomeEvent]:
         """Return the events of one class, in order."""
         return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the worker found a TensorRT to use."""
+        return bool(self.of_kind(Started))
 
     @property
     def errors(self) -> list[str]:
@@ -77,7 +91,6 @@ class WorkerProcess:
         self._events: list[Event] = []
         self._most_done = 0.0
         self._timeout = timeout
-        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
         self._output = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, *map(str, sys.path)],
@@ -93,8 +106,10 @@ class WorkerProcess:
         self.send(task)
 
     def send(self, request: Request) -> None:
-        """Send a request. If the worker has died, the next `wait_for` returns None."""
-        with ignoring(BrokenPipeError, outcome="The TensorRT worker has ended, so the request is dropped."):
+        """Send a request, which gets the whole time limit. If the worker has died, the next `wait_for` returns None."""
+        self._deadline = math.inf if self._timeout is None else time.monotonic() + self._timeout
+        # On Windows a dead pipe is a plain OSError.
+        with ignoring(OSError, outcome="The TensorRT worker has ended, so the request is dropped."):
             print(encode_request(request), file=self._process.stdin, flush=True)
 
     def wait_for(self, kind: type[SomeEvent]) -> SomeEvent | None:
@@ -103,6 +118,10 @@ class WorkerProcess:
             if isinstance(event, kind):
                 return event
         return None
+
+    def seen(self, kind: type[SomeEvent]) -> list[SomeEvent]:
+        """Return the events of one class that have come so far."""
+        return [event for event in self._events if isinstance(event, kind)]
 
     def transcript(self) -> Transcript:
         """Wait for the worker to end, and return all that it reported."""
@@ -143,7 +162,7 @@ class WorkerProcess:
 
 
 def _stop(process: subprocess.Popen[Any], reader: threading.Thread, output: IO[str]) -> None:
-    unread_request = ignoring(BrokenPipeError, outcome="The TensorRT worker ended before it read its last request.")
+    unread_request = ignoring(OSError, outcome="The TensorRT worker ended before it read its last request.")
     with unread_request, output, process:  # closes the pipes, and waits for the process
         process.kill()
         reader.join()

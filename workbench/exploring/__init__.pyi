@@ -13,6 +13,10 @@ from .colouring import by_parameters as by_parameters
 from .colouring import by_precision as by_precision
 from .colouring import by_time as by_time
 from .colouring import troubles as troubles
+from .engine_layers import engine_marks as engine_marks
+from .engine_layers import layer_rows as layer_rows
+from .engine_layers import plan_summary as plan_summary
+from .engine_layers import speed_of as speed_of
 from .folding import Folding as Folding
 from .graph_map import GraphMap as GraphMap
 from .graph_map import Place as Place

@@ -8,10 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from workbench.display import rounded
+from workbench.display import format_ms, rounded
 from workbench.exploring.graph_map import GraphMap
 from workbench.number_formats import precision_label
-from workbench.profiling.common import format_ms
 from workbench.profiling.profile import measured_flops, profile
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class Colouring(Protocol):
         """Return the paint of each box, which is given as its nodes, and the legend."""
 
 
-_SCALE = ("#a50f15", "#c8501e", "#9a7400", "#3f7f5f", "#3b6ea5")  # all dark enough for white text
+SCALE = ("#a50f15", "#c8501e", "#9a7400", "#3f7f5f", "#3b6ea5")  # all dark enough for white text
 _NONE, _UNKNOWN = Tint("none", "#767676"), Tint("unknown", "#6a51a3", "2 2")
 _ADDED, _CHANGED = Tint("added", "#00875a", "6 2"), Tint("changed", "#c25e00", "2 2")
 _GONE, _BLOCKED = Tint("removed", "#c62828", "6 2"), Tint("blocked", "#c62828", "6 2")
@@ -60,7 +59,7 @@ _INHERITS = {
     0.01: Tint("inherits 1% or more", "#a17400", "2 5"),
     0.0: Tint("inherits less than 1%", "#6b7a2a", "1 8"),
 }
-_PRECISIONS = {
+PRECISION_COLOURS = {
     "int8": "#6a51a3",
     "uint8": "#6a51a3",
     "bfloat16": "#00796b",
@@ -105,9 +104,9 @@ class Amounts:
     def paint(self, boxes: Sequence[Sequence[str]]) -> tuple[list[Paint | None], list[Tint]]:
         """Return the paint of each box, and the legend."""
         amounts = list(map(self.total, boxes))
-        bounds = _round_bounds(max(filter(None, amounts), default=0), len(_SCALE) - 1)
+        bounds = _round_bounds(max(filter(None, amounts), default=0), len(SCALE) - 1)
         labels = [*(f"{self.write(bound)} or more" for bound in bounds), "less"]
-        scale = list(zip([*bounds, 0], map(Tint, labels, _SCALE), strict=False))
+        scale = list(zip([*bounds, 0], map(Tint, labels, SCALE), strict=False))
 
         def paint(amount: float | None) -> Paint:
             if not amount:
@@ -164,14 +163,14 @@ def by_time(graph_map: GraphMap) -> Amounts:
 def by_precision(graph_map: GraphMap) -> Marks:
     """Colour by the type that nodes compute in, the least precise first."""
     flow = graph_map.flow
-    nodes: dict[str, list[str]] = {dtype: [] for dtype in _PRECISIONS}
+    nodes: dict[str, list[str]] = {dtype: [] for dtype in PRECISION_COLOURS}
     for node in flow.nodes:
         dtypes = (flow.tensors[name].dtype for name in (*node.outputs, *node.inputs))
         dtype = next((dtype for dtype in dtypes if dtype in nodes), None)
         if dtype and node.name not in flow.helpers:
             nodes[dtype].append(node.name)
     labels = {dtype: precision_label({dtype}) if "float" in dtype else dtype for dtype in nodes}
-    return Marks({Tint(labels[dtype], colour): nodes[dtype] for dtype, colour in _PRECISIONS.items()})
+    return Marks({Tint(labels[dtype], colour): nodes[dtype] for dtype, colour in PRECISION_COLOURS.items()})
 
 
 def by_error(result: Comparison) -> Marks:

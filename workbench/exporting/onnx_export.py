@@ -33,9 +33,12 @@ from workbench.logs import ignoring
 from workbench.models.capture.flat_module import unwrapped
 from workbench.models.console_output import collected_output
 from workbench.models.model import Model, caller_of, require_model
+from workbench.number_formats import BF16
 from workbench.options.definition import takes_keywords
 from workbench.options.export import ExportOptions
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
+from workbench.runners.ort.simulated import Simulated
+from workbench.runners.runner import Runner
 
 _Exporter = Callable[..., tuple[ir.Model, CaptureLimits]]
 
@@ -87,7 +90,7 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     for version in versions:
         correct_output_shapes(version, verifier.baseline.trials, axes)
         unchecked = _as_graph(version, model, axes, new_names, frozen_lines)
-        graph = ExportedGraph(unchecked, verifier.judge(OnnxRuntime(unchecked)), verifier.baseline)
+        graph = ExportedGraph(unchecked, verifier.judge(_runner_to_verify(unchecked)), verifier.baseline)
         if graph.comparison.verdict != "mismatch":
             warn_if_inconclusive(graph.comparison)
             return graph
@@ -100,6 +103,11 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
         *frozen_lines,
     ]
     raise ExportError(*wrong_export_findings(result, suspects), graph=wrong[0])
+
+
+def _runner_to_verify(graph: Graph) -> Runner:
+    """ONNX Runtime has hardly any bf16 kernels, so such a graph is simulated."""
+    return Simulated(graph) if BF16.name in ir_of(graph).float_types else OnnxRuntime(graph)
 
 
 def _unverified(graph: Graph, verifier: Verifier) -> ExportedGraph:

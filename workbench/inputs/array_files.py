@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
 
@@ -41,3 +42,11 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
             message = f"{path.name} holds Python objects, which could run code."
             raise InputError(message, code="wrong-file-kind") from error
         raise InputError(f"{path.name} is empty, cut short or not a NumPy file.", code="damaged-file") from error
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Write a .npz file. ``np.savez`` would take an array named ``file`` for its own argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -95,16 +95,26 @@ class Caller:
 
     def call(self, tensors: Tensors) -> Tensors:
         """Run the module inside its wrappers, and name its outputs. Use this inside `guarded_state`."""
-        with contextlib.ExitStack() as stack:
-            for wrapper in self.wrappers:
-                stack.enter_context(wrapper())
+        with self.wrapped():
             result = self.call_bare(tensors)
         return name_outputs(result, tensors.keys(), self.wanted_outputs)
 
+    @contextlib.contextmanager
+    def wrapped(self) -> Iterator[None]:
+        """Enter the wrappers."""
+        with contextlib.ExitStack() as stack:
+            for wrapper in self.wrappers:
+                stack.enter_context(wrapper())
+            yield
+
     def call_bare(self, tensors: Tensors) -> Any:
         """Run the module without wrappers, and return its result as it is. Use this inside `guarded_state`."""
+        return self.bound(tensors)()
+
+    def bound(self, tensors: Tensors) -> Callable[[], Any]:
+        """Return the call that `call_bare` makes, with its arguments in place."""
         owner, name = owner_of(self.module, self.method)
-        return self.arguments.call(owner if name == "forward" else getattr(owner, name), tensors)
+        return self.arguments.bound(owner if name == "forward" else getattr(owner, name), tensors)
 
     def find_outputs(self) -> tuple[TensorInfo, ...]:
         """Run the module on the example, and describe its outputs."""

@@ -56,10 +56,14 @@ class Arguments:
         """The example's tensors."""
         return {self.names[path]: tensor for path, tensor in leaves(self.by_name)}
 
-    def call(self, function: Callable[..., Any], tensors: Mapping[str, torch.Tensor]) -> Any:
-        """Call the function with other tensors in the example's places."""
+    def bound(self, function: Callable[..., Any], tensors: Mapping[str, torch.Tensor]) -> Callable[[], Any]:
+        """Return a call of the function with other tensors in the example's places."""
         filled = map_leaves(self.by_name, lambda path, _: tensors[self.names[path]])
-        return function(*(filled[name] for name in self.positional), **{name: filled[name] for name in self.keywords})
+        positional, keywords = (
+            [filled[name] for name in self.positional],
+            {name: filled[name] for name in self.keywords},
+        )
+        return lambda: function(*positional, **keywords)
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -23,6 +23,11 @@ def _read_choice(given: Any) -> Any:
     return given.strip().lower().replace("+", "_plus").replace("-", "_") if isinstance(given, str) else given
 
 
+def _read_builder(given: Any) -> Any:
+    choice = _read_choice(given)
+    return {"tensorrt_rtx": "rtx", "classic": "tensorrt"}.get(choice, choice) if isinstance(choice, str) else choice
+
+
 def _read_targets(given: Any) -> Any:
     items = given if isinstance(given, list | tuple) else parse_list(str(given))
     targets = [re.sub(r"^(?:sm_?)?(\d+)\.?(\d)$", r"sm\1\2", str(item).strip().lower()) for item in items]
@@ -62,8 +67,8 @@ def _read_paths(given: Any) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildSettings:
-    """The settings of a TensorRT build. Each value is checked and converted to its type when the settings are made."""
+class EngineSettings:
+    """The settings that a kit takes along. Each value is checked and converted to its type when they are made."""
 
     shapes: list[Profile] = option(
         None,
@@ -72,6 +77,13 @@ class BuildSettings:
         "proposed for an input that is left out, and reported in the engine's findings.",
         repeat="list",
         read=read_profiles,
+    )
+    builder: Literal["auto", "tensorrt", "rtx"] = option(
+        "auto",
+        "tensorrt for classic TensorRT, rtx for TensorRT-RTX, or auto for classic if it and a GPU are here.",
+        label="TensorRT",
+        choices={"as this machine allows": "auto", "classic TensorRT": "tensorrt", "TensorRT-RTX": "rtx"},
+        read=_read_builder,
     )
     optimization_level: Annotated[int, Interval(ge=0, le=5)] = option(
         3,
@@ -105,6 +117,16 @@ class BuildSettings:
         doc="Let fp32 matrix products round their inputs to 10 bits, as TensorRT does by default.",
         label="TF32",
     )
+
+    def __post_init__(self) -> None:
+        for name, value in checked(type(self), vars(self)).items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildSettings(EngineSettings):
+    """The settings of a TensorRT build, with those that only mean something on this machine."""
+
     timing_cache: Path | None = option(
         None,
         "A file that makes later builds quicker. Classic TensorRT only.",
@@ -125,10 +147,6 @@ class BuildSettings:
         None, "Seconds after which TensorRT is stopped.", label="Time limit", hint="seconds", number=float
     )
 
-    def __post_init__(self) -> None:
-        for name, value in checked(type(self), vars(self)).items():
-            object.__setattr__(self, name, value)
-
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions(BuildSettings):
@@ -142,5 +160,5 @@ class BuildOptions(BuildSettings):
 TRTEXEC_FLAGS: dict[str, Callable[[Any], str]] = {
     "optimization_level": lambda level: f"--builderOptimizationLevel={level}",
     "tf32": lambda _: "--noTF32",
-    "workspace": lambda size: f"--memPoolSize=workspace:{size / 2**20:.10g}M",
+    "workspace": lambda size: f"--memPoolSize=workspace:{size / 2**20:.10g}",  # MiB; 10.0 misreads a unit
 }

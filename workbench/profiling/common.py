@@ -59,8 +59,3 @@ def describe_inputs(batch: Batch, runner: Runner) -> str:
     """List the names and shapes of a batch's inputs."""
     described = [f"{item.name} {format_shape(batch.arrays[item.name].shape)}" for item in runner.inputs]
     return ", ".join(described) or "no inputs"
-
-
-def format_ms(number: float) -> str:
-    """Write milliseconds with three digits, or as a whole number from 100 up."""
-    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

@@ -13,9 +13,10 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from workbench.comparison.comparison import Comparison
+from workbench.comparison.comparison import Comparison, speed_of
 from workbench.comparison.tables import describe_coverage, describe_layers, output_table
 from workbench.display import count
+from workbench.engines.layers import layer_table
 from workbench.errors import InputError, listing
 from workbench.files import StrPath, as_path
 from workbench.inputs.tensors import is_float
@@ -77,6 +78,8 @@ def write_report(
     if result.layers:
         sections.append(Section("Error against depth", pictures=[_encoded(plot_layers(result))]))
         sections.append(_layers_section(result))
+    if result.ms is not None:
+        sections.append(Section("Times", [speed_of(result)], *layer_table(result.engine_layers)))
     sections += [*workflow, _environment()]
     about_layers = describe_layers(result.layers, result.first_divergence)
     page = jinja2.Environment(autoescape=True).from_string(template)

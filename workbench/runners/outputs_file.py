@@ -13,12 +13,14 @@ import ml_dtypes
 import numpy as np
 import pydantic
 
+from workbench.engines.layers import inspected_layers, with_times
 from workbench.errors import LoadError, first_line
 from workbench.file_formats import FileFormat
 from workbench.file_kinds import refuse_lfs_pointer
 from workbench.inputs.tensors import Array, Arrays
 from workbench.logs import ignoring
 from workbench.runners.layers import Layers, Role
+from workbench.runners.runner import Times
 from workbench.saving.journal import finish_saves
 from workbench.saving.rule import Output
 
@@ -42,6 +44,32 @@ class StoredRun(pydantic.BaseModel, defer_build=True):
     inputs: dict[str, Entry]
     outputs: dict[str, Entry]
     layers: dict[str, Entry] = {}
+    failure: str = ""  # why a kit's run has no outputs
+
+
+class StoredTimes(pydantic.BaseModel, defer_build=True):
+    """What a kit has timed on the first batch.
+
+    Attributes:
+        ms: The first call, and then the timed ones.
+        clock: What they were measured with.
+        tf32: Whether the runtime could use TF32, if it ran on a GPU.
+        layers: The JSON of TensorRT's engine inspector, or the same for ONNX Runtime's nodes.
+        layer_ms: Each layer's mean.
+        precisions: The type that each node of the graph computes in.
+    """
+
+    ms: list[pydantic.NonNegativeFloat] = pydantic.Field(min_length=2)
+    clock: str
+    tf32: bool | None = None
+    layers: str = '{"Layers": []}'
+    layer_ms: dict[str, float] = {}
+    precisions: dict[str, str] = {}
+
+    def read(self) -> Times:
+        """Return them as a runner would."""
+        layers = with_times(inspected_layers(self.layers, self.precisions), self.layer_ms)
+        return Times(self.ms[0], tuple(self.ms[1:]), self.clock, layers)
 
 
 class Index(pydantic.BaseModel, defer_build=True):
@@ -54,6 +82,7 @@ class Index(pydantic.BaseModel, defer_build=True):
     random_outputs: list[str] = []
     former_names: dict[str, str] = {}
     runs: list[StoredRun] = []
+    times: StoredTimes | None = None
 
 
 def saved_run_output(path: Path) -> Output:
@@ -120,6 +149,11 @@ class RunReader:
                 raise ValueError("its index lists no runs")
             return index
 
+    def times(self, index: Index) -> Times | None:
+        """Read the times, if there are any."""
+        with self._reading():
+            return index.times.read() if index.times else None
+
     def read(self, entry: Entry) -> Array:
         """Read an array."""
         with self._reading(), self._archive.open(entry.file) as file:
@@ -144,7 +178,7 @@ class RunReader:
             yield
         except OSError as error:
             raise LoadError(f"Can't read {self.path}: {error.strerror or error}.", code="unreadable-file") from error
-        except (ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        except (ValueError, KeyError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
             raise LoadError(
                 f"{self.path.name} is damaged, or holds no saved outputs: {first_line(error)}.", code="damaged-file"
             ) from error

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import abc
-import time
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Self
 
+from workbench import jobs
+from workbench.engines.layers import FusedLayer
+from workbench.engines.worker.infer import measure, wall_ms
+from workbench.engines.worker.protocol import TimingPlan
 from workbench.errors import RunError
 from workbench.graphs.graph import Graph
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.runners.layers import Layers
+
+WALL_CLOCK, CUDA_EVENTS = "wall clock", "CUDA events"
 
 
 class UnsupportedError(RunError):
@@ -21,6 +26,16 @@ class UnsupportedError(RunError):
 
 class ProviderError(RunError):
     """The hardware or runtime that was asked for is missing. This is always raised, and never becomes a verdict."""
+
+
+@dataclass(frozen=True)
+class Times:
+    """The milliseconds of the ``first`` call and of the timed ``calls`` by some ``clock``, and any timed ``layers``."""
+
+    first: float
+    calls: tuple[float, ...]
+    clock: str
+    layers: tuple[FusedLayer, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,6 +52,8 @@ class RunnerFacts:
         graph: The ONNX graph, if the runner runs one.
         example: Returns the model's example inputs. None if it has no example.
         recorded_batches: If the runner only replays saved outputs, the inputs that it has outputs for.
+        recorded_times: The times that were saved with those outputs, which are of the first batch.
+        fixed_tf32: Whether it computes with TF32, if that was settled when it was built.
         nudged: Returns a runner that moves each operation's operands at random by some relative amount, anew in each
             run, as another way of rounding would.
         with_defaults: Returns the runner that people get with the runtime's default settings, if this is another.
@@ -51,6 +68,8 @@ class RunnerFacts:
     graph: Graph | None = None
     example: Callable[[], Arrays] | None = None
     recorded_batches: tuple[Batch, ...] = ()
+    recorded_times: Times | None = None
+    fixed_tf32: bool | None = None
     nudged: Callable[[float], Runner] | None = None
     with_defaults: Callable[[], Runner] | None = None
 
@@ -86,10 +105,8 @@ class Runner(abc.ABC):
     def _layers(self, inputs: Arrays) -> Layers | None:
         return None
 
-    def _timed_run(self, inputs: Arrays) -> float:
-        start = time.perf_counter()
-        self.run(inputs)
-        return time.perf_counter() - start
+    def _times(self, inputs: Arrays, plan: TimingPlan, *, tf32: bool) -> Times:
+        return repeated(lambda: wall_ms(lambda: self.run(inputs)), plan)
 
     def _takes(self, batch: Batch) -> bool:
         return batch.fits(self.inputs)
@@ -114,9 +131,20 @@ def layers_of(runner: Runner, inputs: Arrays) -> Layers | None:
     return runner._layers(inputs)
 
 
-def timed_run(runner: Runner, inputs: Arrays) -> float:
-    """Run once, and return the seconds that it took."""
-    return runner._timed_run(inputs)
+def times_of(runner: Runner, inputs: Arrays, plan: TimingPlan, *, tf32: bool) -> Times:
+    """Time the runtime's own call, with the inputs on its device. ``tf32`` is for a GPU that can still be told so."""
+    return runner._times(inputs, plan, tf32=tf32)
+
+
+def repeated(call: Callable[[], float], plan: TimingPlan, clock: str = WALL_CLOCK) -> Times:
+    """Carry out a plan with a call that reports its own milliseconds."""
+
+    def unless_cancelled() -> float:
+        jobs.stop_if_cancelled()
+        return call()
+
+    first, *timed = measure(unless_cancelled, plan.runs, plan.warmup)
+    return Times(first, tuple(timed), clock)
 
 
 def takes_batch(runner: Runner, batch: Batch) -> bool:

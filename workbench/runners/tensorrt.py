@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
-import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from workbench.engines.build_errors import crash_message, first_error
 from workbench.engines.engine import Engine, record_of
+from workbench.engines.explaining.build_errors import crash_message, first_error
+from workbench.engines.explaining.machine import cuda_finding
+from workbench.engines.explaining.messages import tidy
 from workbench.engines.installation import PRODUCTS, installed_modules
-from workbench.engines.messages import tidy
-from workbench.engines.worker.protocol import EngineCall, Ran, Ready, RunTask, Started
-from workbench.engines.worker_process import SomeEvent, WorkerProcess
-from workbench.errors import InputError, RunError
+from workbench.engines.layers import inspected_layers, with_times
+from workbench.engines.profiles import holds_sizes, profile_taking
+from workbench.engines.records import hash_file
+from workbench.engines.worker.cuda_driver import Device
+from workbench.engines.worker.protocol import EngineCall, NoGpu, Ran, Ready, RunTask, Timed, TimingPlan, Unusable
+from workbench.engines.worker_process import SomeEvent, Transcript, WorkerProcess
+from workbench.errors import BuildError, InputError, RunError
 from workbench.files import StrPath
 from workbench.findings import Finding
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, format_shape
 from workbench.number_formats import FP16, FP32, precision_label
-from workbench.runners.runner import Runner, RunnerFacts, UnsupportedError
+from workbench.runners.runner import CUDA_EVENTS, Runner, RunnerFacts, Times, UnsupportedError
 
-_ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)")
+_PATIENCE_SECONDS = 900  # for each answer. TensorRT-RTX compiles while it loads, which can take minutes
 
 
 class EngineLayer(NamedTuple):
@@ -57,7 +61,6 @@ class TensorRT(Runner):
         self._worker: WorkerProcess | None = None
         self._device = "not run here"
         self._layers_json = ""
-        self._last_run_seconds = 0.0
 
     @property
     def label(self) -> str:
@@ -72,41 +75,36 @@ class TensorRT(Runner):
         return self._engine.inputs
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
-        worker = self._started()
-        feed = self._feed(inputs)
-        profile = self._profile_for(feed)
-        if profile is None:
-            shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in feed.items())
-            raise UnsupportedError(
-                f"No profile of {self._engine.path.name} takes {shapes}.", code="unsupported-by-runner"
-            )
-        with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
-            file = Path(folder, "arrays.npz")
-            np.savez(file, *feed.values())
-            worker.send(EngineCall(file, list(feed), profile))
+        with self._calling(inputs, None) as (worker, file):
             answer = self._answer(worker, Ran, RunError, "TensorRT fails")
-            self._last_run_seconds = answer.seconds
             with np.load(file) as arrays:
                 return dict(zip(answer.output_names, arrays.values(), strict=True))
 
     def engine_layers(self) -> tuple[EngineLayer, ...]:
-        """List the engine's layers, each with the names of its nodes. This needs a GPU too."""
+        """List the layers of the loaded engine, each with the names of its nodes. This needs a GPU too."""
         self._started()
-        return read_layers(self._layers_json)
+        return tuple(EngineLayer(item.name, item.kind, item.nodes) for item in inspected_layers(self._layers_json, {}))
 
     def __exit__(self, *_: object) -> None:
         self._worker = None
         self._cleanup.close()
 
     def _facts(self) -> RunnerFacts:
-        return dataclasses.replace(super()._facts(), dtypes=self._dtypes)
+        return dataclasses.replace(super()._facts(), dtypes=self._dtypes, fixed_tf32=self._engine.settings.get("tf32"))
 
-    def _timed_run(self, inputs: Arrays) -> float:
-        self.run(inputs)
-        return self._last_run_seconds  # measured in the worker, without the time to send it the arrays
+    def _times(self, inputs: Arrays, plan: TimingPlan, *, tf32: bool) -> Times:
+        with self._calling(inputs, plan) as (worker, _):
+            answer = self._answer(worker, Timed, RunError, "TensorRT fails")
+        first, *timed = answer.ms
+        if not plan.by_layer:
+            return Times(first, tuple(timed), CUDA_EVENTS)
+        self.__exit__()  # its profiler would slow later runs
+        precisions = {node: layer.precision for layer in self._engine.layers for node in layer.nodes}
+        layers = with_times(inspected_layers(answer.layers, precisions), answer.layer_ms)
+        return Times(first, tuple(timed), CUDA_EVENTS, layers)
 
     def _takes(self, batch: Batch) -> bool:
-        return batch.fits(self.inputs) and self._profile_for(batch.arrays) is not None
+        return batch.fits(self.inputs) and profile_taking(self._engine.shapes, self.inputs, batch.arrays) is not None
 
     def _dtypes(self) -> set[str]:
         dtypes = set(record_of(self._engine).dtypes)
@@ -122,41 +120,57 @@ class TensorRT(Runner):
         for tensor in (*self.inputs, *self._engine.outputs):
             if "float" in tensor.dtype and tensor.dtype not in (FP32.name, FP16.name):
                 raise UnsupportedError(
-                    "An engine with bf16 or fp8 inputs or outputs can't be run from here, because Polygraphy can't "
-                    "exchange such arrays with NumPy. Keep the graph's inputs and outputs in fp32.",
+                    "An engine with bf16 or fp8 inputs or outputs can't be run from here, because NumPy has no "
+                    "such types. Keep the graph's inputs and outputs in fp32.",
                     code="unsupported-by-runner",
                 )
         return {tensor.name: np.asarray(inputs[tensor.name], tensor.dtype, order="C") for tensor in self.inputs}
 
-    def _profile_for(self, arrays: Arrays) -> int | None:
-        """Return the index of the first profile that takes the arrays' shapes, if there is one."""
-        if not all(item.accepts(arrays[item.name].shape) for item in self.inputs):
-            return None
-        dynamic = [item.name for item in self.inputs if not all(isinstance(size, int) for size in item.shape or ())]
-        for index, profile in enumerate(self._engine.shapes or [{}]):
-            axes = (axis for name in dynamic for axis in zip(arrays[name].shape, *profile[name], strict=True))
-            if all(least <= size <= most for size, least, _, most in axes):
-                return index
-        return None
+    @contextlib.contextmanager
+    def _calling(self, inputs: Arrays, timing: TimingPlan | None) -> Iterator[tuple[WorkerProcess, Path]]:
+        """Send the worker a call. Yield the worker, and the file that the arrays travel in."""
+        worker = self._started()
+        feed = self._feed(inputs)
+        profile = profile_taking(self._engine.shapes, self.inputs, feed)
+        if profile is None:
+            shapes = ", ".join(f"{name} {format_shape(array.shape)}" for name, array in feed.items())
+            raise UnsupportedError(
+                f"No profile of {self._engine.path.name} takes {shapes}.", code="unsupported-by-runner"
+            )
+        with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
+            file = Path(folder, "arrays.npz")
+            np.savez(file, *feed.values())
+            worker.send(EngineCall(file, list(feed), profile, timing))
+            yield worker, file
 
     def _started(self) -> WorkerProcess:
         """Return the worker process. On first use, start it and let it load the engine."""
         if self._worker is not None:
             return self._worker
-        path = self._engine.path
-        module = record_of(self._engine).builder.module
+        path, record = self._engine.path, record_of(self._engine)
+        module = record.builder.module
         if module not in installed_modules():
             raise self._cannot_run_here(f"it needs {PRODUCTS[module]}, which is not installed")
+        task = RunTask([module], path, self._has_plugins, self._static_plugins())
         with contextlib.ExitStack() as starting:
-            worker = starting.enter_context(WorkerProcess(RunTask([module], path, self._has_plugins)))
-            gpu = self._answer(worker, Started, UnsupportedError, "TensorRT doesn't start").gpu
-            if gpu is None:
-                raise self._cannot_run_here("this machine has no NVIDIA GPU with a working driver")
+            worker = starting.enter_context(WorkerProcess(task, _PATIENCE_SECONDS))
             self._layers_json = self._answer(worker, Ready, UnsupportedError, f"{path.name} doesn't load").layers
             self._worker = worker
-            self._device = gpu.name
+            self._device = worker.seen(Device)[0].name
             self._cleanup = starting.pop_all()
         return worker
+
+    def _static_plugins(self) -> list[Path]:
+        """Find the plugin libraries that are not inside the engine. They must be beside it, and unchanged."""
+        hashes = {plugin["name"]: plugin["hash"] for plugin in self._engine.settings.get("plugins", ())}
+        paths = [
+            self._engine.path.absolute().parent / Path(name).name for name in record_of(self._engine).static_plugins
+        ]
+        for path in paths:
+            if not path.is_file() or hash_file(path) != hashes.get(path.name):
+                message = f"The engine needs the plugin library that it was built with, as {path}."
+                raise InputError(message, code="missing-file")
+        return paths
 
     def _answer(self, worker: WorkerProcess, kind: type[SomeEvent], failure: type[RunError], lead: str) -> SomeEvent:
         """Wait for an event of the worker. If the worker ends first, raise ``failure`` with its error."""
@@ -165,32 +179,55 @@ class TensorRT(Runner):
             if event is not None:
                 return event
             transcript = worker.transcript()
-        except BaseException:
+        except BaseException as error:
             self.__exit__()  # an answer that came late would be taken for that of the next call
+            if isinstance(error, BuildError):  # the time limit
+                raise UnsupportedError(dataclasses.replace(error.findings[0], stage="run")) from error
             raise
         self.__exit__()
+        self._raise_for_machine(transcript)
         has_crashed = transcript.exit_status and not transcript.errors
         message = crash_message(transcript) if has_crashed else f"{lead}: {tidy(first_error(transcript))}"
         raise failure(Finding("run", message, details=transcript.log, code="engine-failed"))
 
+    def _raise_for_machine(self, transcript: Transcript) -> None:
+        """Raise UnsupportedError if the worker ended for a reason that says nothing against the engine."""
+        for missing in transcript.of_kind(NoGpu):
+            raise self._cannot_run_here(f"this machine has no NVIDIA GPU with a working driver ({missing.reason})")
+        for unusable in transcript.of_kind(Unusable):
+            raise self._cannot_run_here(f"it needs {PRODUCTS[unusable.module]}, and {unusable.reason}")
+        if transcript.of_kind(Ready):
+            finding = cuda_finding(transcript, "run")
+            if finding and finding.code == "out-of-memory":
+                raise UnsupportedError(finding)
+            return
+        for gpu in transcript.of_kind(Device):
+            if not record_of(self._engine).built_for.includes(gpu.capability):
+                raise self._cannot_run_here(f"it is for {self._engine.gpus}, and this machine's GPU is a {gpu.name}")
+        if finding := cuda_finding(transcript, "run"):
+            raise UnsupportedError(finding)
+
     def _cannot_run_here(self, reason: str) -> UnsupportedError:
         name = self._engine.path.name
         fix = (
-            f"Copy {name} and {name}.json to a machine with a GPU, and there run wb.save_outputs({name!r}, 'run.npz', "
-            "inputs='inputs.npz'). Bring run.npz back, and call wb.compare(graph, 'run.npz')."
+            "Make a kit with wb.bundle(graph, 'kit'), and run its check.py on a machine with a GPU. Or copy "
+            f"{name} and {name}.json there, and run wb.save_outputs({name!r}, 'run.npz', inputs='inputs.npz'). "
+            "wb.compare takes the file that either writes."
         )
         return UnsupportedError(
             Finding("run", f"{name} is built, and can't run here: {reason}.", fix=fix, code="engine-needs-gpu")
         )
 
 
-def read_layers(inspected: str) -> tuple[EngineLayer, ...]:
-    """Read the JSON that TensorRT's engine inspector wrote."""
-    return tuple(map(_read_layer, json.loads(inspected)["Layers"]))
-
-
-def _read_layer(layer: dict[str, Any] | str) -> EngineLayer:
-    if isinstance(layer, str):  # an engine that was built without details has only names
-        return EngineLayer(layer, "", ())
-    nodes = dict.fromkeys(_ONNX_NODE.findall(layer.get("Metadata", "")))
-    return EngineLayer(layer["Name"], layer.get("LayerType", ""), tuple(nodes))
+def usual_inputs(runner: TensorRT) -> Arrays:
+    """Make inputs to time an engine on, at its first profile's usual shapes. Integers are 0, which is a valid index."""
+    profile, generator = next(iter(runner._engine.shapes), {}), np.random.default_rng(0)
+    arrays = {}
+    for tensor in runner.inputs:
+        usual: Any = profile[tensor.name][1] if tensor.name in profile else tensor.shape
+        if tensor.name in profile and holds_sizes(tensor, profile[tensor.name]):
+            values = np.reshape(usual, cast("Any", tensor.shape))
+        else:
+            values = generator.random(usual) if "float" in tensor.dtype else np.zeros(usual)
+        arrays[tensor.name] = np.asarray(values, tensor.dtype)
+    return arrays

@@ -14,6 +14,7 @@ from workbench.errors import InputError
 from workbench.logs import ignoring
 from workbench.saving.journal import HiddenFiles, clear_killed_saves, stamp_of
 from workbench.saving.locks import locked
+from workbench.saving.open_files import free_for_replacing
 from workbench.saving.rule import Output, check_outputs, own_files
 
 _FOLDER_LOCK = ".workbench.lock"
@@ -90,6 +91,7 @@ class Transaction:
 
     def _commit(self) -> None:
         for scratch, path in self.renames:
+            free_for_replacing(path)
             with ignoring(OSError, outcome=f"{path} gets the default permissions, and not those of the old file."):
                 if path.exists():
                     shutil.copymode(path, scratch)

@@ -5,9 +5,12 @@ from .actions import judge_again as judge_again
 from .actions import keep_repair as keep_repair
 from .actions import lasting_compare_options as lasting_compare_options
 from .actions import layers_of as layers_of
+from .actions import make_kit as make_kit
 from .actions import node_rows as node_rows
+from .actions import open_run as open_run
 from .actions import save_node_rows as save_node_rows
 from .actions import time as time
+from .actions import time_layers as time_layers
 from .axes import axis_ranges as axis_ranges
 from .axes import dynamic_axes as dynamic_axes
 from .axes import shapes_with as shapes_with

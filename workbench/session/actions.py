@@ -7,13 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from workbench.comparison.compare import compare
 from workbench.comparison.comparison import Comparison
 from workbench.errors import EditError
 from workbench.files import StrPath, as_path
 from workbench.graphs.graph import Graph
 from workbench.graphs.nodes import node_row
+from workbench.kits.bundle import bundle
+from workbench.options.build import EngineSettings
+from workbench.options.sameness import chosen
 from workbench.profiling.latency import latency
 from workbench.profiling.profile import profile
+from workbench.runners.saved import Saved
 from workbench.saving.csv_files import write_csv
 from workbench.session.exports import pytorch_model
 from workbench.session.session import Session, state_of, store_of
@@ -84,6 +89,25 @@ def time(session: Session, *, by_module: bool, **options: Any) -> None:
     graph, original = state.history.graph, state.model or state.history.steps[0].graph
     work = functools.partial(profile, graph) if by_module else functools.partial(latency, original, graph)
     store_of(session).recorded("timing", options, lambda: work(**options), state)
+
+
+def time_layers(session: Session) -> None:
+    """Time the layers of the current graph's engine."""
+    state = state_of(session)
+    engine = state.history.steps[-1].engine
+    store_of(session).recorded("layer_times", {"engine": engine}, lambda: profile(engine), state)
+
+
+def make_kit(session: Session, folder: StrPath, *, overwrite: bool = False, **options: Any) -> Path:
+    """Write a kit of the current graph. Of the options of `build`, it takes those that a kit has."""
+    return bundle(session.graph, folder, overwrite=overwrite, **chosen(EngineSettings, options))
+
+
+def open_run(session: Session, path: StrPath) -> None:
+    """Compare saved outputs, such as the result of a kit, with the current graph."""
+    state = state_of(session)
+    store_of(session).change(lambda now: now.without_outcomes("run"))
+    store_of(session).recorded("run", {"path": path}, lambda: compare(state.history.graph, Saved(path)), state)
 
 
 def node_rows(graph: Graph) -> list[dict[str, str]]:

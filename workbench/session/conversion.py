@@ -10,10 +10,12 @@ from typing import Any, Protocol
 from workbench.comparison.comparison import Comparison
 from workbench.engines.installation import why_no_tensorrt
 from workbench.engines.records import engine_outputs
+from workbench.engines.trials import can_build
 from workbench.errors import BuildError
 from workbench.graphs.graph import Graph, graph_outputs
 from workbench.graphs.io.onnx_outputs import onnx_outputs
 from workbench.loading.addresses import parse_address
+from workbench.options.build import BuildSettings
 from workbench.recipes.recipe import Recipe
 from workbench.recipes.recipe_file import recipe_output
 from workbench.reports.report_file import report_output
@@ -76,10 +78,19 @@ def write_conversion(
     with saving(convert_outputs(folder, source, session.graph), overwrite=overwrite):
         session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
         session.recipe.save(folder / "recipe.json")
-        if build_options is not None and not why_no_tensorrt():
+        if build_options is not None and not why_no_engine(build_options):
             refusal = _build(session, folder / "model.engine", build_options)
         session.save_report(folder / "report.html", comparison=comparison)
     return refusal
+
+
+def why_no_engine(build_options: Mapping[str, Any]) -> str | None:
+    """Return why a conversion leaves the engine out on this machine, or None if it builds one."""
+    builder = BuildSettings(builder=build_options.get("builder") or "auto").builder
+    reason = why_no_tensorrt(builder=builder)
+    if reason or builder != "tensorrt" or can_build(builder):
+        return reason
+    return "Classic TensorRT can't build on this machine; `workbench env` says why."
 
 
 def _build(session: Converting, path: Path, options: Mapping[str, Any]) -> BuildError | None:

@@ -61,3 +61,10 @@ def conversion_files(session: Session, folder: Path) -> list[Path]:
 
     graph = session.graph if session.history else None
     return [output.path for output in convert_outputs(folder, None, graph)]
+
+
+def kit_files(folder: Path) -> list[Path]:
+    """List the files of `bundle`."""
+    from workbench.kits.bundle import kit_outputs
+
+    return [output.path for output in kit_outputs(folder)]

@@ -30,7 +30,7 @@ def examine_graph(graph: Graph, settings: BuildSettings) -> Examination:
     invalid, doubles = invalid_parts(graph), float64_parts(graph)
     run = check_run(graph, has_plugins=bool(settings.plugins))
     baked = [blocker for blocker in run.blockers if blocker.code == "baked-size"]
-    if why_no_tensorrt():
+    if why_no_tensorrt(builder="auto" if settings.builder == "tensorrt" else settings.builder):  # RTX may stand in
         refused = []
         skipped = [*run.skipped, "TensorRT is not installed, so what it would refuse was not checked."]
     else:

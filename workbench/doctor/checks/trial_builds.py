@@ -14,11 +14,12 @@ from workbench import jobs
 from workbench.doctor.blockers import Blocker, signature_of
 from workbench.doctor.checks.pieces import failures_in_pieces, is_large, refusals_alone
 from workbench.doctor.checks.subgraphs import RemoveNodes
-from workbench.engines.advice import advice_for
-from workbench.engines.kept_build import current_keeper
+from workbench.engines.explaining.advice import advice_for
+from workbench.engines.explaining.build_errors import only_rtx_refuses
+from workbench.engines.kept_build import Keeper, current_keeper
 from workbench.engines.profiles import Profiles, profiles_for, with_ranks
-from workbench.engines.trials import try_and_keep, try_quickly
-from workbench.errors import EditError, InputError, RunError
+from workbench.engines.trials import can_build, try_and_keep, try_quickly
+from workbench.errors import EditError, InputError, RunError, listing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of
 from workbench.graphs.provenance import finding_at
@@ -33,6 +34,7 @@ from workbench.runners.selection import runner_for
 _MOST_ROUNDS = 8
 _CAUSED_BY_A_NODE = ("tensorrt-crashed", "build-failed", "parse-failed")  # and not by a setting
 _CAUSED_BY_AN_INPUT = ("profile-mismatch", "unsupported-input")
+_STAND_IN = "Classic TensorRT can't build on this machine, so TensorRT-RTX stood in for it."
 _IN_PIECES = "The graph is large, so TensorRT parsed the whole but built it in pieces. Only a build tries it in one."
 
 
@@ -46,7 +48,30 @@ class BuildCheck:
 
 def check_build(graph: Graph, settings: BuildSettings, sample: Arrays | None) -> BuildCheck:
     """Build a graph, and again without the nodes that TensorRT refuses, until it refuses nothing new."""
-    builder = _TrialBuilder(graph, settings, sample)
+    if settings.builder != "tensorrt" or can_build("tensorrt"):
+        return _check_in_rounds(graph, _TrialBuilder(graph, settings, sample, current_keeper()))
+    stand_in = dataclasses.replace(settings, builder="rtx", plugins=(), targets=())
+    check = _check_in_rounds(graph, _TrialBuilder(graph, stand_in, sample, None))
+    unbuilt = [blocker for blocker in check.blockers if _may_build_in_classic(blocker, settings)]
+    blockers = [blocker for blocker in check.blockers if not _may_build_in_classic(blocker, settings)]
+    return BuildCheck(blockers, [_STAND_IN, *_unbuilt_remarks(unbuilt), *check.skipped])
+
+
+def _may_build_in_classic(blocker: Blocker, settings: BuildSettings) -> bool:
+    return only_rtx_refuses(blocker) or (blocker.code == "missing-plugin" and bool(settings.plugins))
+
+
+def _unbuilt_remarks(unbuilt: Sequence[Blocker]) -> Iterator[str]:
+    for operator in dict.fromkeys(blocker.op_type for blocker in unbuilt):
+        alike = [blocker for blocker in unbuilt if blocker.op_type == operator]
+        nodes = listing((blocker.node or "" for blocker in alike), 5)
+        if only_rtx_refuses(alike[0]):
+            yield f"{operator} ({nodes}) was not built: only TensorRT-RTX refuses it, by the parser's documentation."
+        else:
+            yield f"{operator} ({nodes}) was not built: its plugin needs classic TensorRT."
+
+
+def _check_in_rounds(graph: Graph, builder: _TrialBuilder) -> BuildCheck:
     owners = _main_graph_nodes(graph)
     blockers: list[Blocker] = []
     cut: set[str] = set()
@@ -76,10 +101,11 @@ def check_build(graph: Graph, settings: BuildSettings, sample: Arrays | None) ->
 class _TrialBuilder:
     """Builds a graph, or parts of it, into engines that are thrown away."""
 
-    def __init__(self, graph: Graph, settings: BuildSettings, sample: Arrays | None) -> None:
+    def __init__(self, graph: Graph, settings: BuildSettings, sample: Arrays | None, keeper: Keeper | None) -> None:
         self._graph = graph
         self._settings = settings
         self._sample = sample
+        self._keeper = keeper
         self.remarks: list[str] = []  # on how the last build was made
 
     def failures_of(self, part: Graph, cut: set[str]) -> Sequence[Finding]:
@@ -102,7 +128,7 @@ class _TrialBuilder:
 
     def _build(self, part: Graph) -> Sequence[Finding]:
         jobs.report("Building with TensorRT")
-        settings, keeper = self._settings, current_keeper()
+        settings, keeper = self._settings, self._keeper
         if part is self._graph:
             try:
                 ranked = with_ranks(part, settings.shapes)

@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.engines.worker.callbacks import make_logger, make_monitor
+from workbench.engines.worker.cuda_driver import Device
+from workbench.engines.worker.hardware import AMPERE_PLUS, hardware_for, rtx_targets
+from workbench.engines.worker.plugins import PluginError, load_plugin
 from workbench.engines.worker.protocol import (
     BuildTask,
     Built,
-    Device,
     FileDone,
     Logged,
     Parsed,
     ParsedTensor,
     ParserError,
     ParseTask,
+    Planned,
     Send,
     SettingIgnored,
     SettingRefused,
@@ -30,7 +33,6 @@ if TYPE_CHECKING:
     from workbench.options.shape_ranges import Profile
 
 BROKEN_PROFILE = "values are not self-consistent"  # in TensorRT's warning about a profile that doesn't fit the graph
-_AMPERE = 80
 
 
 class _RefusedError(Exception):
@@ -38,7 +40,7 @@ class _RefusedError(Exception):
 
 
 def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
-    """Parse the graph, configure the builder and write the engine. On success, the last event is `Built`."""
+    """Parse the graph, configure the builder and write the engine. Success is a `Built` event."""
     is_trying_shapes = False
 
     def send_and_stop_at_broken_profile(event: Logged) -> None:
@@ -49,11 +51,11 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
         if BROKEN_PROFILE in event.text:
             os._exit(0)
 
-    logger = make_logger(trt, send_and_stop_at_broken_profile)
+    logger = make_logger(trt, send_and_stop_at_broken_profile, send)
     trt.init_libnvinfer_plugins(logger, "")
     builder = trt.Builder(logger)
     try:
-        _load_plugins(builder, task.settings.plugins)
+        embedded = [path for path in task.settings.plugins if load_plugin(trt, builder, path)]
         network = _new_network(trt, builder)
         parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlive the build
         is_parsed = _parse(parser, task.onnx_file, send)
@@ -69,9 +71,9 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
         if task.engine_file is None:
             return
         config = builder.create_builder_config()
-        _configure(trt, config, gpu, task.settings)
+        _configure(trt, config, None if task.ignores_gpu else gpu, task.settings, embedded)
         _add_profiles(builder, config, inputs, task.profiles)
-    except _RefusedError as error:
+    except (_RefusedError, PluginError) as error:
         send(SettingRefused(str(error)))
         return
     monitor = make_monitor(trt, send)  # the variable keeps the Python object alive
@@ -87,8 +89,10 @@ def build(trt: Any, gpu: Device | None, task: BuildTask, send: Send) -> None:
             task.new_cache_file.write_bytes(config.get_timing_cache().serialize())
     except OSError as error:
         send(WriteFailed(error.strerror or str(error)))
-    else:
-        send(Built())
+        return
+    send(Built([path.name for path in task.settings.plugins if path not in embedded], task.ignores_gpu))
+    if trt.__name__ == "tensorrt":  # last, since the engine is worth having even if it doesn't load
+        _send_layers(trt, logger, engine, send)
 
 
 def parse_each(trt: Any, task: ParseTask, send: Send) -> None:
@@ -132,33 +136,28 @@ def _described(tensors: list[Any]) -> list[ParsedTensor]:
     return [ParsedTensor(tensor.name, tensor.dtype.name, list(tensor.shape)) for tensor in tensors]
 
 
-def _load_plugins(builder: Any, paths: Sequence[Path]) -> None:
-    for path in paths:
-        if builder.get_plugin_registry().load_library(str(path)) is None:
-            raise _RefusedError(
-                f"TensorRT can't load {path} as a plugin library. It must be built for this TensorRT and this "
-                "machine, and export getCreators and setLoggerFinder."
-            )
+def _send_layers(trt: Any, logger: Any, plan: Any, send: Send) -> None:
+    runtime = trt.Runtime(logger)
+    runtime.engine_host_code_allowed = True  # its plugins have been loaded for the build
+    engine = runtime.deserialize_cuda_engine(plan)
+    if engine is not None:
+        send(Planned(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON)))
 
 
-def _configure(trt: Any, config: Any, gpu: Device | None, settings: BuildSettings) -> None:
+def _configure(trt: Any, config: Any, gpu: Device | None, settings: BuildSettings, plugins: list[Path]) -> None:
     config.builder_optimization_level = settings.optimization_level
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # or its layers won't name their nodes
     if not settings.tf32:
         config.clear_flag(trt.BuilderFlag.TF32)
     if settings.workspace is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace)
-    if settings.plugins:
-        config.plugins_to_serialize = [str(path) for path in settings.plugins]
+    if plugins:
+        config.plugins_to_serialize = [str(path.absolute()) for path in plugins]
+    capability = gpu.capability if gpu else None
     if trt.__name__ == "tensorrt_rtx":
-        _set_targets(trt, config, gpu, settings.targets)
-    elif wants_ampere_plus(settings.compatibility, gpu.capability if gpu else 0):
+        _set_targets(trt, config, gpu, rtx_targets(capability, settings))
+    elif hardware_for(trt.__name__, capability, settings) == AMPERE_PLUS:
         config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
-
-
-def wants_ampere_plus(compatibility: str, capability: int) -> bool:
-    """Return whether the engine should run on any GPU from Ampere on. An older GPU can't build such an engine."""
-    return compatibility == "ampere_plus" or (compatibility == "auto" and capability >= _AMPERE)
 
 
 def _set_targets(trt: Any, config: Any, gpu: Device | None, targets: Sequence[str]) -> None:

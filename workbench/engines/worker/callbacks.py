@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.engines.worker.protocol import Logged, Progress, Send
+from workbench.engines.worker.protocol import Logged, MemoryNeeded, Planned, Progress, Send
+
+_MEMORY = re.compile(r"Total (Weights|Activation) Memory: (\d+)")
 
 
-def make_logger(trt: Any, send: Callable[[Logged], None]) -> Any:
-    """Make a logger that sends warnings and errors, and drops everything less severe."""
+def make_logger(trt: Any, send: Callable[[Logged], None], send_plan: Send = lambda _: None) -> Any:
+    """Make a logger that sends warnings and errors. Of the rest, ``send_plan`` gets what describes the engine."""
 
     class Logger(trt.ILogger):
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.WARNING):
                 send(Logged(message, is_error=int(severity) <= int(trt.ILogger.Severity.ERROR)))
+            elif message.startswith("Layers:"):
+                send_plan(Planned(message))
+            elif memory := _MEMORY.match(message):
+                send_plan(MemoryNeeded(memory[1], int(memory[2])))
 
     return Logger()
 

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
+from workbench.engines.worker.cuda_driver import Device
+
 if TYPE_CHECKING:  # only a build needs these, and unpickling its request imports them
     from workbench.options.build import BuildSettings
     from workbench.options.shape_ranges import Profile
@@ -59,6 +61,7 @@ class BuildTask:
         settings: The build options.
         profiles: The profiles to build. Unlike ``settings.shapes``, they include the proposed ranges.
         shape_query: What to tell about the network's shapes before the build.
+        ignores_gpu: Build for TensorRT-RTX's default GPUs, even if this machine's is not among them.
     """
 
     modules: list[str]
@@ -68,6 +71,7 @@ class BuildTask:
     settings: BuildSettings
     profiles: list[Profile]
     shape_query: ShapeQuery | None = None
+    ignores_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,33 +89,37 @@ class RunTask:
     modules: list[str]
     engine_file: Path
     has_plugins: bool
+    static_plugins: list[Path]
+
+
+@dataclass(frozen=True)
+class TimingPlan:
+    """How many ``runs`` to time after how long a ``warmup``, and whether to time them ``by_layer`` too."""
+
+    runs: int
+    warmup: int
+    by_layer: bool = False
 
 
 @dataclass(frozen=True)
 class EngineCall:
-    """A request to run the loaded engine once.
+    """A request to run the loaded engine.
 
     Attributes:
         arrays_file: An .npz file with the inputs. The worker overwrites it with the outputs.
         input_names: The names of the arrays in that file, in order.
         profile: The index of the optimization profile to use.
+        timing: Time the engine, and leave the file as it is.
     """
 
     arrays_file: Path
     input_names: list[str]
     profile: int
+    timing: TimingPlan | None = None
 
 
 Task = ProbeTask | BuildTask | ParseTask | RunTask  # a worker's first request
 Request = Task | EngineCall
-
-
-@dataclass(frozen=True)
-class Device:
-    """A GPU. Its compute ``capability`` is 86 for 8.6."""
-
-    name: str
-    capability: int
 
 
 @dataclass(frozen=True)
@@ -125,11 +133,26 @@ class ParsedTensor:
 
 @dataclass(frozen=True)
 class Started:
-    """TensorRT is imported. This is the first event of every task."""
+    """TensorRT is imported, and the task begins."""
 
     module: str
     version: str
     gpu: Device | None
+
+
+@dataclass(frozen=True)
+class NoGpu:
+    """The machine has no GPU that works. Every task begins with this event, or with the `Device`."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """An installed TensorRT package can't be used, so the next one is tried."""
+
+    module: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -205,8 +228,26 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Planned:
+    """The engine's layers: TensorRT-RTX's log message about them, or the JSON from classic TensorRT's inspector."""
+
+    layers: str
+
+
+@dataclass(frozen=True)
+class MemoryNeeded:
+    """The bytes that the engine needs for one ``purpose``, Weights or Activation. The latter comes for each profile."""
+
+    purpose: str
+    size: int
+
+
+@dataclass(frozen=True)
 class Built:
-    """The engine file is written."""
+    """The engine file is written. It lacks the ``static_plugins``. ``ignores_gpu`` is as in the task."""
+
+    static_plugins: list[str]
+    ignores_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -221,11 +262,22 @@ class Ran:
     """The answer to an `EngineCall`, whose file now holds the outputs in the order of ``output_names``."""
 
     output_names: list[str]
-    seconds: float
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The answer to an `EngineCall` with a plan: the ``ms`` of the first run and the timed ones, and of the layers."""
+
+    ms: list[float]
+    layers: str
+    layer_ms: dict[str, float]
 
 
 Event = (
-    Started
+    Device
+    | NoGpu
+    | Unusable
+    | Started
     | Logged
     | ParserError
     | Parsed
@@ -234,10 +286,13 @@ Event = (
     | SettingRefused
     | SettingIgnored
     | Progress
+    | Planned
+    | MemoryNeeded
     | Built
     | WriteFailed
     | Ready
     | Ran
+    | Timed
 )
 Send = Callable[[Event], None]
 

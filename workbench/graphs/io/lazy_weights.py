@@ -9,6 +9,8 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import shutil
+import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -22,6 +24,7 @@ import onnx_ir as ir
 from workbench.errors import LoadError
 from workbench.graphs.traversal import all_graphs, all_nodes
 from workbench.inputs.tensors import Array
+from workbench.saving.open_files import holders
 
 SMALL_BYTES = 1024
 # Shape inference reads integer lists such as Split's sizes, so those stay in the skeleton for longer.
@@ -74,11 +77,28 @@ class WeightsFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.stream = path.open("rb")
+        self.stream: Any = path.open("rb")
         weakref.finalize(self, self.stream.close)
         self._lock = threading.Lock()
         self._stamp = self._read_stamp()
         self.size = self._stamp[0]
+        holders.add(self)
+
+    def let_go_of(self, path: Path) -> None:
+        """If that is the open file, go on with a temporary copy. One that was written into stays marked as changed."""
+        with self._lock:
+            if not os.path.samestat(os.fstat(self.stream.fileno()), path.stat()):
+                return
+            is_intact = self._read_stamp() == self._stamp
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, copy.close)
+            with self.stream:
+                self.stream.seek(0)
+                shutil.copyfileobj(self.stream, copy)
+            copy.flush()
+            self.stream = copy
+            if is_intact:
+                self._stamp = self._read_stamp()
 
     def _read_stamp(self) -> tuple[int, int]:
         status = os.fstat(self.stream.fileno())
@@ -102,7 +122,8 @@ class WeightsFile:
             self.stream.seek(0, os.SEEK_END)  # drops buffered bytes, which would hide a write
             self.stream.seek(offset)
             self.stream.readinto(data.data)
-        if self._read_stamp() != self._stamp or data[: len(start)].tobytes() != start:
+            is_intact = self._read_stamp() == self._stamp
+        if not is_intact or data[: len(start)].tobytes() != start:
             raise LoadError(
                 f"{self.path} was changed after it was opened, so its weights are gone; load it again.",
                 code="changed-file",

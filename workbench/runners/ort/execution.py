@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.graphs.graph import Graph, ir_of
 from workbench.inputs.tensors import Array, Arrays
-from workbench.runners.ort import sessions
+from workbench.runners.ort import providers, sessions
 from workbench.runners.ort.empty_einsum import without_empty_einsums
 from workbench.runners.ort.exact_kernels import with_exact_kernels
 
@@ -31,6 +31,7 @@ class Execution:
         executed: The graph that ONNX Runtime is given. It differs only where half precision is simulated.
         provider: The full name of the execution provider.
         optimize: Whether ONNX Runtime may rewrite the graph.
+        tf32: Whether a GPU may round to TF32, which in a check would be blamed on the graph.
         simulated_types: The type of each half-precision tensor of ``graph`` that is fp32 in ``executed``.
     """
 
@@ -39,6 +40,7 @@ class Execution:
     provider: str
     optimize: bool
     simulated_types: Mapping[str | None, np.dtype[Any]] = field(default_factory=dict)
+    tf32: bool = False
 
     @cached_property
     def input_names(self) -> frozenset[str]:
@@ -53,14 +55,14 @@ class Execution:
     @cached_property
     def exact(self) -> Graph:
         """The executed graph as it is run for its numbers. Only with the optimizer is it run as others would."""
-        if self.optimize or self.provider != sessions.CPU:
+        if self.optimize or self.provider != providers.CPU:
             return self.safe
         return with_exact_kernels(self.safe)
 
     @property
     def differs_from_defaults(self) -> bool:
         """Whether this is the graph itself on the CPU, with only the optimizer turned off."""
-        return self.executed is self.graph and self.provider == sessions.CPU and not self.optimize
+        return self.executed is self.graph and self.provider == providers.CPU and not self.optimize
 
     def start_session(self, cleanup: contextlib.ExitStack, profile: Path | None = None) -> Any:
         """Start a session for the whole graph. Drop it before closing ``cleanup``, which deletes the files it maps."""
@@ -72,7 +74,7 @@ class Execution:
 
     def open_session(self, copy: Path, profile: Path | None = None) -> Any:
         """Start a session for a file from `save_copy`."""
-        return sessions.start(copy, self.graph, self.provider, optimize=self.optimize, profile=profile)
+        return sessions.start(copy, self.graph, self.provider, optimize=self.optimize, tf32=self.tf32, profile=profile)
 
     def run(self, session: Any, inputs: Arrays) -> dict[str, Array]:
         """Run a session from `start_session`, and return the graph's outputs."""

@@ -20,7 +20,7 @@ from workbench.graphs.traversal import proto_tensors
 from workbench.inputs.tensors import Array, Arrays, is_number_type
 from workbench.logs import log_ignored
 from workbench.runners.layers import Layers
-from workbench.runners.ort import sessions
+from workbench.runners.ort import providers, sessions
 from workbench.runners.ort.execution import ROUNDING_MARK, Execution
 from workbench.runners.runner import ProviderError, UnsupportedError
 
@@ -103,7 +103,7 @@ class GraphLayers(Layers):
 
     def _keep_outputs(self, live: Mapping[str, Any]) -> None:
         # With another provider or the optimizer, the whole graph may give other results than its parts.
-        is_same_as_whole = self._execution.provider == sessions.CPU and not self._execution.optimize
+        is_same_as_whole = self._execution.provider == providers.CPU and not self._execution.optimize
         names = [value.name or "" for value in self._executed.model.graph.outputs]
         if is_same_as_whole and all(name in live for name in names):
             self.outputs = self._execution.to_outputs({name: live[name] for name in names})

@@ -9,18 +9,20 @@ from typing import Any, Self
 
 import onnxruntime as ort
 
+from workbench.engines.worker.infer import wall_ms
+from workbench.engines.worker.protocol import TimingPlan
 from workbench.files import StrPath
 from workbench.graphs.dependence import float_types_behind, random_outputs
 from workbench.graphs.graph import Graph, ir_of, metadata_of
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
-from workbench.number_formats import BF16, FP16, precision_label
+from workbench.number_formats import BF16, FP16, FP32, precision_label
 from workbench.runners.layers import Layers
-from workbench.runners.ort import sessions
+from workbench.runners.ort import providers, sessions
 from workbench.runners.ort.execution import Execution
 from workbench.runners.ort.graph_layers import GraphLayers
 from workbench.runners.ort.nudging import nudged_graph
-from workbench.runners.runner import Runner, RunnerFacts, UnsupportedError
+from workbench.runners.runner import Runner, RunnerFacts, Times, UnsupportedError, repeated
 
 
 class OnnxRuntime(Runner):
@@ -33,7 +35,7 @@ class OnnxRuntime(Runner):
 
     def __init__(self, graph: Graph | StrPath, *, provider: str = "CPU", optimize: bool = False) -> None:
         graph = as_graph(graph, type(self).__name__)
-        self._execution = Execution(graph, graph, sessions.installed_provider(provider), optimize)
+        self._execution = Execution(graph, graph, providers.installed_provider(provider), optimize, tf32=optimize)
         self._session: Any = None
         self._copy: Path | None = None
         self._open_blocks = 0
@@ -43,15 +45,23 @@ class OnnxRuntime(Runner):
     @property
     def label(self) -> str:
         execution = self._execution
-        device = sessions.short_name(execution.provider)
+        device = providers.short_name(execution.provider)
         if self._nodes_on_cpu:
             device += f" ({self._nodes_on_cpu} nodes on the CPU)"
         dtypes = ir_of(execution.graph).float_types
         precision = precision_label(dtypes)
-        if FP16.name in dtypes and execution.provider == sessions.CPU:
+        if FP16.name in dtypes and execution.provider == providers.CPU:
             precision += " graph (the CPU may compute it in fp32)"
+        if self._has_tf32:
+            precision += " with TF32"
         label = f"ONNX Runtime {ort.__version__}, {device}, {precision}"
         return f"{label}, optimized" if execution.optimize else label
+
+    @property
+    def _has_tf32(self) -> bool:
+        execution = self._execution
+        has_fp32 = FP32.name in ir_of(execution.graph).float_types
+        return has_fp32 and providers.uses_tf32(execution.provider, execution.tf32)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -83,16 +93,30 @@ class OnnxRuntime(Runner):
 
     def _facts(self) -> RunnerFacts:
         graph = self._execution.graph
+        rounding = {FP16.name} if self._has_tf32 else set()  # TF32 rounds as fp16 does
+        has_mixed_types = not rounding and len(ir_of(graph).float_types) > 1
         return RunnerFacts(
             input_names=self._execution.input_names,
-            dtypes=lambda: ir_of(graph).float_types,
+            dtypes=lambda: ir_of(graph).float_types | rounding,
             random_outputs=lambda: random_outputs(ir_of(graph).model),
             former_names=metadata_of(graph).former_names,
             graph=graph,
-            output_dtypes=lambda: float_types_behind(ir_of(graph).model) if len(ir_of(graph).float_types) > 1 else {},
+            output_dtypes=lambda: float_types_behind(ir_of(graph).model) if has_mixed_types else {},
+            fixed_tf32=True if providers.uses_tf32(self._execution.provider, wanted=False) else None,
             nudged=self._nudged,
             with_defaults=self._with_defaults if self._execution.differs_from_defaults else None,
         )
+
+    def _times(self, inputs: Arrays, plan: TimingPlan, *, tf32: bool) -> Times:
+        with self._with(tf32=tf32) as runner:
+            first = wall_ms(lambda: runner.run(inputs))  # it starts the session, and explains any failure
+            times = runner._bare_times(inputs, plan)
+            self._nodes_on_cpu = runner._nodes_on_cpu
+        return dataclasses.replace(times, first=first)
+
+    def _bare_times(self, inputs: Arrays, plan: TimingPlan) -> Times:
+        call = sessions.bare_call(self._session, self._execution.to_feed(inputs), self._execution.provider)
+        return repeated(lambda: wall_ms(call), plan)
 
     def _nudged(self, amount: float) -> Runner:
         return self._with(executed=nudged_graph(self._execution.executed, amount), optimize=False)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,16 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime as ort
 
-from workbench.errors import MEMORY_ADVICE, RunError, listing, says_out_of_memory
+from workbench.errors import MEMORY_ADVICE, RunError, says_out_of_memory
 from workbench.finding_codes import Code
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import Array
+from workbench.runners.ort.providers import CPU, failure_of, is_nvidia, load_libraries, settings_for, short_name
 from workbench.runners.runner import ProviderError, UnsupportedError
 
-CPU = "CPUExecutionProvider"
-_SUFFIX = "ExecutionProvider"
 _ONLY_FATAL_LOGS = 4
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is not a registered function/op|Unsupported model IR version|under development"
@@ -35,25 +35,14 @@ _NOISE = re.compile(
 )
 
 
-def short_name(provider: str) -> str:
-    """Return a provider's short name, such as ``CUDA``."""
-    return provider.removesuffix(_SUFFIX)
-
-
-def installed_provider(name: str) -> str:
-    """Return a provider's full name, or raise RunError if this ONNX Runtime lacks it."""
-    installed = {short_name(provider).lower(): str(provider) for provider in ort.get_available_providers()}
-    found = installed.get(str(name).strip().lower().removesuffix(_SUFFIX.lower()))
-    if found is None:
-        raise ProviderError(
-            f"This ONNX Runtime has no provider {name!r}; it has {listing(map(short_name, installed.values()))}.",
-            code="device-unavailable",
-        )
-    return found
-
-
 def start(
-    model: Path | bytes, graph: Graph, provider: str, *, optimize: bool = False, profile: Path | None = None
+    model: Path | bytes,
+    graph: Graph,
+    provider: str,
+    *,
+    optimize: bool = False,
+    tf32: bool = False,
+    profile: Path | None = None,
 ) -> Any:
     """Make a session for a graph or a part of it. A provider that doesn't start is an error."""
     options = ort.SessionOptions()
@@ -68,19 +57,18 @@ def start(
     if profile:
         options.enable_profiling = True
         options.profile_file_prefix = str(profile)
-    # TF32's rounding would be blamed on the graph.
-    settings = {"use_tf32": "0"} if short_name(provider) == "CUDA" and not optimize else {}
+    load_libraries(provider)
     try:
-        session = ort.InferenceSession(model, options, providers=[(provider, settings)], enable_fallback=0)
+        session = ort.InferenceSession(model, options, [(provider, settings_for(provider, tf32))], enable_fallback=0)
     except Exception as error:  # ONNX Runtime's exceptions share no base class
+        if failure := failure_of(provider):
+            raise ProviderError(failure) from error
         kind = UnsupportedError if _UNSUPPORTED.search(str(error)) else RunError
         code: Code = "missing-kernel" if "Could not find an implementation" in str(error) else "runtime-refused"
         raise kind(explain(error, graph, "ONNX Runtime refuses the graph", code=code)) from error
     if provider not in session.get_providers():
-        raise ProviderError(
-            f"The provider {short_name(provider)} didn't start; check its libraries and driver.",
-            code="device-unavailable",
-        )
+        message = f"The provider {short_name(provider)} didn't start; check its libraries and driver."
+        raise ProviderError(failure_of(provider) or message, code="device-unavailable")
     return session
 
 
@@ -107,6 +95,18 @@ def run(session: Any, feed: dict[str, Any], graph: Graph) -> dict[str, Any]:
     except Exception as error:
         raise RunError(explain(error, graph, "ONNX Runtime fails", code="runtime-failed")) from error
     return {output.name: result for output, result in zip(session.get_outputs(), results, strict=True)}
+
+
+def bare_call(session: Any, feed: dict[str, Any], provider: str) -> Callable[[], object]:
+    """Return a call that only runs a session. On an NVIDIA GPU, its inputs and outputs stay there."""
+    if not is_nvidia(provider):
+        return functools.partial(session.run, None, feed)
+    binding = session.io_binding()
+    for name, array in feed.items():
+        binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(np.asarray(array, order="C"), "cuda"))
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cuda")
+    return functools.partial(session.run_with_iobinding, binding)  # it waits for the GPU
 
 
 def flattened(name: str, result: Any) -> Iterator[tuple[str, Array]]:

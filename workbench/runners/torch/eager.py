@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import torch
 
+from workbench.engines.worker.infer import wall_ms
+from workbench.engines.worker.protocol import TimingPlan
 from workbench.errors import InputError, RunError, finding_from, first_line
 from workbench.inputs.parsing import dtype_named
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
@@ -19,7 +21,8 @@ from workbench.models.state_guard import guarded_state
 from workbench.models.taint import Taint
 from workbench.number_formats import FP32, HALF_FORMATS, precision_label
 from workbench.runners.layers import Layers
-from workbench.runners.runner import ProviderError, Runner, RunnerFacts
+from workbench.runners.runner import CUDA_EVENTS, WALL_CLOCK, ProviderError, Runner, RunnerFacts, Times, repeated
+from workbench.runners.torch.devices import checked_run, device_ms, tf32_set
 from workbench.runners.torch.module_layers import record_layers
 from workbench.runners.torch.nudging import Nudging
 
@@ -49,10 +52,9 @@ class PyTorch(Runner):
         return tuple(TensorInfo(tensor.name, tensor.dtype, None) for tensor in self._model.inputs)
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
-        device = caller_of(self._model).device
-        tensors = {tensor.name: to_tensor(inputs[tensor.name]).to(device) for tensor in self.inputs}
+        tensors = self._tensors(inputs)
         try:
-            with _without_tf32(device):
+            with checked_run(caller_of(self._model).device):
                 return {name: to_array(tensor) for name, tensor in self._call(tensors).items()}
         except Exception as error:
             raise RunError(finding_from(error, "run", "PyTorch fails", code="pytorch-failed")) from error
@@ -65,17 +67,36 @@ class PyTorch(Runner):
         device = caller_of(self._model).device.type.upper()
         return f"PyTorch {torch.__version__.partition('+')[0]}, {device}, {precision}"
 
+    def _tensors(self, inputs: Arrays) -> Tensors:
+        device = caller_of(self._model).device
+        return {tensor.name: to_tensor(inputs[tensor.name]).to(device) for tensor in self.inputs}
+
     def _call(self, tensors: Tensors) -> Tensors:
-        dtype = getattr(torch, self._autocast) if self._autocast else None
-        with (
-            guarded_state(self._model.module),
-            torch.autocast(caller_of(self._model).device.type, dtype, enabled=dtype is not None),
-        ):
+        with guarded_state(self._model.module), self._autocasting():
             return caller_of(self._model).call(tensors)
 
-    def _timed_run(self, inputs: Arrays) -> float:
-        with guarded_state(self._model.module):  # so that switching to the model's own modules is not timed
-            return super()._timed_run(inputs)
+    def _autocasting(self) -> torch.autocast:
+        dtype = getattr(torch, self._autocast) if self._autocast else None
+        return torch.autocast(caller_of(self._model).device.type, dtype, enabled=dtype is not None)
+
+    def _bare_call(self, tensors: Tensors) -> Callable[[], object]:
+        return caller_of(self._model).bound(tensors)
+
+    def _times(self, inputs: Arrays, plan: TimingPlan, *, tf32: bool) -> Times:
+        caller, has_fast_path = caller_of(self._model), torch.backends.mha.get_fastpath_enabled()
+        device, tensors = caller.device, self._tensors(inputs)
+        first = wall_ms(lambda: self.run(inputs))  # it explains any failure
+
+        def once() -> float:
+            # A model may write into its inputs, or keep state that the next call must not find.
+            with guarded_state(caller.module) if caller.keeps_state else contextlib.nullcontext():
+                return device_ms(device, self._bare_call({name: item.clone() for name, item in tensors.items()}))
+
+        precision = tf32_set(tf32) if device.type == "cuda" else contextlib.nullcontext()
+        with guarded_state(caller.module), caller.wrapped(), self._autocasting(), precision:
+            torch.backends.mha.set_fastpath_enabled(has_fast_path)  # which the guard has turned off
+            times = repeated(once, plan, CUDA_EVENTS if device.type == "cuda" else WALL_CLOCK)
+        return dataclasses.replace(times, first=first)
 
     def _facts(self) -> RunnerFacts:
         return dataclasses.replace(
@@ -127,14 +148,3 @@ def _on_device(model: Model, device: str | None) -> Model:
     if target == caller_of(model).device:
         return model
     return dataclasses.replace(model, module=copy.deepcopy(model.module).to(target))
-
-
-@contextlib.contextmanager
-def _without_tf32(device: torch.device) -> Iterator[None]:
-    """Keep a GPU from rounding fp32 products to TF32, whose error would be blamed on the candidate."""
-    with contextlib.ExitStack() as undo:
-        if device.type == "cuda":
-            for backend in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):  # type: ignore[attr-defined]
-                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-                backend.fp32_precision = "ieee"
-        yield

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+
 import torch
 
 from workbench.inputs.tensors import Arrays
@@ -23,6 +26,9 @@ class ProgramRunner(PyTorch):
 
     def _layers(self, inputs: Arrays) -> None:
         return None
+
+    def _bare_call(self, tensors: Tensors) -> Callable[[], object]:
+        return functools.partial(self._program, *tensors.values())
 
     def _call(self, tensors: Tensors) -> Tensors:
         with torch.no_grad(), torch.jit.optimized_execution(False):  # type: ignore[attr-defined]

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from workbench.engines.advice import advice_for
-from workbench.engines.messages import DRIVER_NOISE, is_unsupported, meaning, tidy
+from workbench.engines.explaining.advice import advice_for
+from workbench.engines.explaining.machine import cuda_finding, no_builder_finding
+from workbench.engines.explaining.messages import DRIVER_NOISE, is_unsupported, meaning, tidy
 from workbench.engines.worker.build_engine import BROKEN_PROFILE
 from workbench.engines.worker.protocol import Logged, Parsed, ParserError, SettingRefused, Started
 from workbench.engines.worker_process import Transcript
@@ -21,6 +22,8 @@ from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.operators import is_runtime_operator
 from workbench.graphs.provenance import finding_at
 
+# The operators that the ONNX parser's documentation lists as supported, and that TensorRT-RTX alone refuses.
+_ONLY_IN_CLASSIC = ("NonZero", "NonMaxSuppression", "RoiAlign")
 _MOST_AXES = 8
 # If a weight of these can't be read, its type is not the reason.
 _WEIGHT_TYPES = ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "INT64", "INT32", "INT8", "UINT8", "BOOL")
@@ -45,10 +48,28 @@ def build_error(transcript: Transcript, graph: Graph) -> BuildError:
     if parser_errors:
         findings = [parser_finding(error, graph) for error in parser_errors]
     else:
-        findings = [_builder_finding(transcript, graph)]
+        of_machine = no_builder_finding(transcript) or cuda_finding(transcript, "build")
+        findings = [of_machine or _builder_finding(transcript, graph)]
+    if _is_rtx(transcript):
+        findings = [_naming_rtx(finding) if only_rtx_refuses(finding) else finding for finding in findings]
     log = transcript.log
     distinct = [dataclasses.replace(finding, details=log) for finding in dict.fromkeys(findings)]
     return BuildError(*distinct, log=log, raw=[dataclasses.asdict(error) for error in parser_errors])
+
+
+def only_rtx_refuses(finding: Finding) -> bool:
+    """Return whether one of TensorRT-RTX's refusals is of an operator that classic TensorRT has."""
+    return finding.op_type in _ONLY_IN_CLASSIC and finding.code in ("unsupported-operator", "build-failed")
+
+
+def _naming_rtx(finding: Finding) -> Finding:
+    message = f"TensorRT-RTX doesn't support the operator {finding.op_type}."
+    fix = f"{finding.fix or ''} Classic TensorRT has it; to aim at that, use {mention('builder', 'tensorrt')}."
+    return dataclasses.replace(finding, message=message, fix=fix.strip())
+
+
+def _is_rtx(transcript: Transcript) -> bool:
+    return any(event.module == "tensorrt_rtx" for event in transcript.of_kind(Started))
 
 
 def broken_bound(transcript: Transcript) -> BrokenBound | None:
@@ -130,8 +151,7 @@ def _crash_finding(transcript: Transcript, graph: Graph) -> Finding:
     if says_out_of_memory(transcript.output[-1000:]):
         return Finding("build", message, fix=MEMORY_ADVICE, code="out-of-memory")
     custom = next((node for node in ir_of(graph).nodes.values() if node.domain), None)
-    is_rtx = any(event.module == "tensorrt_rtx" for event in transcript.of_kind(Started))
-    if custom and is_rtx and not transcript.of_kind(Parsed):
+    if custom and _is_rtx(transcript) and not transcript.of_kind(Parsed):
         return finding_at(custom, "build", message, "Plugin nodes need classic TensorRT.", code=code)
     return Finding("build", message, code=code)
 

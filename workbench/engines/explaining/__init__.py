@@ -1,0 +1,1 @@
+"""Findings about what TensorRT refused, ignored or changed."""

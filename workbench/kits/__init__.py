@@ -1,0 +1,1 @@
+"""Kits: folders that build, run and time a graph on another machine, without this package."""

@@ -1,0 +1,124 @@
+"""`bundle`: writing a kit."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from workbench.engines.profiles import holds_sizes
+from workbench.file_kinds import head_of
+from workbench.files import StrPath, as_path
+from workbench.graphs.graph import Graph, graph_outputs
+from workbench.graphs.io.onnx_outputs import onnx_outputs
+from workbench.inputs.array_files import write_arrays
+from workbench.inputs.tensors import TensorInfo
+from workbench.kits import triton
+from workbench.kits.expectations import Expectations, expectations
+from workbench.kits.settings import FORMAT, KitPlan, plan_kit
+from workbench.runners.outputs_file import saved_run_output
+from workbench.sampling.batches import GivenInputs
+from workbench.saving.rule import Output, check_outputs, unless, written_with
+from workbench.saving.transaction import replacing, saving
+
+_WORKER = "workbench.engines.worker"
+# Each file that is copied as it is, with the package and the name that it has here.
+_COPIES = {
+    "check.py": ("workbench.kits", "check.py"),
+    "infer.py": (_WORKER, "infer.py"),
+    "cuda_driver.py": (_WORKER, "cuda_driver.py"),
+    "README.md": ("workbench.kits", "readme.txt"),
+}
+
+
+def bundle(
+    source: Graph | StrPath,
+    folder: StrPath,
+    *,
+    inputs: GivenInputs | None = None,
+    reference: Any = None,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Path:
+    """Write a kit: a folder whose check.py builds, runs, compares and times a graph on a machine with a GPU.
+
+    Args:
+        source: A graph, an ONNX file, or the folder of ``workbench convert``.
+        folder: Where to write it.
+        inputs: As for `compare`. By default generated ones, the first at the profile's usual shapes.
+        reference: What computes the expected outputs, such as the PyTorch model. By default the graph itself.
+        overwrite: Replace files that are not from an earlier kit too.
+        **settings: The settings of `build` that shape an engine. By default those of the engine beside the file.
+    """
+    write_kit(source, as_path(folder), inputs, reference, settings, overwrite=overwrite)
+    return as_path(folder)
+
+
+def write_kit(
+    source: Graph | StrPath,
+    folder: Path,
+    inputs: GivenInputs | None,
+    reference: Any,
+    settings: Mapping[str, Any],
+    *,
+    overwrite: bool,
+) -> tuple[KitPlan, Expectations]:
+    """Do as `bundle` does, and return what went into the kit."""
+    check_outputs(kit_outputs(folder), overwrite=overwrite)  # before the slow part
+    plan = plan_kit(source, settings)
+    expected = expectations(plan.graph, reference, inputs, plan.profiles)
+    *outputs, config = kit_outputs(folder, plan.graph)
+    with saving(outputs, overwrite=overwrite) as transaction:
+        plan.graph.save(folder / "model.onnx")
+        transaction.scratch_for(folder / "kit.json").write_text(plan.as_json(expected), "utf-8")
+        expected.write(transaction.scratch_for(folder / "expected.npz"))
+        write_arrays(transaction.scratch_for(folder / "inputs.npz"), expected.runs[0].inputs)
+        for name, (package, resource) in _COPIES.items():
+            text = resources.files(package).joinpath(resource).read_text("utf-8")
+            transaction.scratch_for(folder / name).write_text(text.replace(f"from {_WORKER}.", "from "), "utf-8")
+        with replacing(config, overwrite=overwrite) as scratch:
+            scratch.write_text(_triton_config(plan, expected), "utf-8")
+            (config.path.parent / "1").mkdir(exist_ok=True)
+    return plan, expected
+
+
+def kit_outputs(folder: Path, graph: Graph | None = None) -> list[Output]:
+    """List a kit's files, with Triton's config last. Whether there is a weights file is known only with the graph."""
+    path = folder / "model.onnx"
+    model, *weights = graph_outputs(graph, path) if graph else onnx_outputs(path, has_weights_file=False)
+    description = Output(folder / "kit.json", FORMAT.objection)
+    plain = [Output(folder / name, lambda _: None) for name in ("inputs.npz", *_COPIES)]
+    others = [model, saved_run_output(folder / "expected.npz"), *plain]
+    is_ours = unless(lambda path: head_of(path).startswith(triton.OPENING.encode()), "from an earlier kit")
+    config = Output(folder / "triton" / "model" / "config.pbtxt", is_ours)
+    return [
+        description,
+        *(written_with(item, [description], "from an earlier kit") for item in others),
+        *weights,
+        config,
+    ]
+
+
+def _triton_config(plan: KitPlan, expected: Expectations) -> str:
+    inputs = plan.graph.inputs
+    sizes = {
+        item.name
+        for item in inputs
+        for ranges in plan.profiles
+        if item.name in ranges and holds_sizes(item, ranges[item.name])
+    }
+    return triton.triton_config(inputs, list(_outputs(plan.graph, expected)), sizes, len(plan.profiles))
+
+
+def _outputs(graph: Graph, expected: Expectations) -> Iterator[TensorInfo]:
+    """Describe the outputs. A declared size counts only if the runs bear it out."""
+    for tensor in graph.outputs:
+        seen = [run.outputs[tensor.name].shape for run in expected.runs if tensor.name in run.outputs]
+        if not seen:
+            yield tensor
+            continue
+        declared = tensor.shape if tensor.shape and len(tensor.shape) == len(seen[0]) else (None,) * len(seen[0])
+        axes = zip(declared, *seen, strict=False)
+        yield dataclasses.replace(tensor, shape=tuple(size if {size} == set(real) else None for size, *real in axes))
