@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import workbench as wb
 from support.graphs import open_text
+from support.stand_in_gpu import StandIns
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -92,3 +93,8 @@ def stack():
 @pytest.fixture(scope="session")
 def stack_graph(stack):
     return wb.export(stack)
+
+
+@pytest.fixture
+def stand_ins(tmp_path, monkeypatch):
+    return StandIns(tmp_path / "stand-ins", monkeypatch)

@@ -116,7 +116,7 @@ def test_a_fix_that_changes_the_result_is_not_offered(only_fixes):
 def with_line(text):
     node = ir_of(open_text(text)).editable_copy().graph[0]
     assert "line" not in advice_for(node)
-    set_origin(node, "", SourceLine("net.py", 3, "forward", ""))
+    set_origin(node, "", [SourceLine("net.py", 3, "forward", "")])
     return node
 
 

@@ -30,6 +30,16 @@ static void *creator = methods, *creators[] = {&creator};
 void setLoggerFinder(void* finder) {}
 void** getCreators(int* count) { *count = 1; return creators; }
 """
+# It has no getCreators, and registers a creator while it loads, as REGISTER_TENSORRT_PLUGIN does.
+STATIC_PLUGIN = """
+int PyGILState_Ensure(void), PyRun_SimpleStringFlags(const char*, void*);
+void PyGILState_Release(int);
+__attribute__((constructor)) static void enter(void) {
+    int state = PyGILState_Ensure();
+    PyRun_SimpleStringFlags("import tensorrt_rtx as t; t.get_plugin_registry().load_library('./plugin.so')", 0);
+    PyGILState_Release(state);
+}
+"""
 HANGING = """import os, pathlib, signal, threading
 pathlib.Path("pid").write_text(str(os.getpid()))
 os.kill(os.getppid(), signal.SIGTERM)
@@ -135,7 +145,7 @@ def test_settings_reach_tensorrt_and_ignored_ones_are_told(classifier_graph):
     assert engine.path.read_bytes() != plain.path.read_bytes()
     assert [finding.message.split()[5] for finding in engine.findings] == ["timing_cache:", "compatibility:"]
     words = shlex.split(engine.command)
-    assert {"--saveEngine=it's.engine", "--noTF32", "--memPoolSize=workspace:1024M"} < set(words)
+    assert {"--saveEngine=it's.engine", "--noTF32", "--memPoolSize=workspace:1024"} < set(words)
     assert {"--computeCapabilities=86,89", "--builderOptimizationLevel=1"} < set(words)
     with pytest.raises(wb.BuildError, match=r"this Gemm: Cannot compile .*Turing"):
         wb.build(classifier_graph, "model.engine", targets="sm75")
@@ -167,6 +177,20 @@ def test_a_plugin_library_goes_into_the_engine(chain):
     Path("plugin.so").write_text("no library")
     with pytest.raises(wb.BuildError, match=r"can't load .*plugin.so"):
         wb.build(chain, "model.engine", plugins="plugin.so")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_library_that_registers_itself_is_taken_and_must_travel_beside_the_engine(chain):
+    for name, code in {"plugin.so": PLUGIN, "static.so": STATIC_PLUGIN, "other.so": "int unrelated;"}.items():
+        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", name], input=code, text=True, check=True)
+    engine = wb.build(chain, "out/model.engine", plugins="static.so", shapes="x:1x4")
+    assert [finding.code for finding in engine.findings] == ["plugin-not-embedded"]
+    assert f"--staticPlugins={Path.cwd()}/static.so" in engine.command
+    shutil.copy("other.so", "out/static.so")
+    with pytest.raises(wb.InputError, match="library that it was built with"):
+        wb.runners.TensorRT(engine, trust=True).run({"x": np.ones((1, 4))})
+    with pytest.raises(wb.BuildError, match="registers no plugin"):
+        wb.build(chain, "model.engine", plugins="other.so")
 
 
 def test_what_tensorrt_changes_is_told():

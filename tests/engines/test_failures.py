@@ -22,7 +22,7 @@ JARGON = r"false|Plugin not found|plugin registry|cuda|driver|Error Code|\.cpp|A
         ("roi_align", "doesn't support the operator RoiAlign"),
         ("scatter_add", "reduction"),
         ("mixed_types", "different types"),
-        ("suppression", "no kernel"),
+        ("suppression", "TensorRT-RTX doesn't support"),
         ("top_k", "3,840"),
         ("attention", "no kernel"),
         ("int16", "The input x is int16"),

@@ -9,10 +9,10 @@ import workbench as wb
 from support.graphs import needs_tensorrt, noise, open_text
 from workbench.engines.records import Builder, Record
 from workbench.engines.trtexec import command_for
+from workbench.engines.worker.hardware import Hardware
 from workbench.graphs.graph import GraphMetadata, ir_of
 from workbench.inputs.batches import Batch
 from workbench.options.build import BuildSettings
-from workbench.runners.tensorrt import read_layers
 
 LAYER = "(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }"
 
@@ -47,31 +47,39 @@ def test_only_a_change_rebuilds():
     assert [is_reused(), is_reused()] == [False, True]
 
 
-def test_version_1_of_a_record_opens_and_a_later_one_says_so():
-    record = Path(shutil.copy(Path(__file__).parents[1] / "samples/record-1.json", "a.engine.json"))
+@pytest.mark.parametrize(("version", "layers"), [(1, 0), (2, 1)])
+def test_each_version_of_a_record_opens_and_a_later_one_says_so(version, layers):
+    record = Path(shutil.copy(Path(__file__).parents[1] / f"samples/record-{version}.json", "a.engine.json"))
     data, opened = json.loads(record.read_text()), Record.read(Path("a.engine"))
-    assert opened.model_dump(mode="json") == data | {"shapes_compared": False}
+    assert opened.model_dump(mode="json", exclude_unset=True) == data
     assert (str(opened.inputs[0]), opened.shapes[0]["x"][2]) == ("x: float32 [N, 64]", (8, 64))
-    record.write_text(json.dumps(data | {"version": 2}))
+    assert (len(opened.layers), opened.built_for) == (layers, Hardware((86,)))
+    record.write_text(json.dumps(data | {"version": 3}))
     with pytest.raises(wb.LoadError, match="newer"):
         Record.read(Path("a.engine"))
 
 
+@needs_tensorrt
+def test_an_engine_with_a_record_of_version_1_stays_unless_it_is_for_another_gpu(chain, stand_ins):
+    wb.build(chain, "a.engine")
+    record, sample = Path("a.engine.json"), Path(__file__).parents[1] / "samples/record-1.json"
+    old = {key: json.loads(record.read_text())[key] for key in json.loads(sample.read_text())} | {"version": 1}
+    record.write_text(json.dumps(old))
+    engine = wb.build(chain, "a.engine")
+    assert (engine.reused, engine.layers, engine.weight_memory) == (True, (), None)
+    stand_ins.gpu("A100", 80)  # a stub driver
+    old["builder"]["gpu"] = {"name": "A100", "capability": 80}
+    record.write_text(json.dumps(old))
+    assert not wb.build(chain, "a.engine").reused
+
+
 @pytest.mark.parametrize(("version", "capability", "flags"), [("10.16.1", 86, 2), ("11.4.0", 90, 1), ("11.4.0", 75, 0)])
 def test_the_trtexec_command_follows_the_version_and_the_gpu(version, capability, flags):
+    data = json.loads((Path(__file__).parents[1] / "samples/record-1.json").read_text())
     builder = Builder(module="tensorrt", version=version, gpu={"name": "", "capability": capability})
-    command = command_for(builder, "a.onnx", "a.engine", BuildSettings(), [])
+    command = command_for(Record.model_validate(data | {"builder": builder}), "a.onnx", "a.engine", BuildSettings())
     assert command.startswith("trtexec --onnx=a.onnx --saveEngine=a.engine")
     assert sum(flag in command for flag in ("--stronglyTyped", "Level=ampere+")) == flags
-
-
-def test_an_engines_layers_lead_to_their_nodes():
-    fused = {
-        "Name": "fused",
-        "LayerType": "kgen",
-        "Metadata": "[ONNX Layer: a[0]]\x1f[ONNX Layer: b]\x1e[ONNX Layer: b]",
-    }
-    assert read_layers(json.dumps({"Layers": [fused, "bare"]})) == (("fused", "kgen", ("a[0]", "b")), ("bare", "", ()))
 
 
 def test_an_engine_is_up_to_date_only_for_the_profile_that_would_be_proposed_now():

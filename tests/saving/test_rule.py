@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -199,3 +200,21 @@ def test_steps_that_a_save_would_lose_are_kept_as_a_recipe():
         wb.Session(product()).save("work")
     backups = [str(wb.Recipe.open(path).steps[0]) for path in sorted(Path("work").glob("earlier-*"), reverse=True)]
     assert backups == ["Remove clip", str(session.history[1])]
+
+
+def test_where_an_open_file_cannot_be_replaced_a_graph_lets_go_of_its_weights(monkeypatch):
+    """A STUB for Windows: replacing a file that this process has open is made to fail."""
+
+    def replace(source, target, real=os.replace):
+        if str(Path(target).absolute()) in [file.path for file in psutil.Process().open_files()]:
+            raise PermissionError(13, "Access is denied")
+        real(source, target)
+
+    weight = noise(64, 64)
+    open_text("(float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=weight).save("a.onnx", external_data=True)
+    graph = wb.load("a.onnx")
+    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr("workbench.saving.open_files.OPEN_FILES_STAY", True)
+    graph.apply(wb.edits.SetWeight("w", 2 * weight)).save("a.onnx")
+    assert (graph.tensor("w").values == weight).all()
+    assert (wb.load("a.onnx").tensor("w").values == 2 * weight).all()

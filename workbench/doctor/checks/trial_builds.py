@@ -64,7 +64,7 @@ def _may_build_in_classic(blocker: Blocker, settings: BuildSettings) -> bool:
 def _unbuilt_remarks(unbuilt: Sequence[Blocker]) -> Iterator[str]:
     for operator in dict.fromkeys(blocker.op_type for blocker in unbuilt):
         alike = [blocker for blocker in unbuilt if blocker.op_type == operator]
-        nodes = listing((blocker.node or "" for blocker in alike), 5)
+        nodes = listing(dict.fromkeys(blocker.node or "" for blocker in alike), 5)
         if only_rtx_refuses(alike[0]):
             yield f"{operator} ({nodes}) was not built: only TensorRT-RTX refuses it, by the parser's documentation."
         else:
