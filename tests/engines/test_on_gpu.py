@@ -1,5 +1,8 @@
 """For the owner of a GPU: `pytest -m gpu`. These have not yet run anywhere."""
 
+import subprocess
+import sys
+
 import pytest
 
 import workbench as wb
@@ -40,6 +43,13 @@ def test_timing_and_layers(graph):
         named = {node for layer in runner.engine_layers() for node in layer.nodes}
     assert named & {node.name for node in graph.find("Conv")}
     assert 0 < wb.latency(runner, inputs=images(2)).timings[0].median_ms < 100
+
+
+def test_a_kit_builds_runs_and_times(graph):
+    subprocess.run([sys.executable, wb.bundle(graph, "kit") / "check.py"], check=True)
+    result = wb.compare(graph, "kit/result.npz")
+    assert (result.verdict, result.candidate.startswith("TensorRT")) == ("match", True)
+    assert sum(layer.ms or 0 for layer in result.engine_layers if layer.nodes) > 0
 
 
 def test_classic_tensorrt_keeps_a_timing_cache(graph, tmp_path):

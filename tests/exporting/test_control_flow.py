@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import workbench as wb
 from support.graphs import needs_tensorrt, noise, ops, run
-from support.models import line_of, load_function, module_of
+from support.models import line_of, load_function, module_of, needs_torch_2_13
 
 
 def exported(forward, *example, dynamic=None, **children):
@@ -93,6 +93,7 @@ def test_numbers_from_sizes_stay_dynamic_even_as_keys_and_as_groups():
     assert_agrees(model, graph, noise(1, 2, 13), noise(5, 2, 4))
 
 
+@needs_torch_2_13("it can't capture a tensor as an index")
 def test_the_side_not_taken_gets_no_index_or_divisor_that_would_stop_it():
     def forward(self, x):
         count = (x > 0).sum()
@@ -169,6 +170,7 @@ def test_a_loop_that_the_data_ends_is_refused_at_its_line():
 
 
 @pytest.mark.parametrize("options", [{}, {"total_length": 9, "padding_value": -1.0}])
+@needs_torch_2_13("its legacy exporter writes an invalid sort")
 def test_the_legacy_exporter_unpacks_sequences_as_pytorch_does(options):
     def forward(self, steps, lengths):
         packed = nn.utils.rnn.pack_padded_sequence(steps, lengths, batch_first=True, enforce_sorted=False)

@@ -9,7 +9,7 @@ from torch import nn
 
 import workbench as wb
 from support.graphs import noise, run
-from support.models import line_of, load_function, names
+from support.models import line_of, load_function, names, needs_torch_2_13
 from workbench.exporting.checking.verification import wrong_export_findings
 
 EXPORTERS = ["default", "legacy"]
@@ -190,6 +190,7 @@ def test_an_input_may_be_returned_and_a_result_twice(exporter):
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+@needs_torch_2_13("its default exporter fixes the time axis")
 def test_a_recurrent_layer_keeps_its_time_axis_after_an_earlier_export(layer):
     model = load_function(lambda self, x: self.rnn(x)[0], "2x5x4", rnn=layer(4, 8, batch_first=True))
     wb.export(model)

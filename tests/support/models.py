@@ -3,6 +3,7 @@
 import inspect
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
@@ -69,3 +70,7 @@ def write_pipeline(folder):
     vae.save_pretrained(Path(folder, "vae"))
     Path(folder, "model_index.json").write_text('{"vae": ["diffusers", "AutoencoderKL"]}')
     return vae
+
+
+def needs_torch_2_13(reason):
+    return pytest.mark.skipif(torch.__version__ < "2.13.0a0", reason=reason)

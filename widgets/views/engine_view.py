@@ -25,12 +25,13 @@ class EngineView(ui.VBox):
         self._activity = activity = Activity(desk)
         self._quiet = Quiet()
         self._graph: wb.Graph | None = None
-        self._layers: Sequence[Any] = ()
+        self._given: Sequence[Any] = ()
+        self._layers: Sequence[Any] = ()  # as the table has them, the slowest first
         self._ways: dict[str, exploring.Marks] = {}
         self._explorer: Explorer | None = None  # made on first use, since it loads Netron
         self._summary, self._about, self._slot = ui.HTML(), ui.HTML(), ui.VBox()
         self._table = DataTable(activity.guarded(self._select_row))
-        self._way = ui.ToggleButtons(description="Mark", style={"description_width": "initial", "button_width": "auto"})
+        self._way = ui.ToggleButtons(style={"button_width": "auto"})
         self._quiet.observe(self._way, activity.guarded(lambda _: self._mark()))
         super().__init__([self._summary, self._table, self._way, activity, self._slot])
         self.add_class("wb-panel").add_class("wb-engine-layers")
@@ -40,11 +41,12 @@ class EngineView(ui.VBox):
         """Draw the layers of an engine that was built from a graph. Without any, nothing is shown."""
         set_visible(self, layers)
         self._summary.value = render("heading", "Layers") + render("hint", summary)
-        if not layers or (graph is self._graph and layers is self._layers):
+        if not layers or (graph is self._graph and layers is self._given):
             return
-        self._graph, self._layers = graph, layers
+        self._graph, self._given = graph, layers
+        self._layers = sorted(layers, key=lambda layer: -(layer.ms or 0))
         self._ways = exploring.engine_marks(graph, layers)
-        self._table.show(exploring.layer_rows(graph, layers))
+        self._table.show(exploring.layer_rows(graph, self._layers))
         kept = self._way.value if self._way.value in self._ways else "Fusion"
         with self._quiet:
             offer(self._way, [(way, way) for way in self._ways], "Time" if "Time" in self._ways else kept)

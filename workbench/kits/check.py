@@ -92,6 +92,8 @@ class OnnxRuntime:
         import onnxruntime
 
         self.ort, self.label = onnxruntime, f"ONNX Runtime {onnxruntime.__version__}, CPU"
+        if "float16" in kit["without_tf32"]["dtypes"]:
+            self.label += " (which may compute fp16 in fp32)"
         self.session = onnxruntime.InferenceSession(KIT / "model.onnx", providers=["CPUExecutionProvider"])
         self.nodes: dict[str, dict[str, str]] = {}
 

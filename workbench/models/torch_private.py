@@ -72,6 +72,8 @@ def _numbers_in(expression: Any) -> list[int]:
     return [abs(int(atom)) for atom in expression.atoms() if atom.is_Number and atom.is_finite]
 
 
+# Older versions of Dynamo never again compile a function that they met under a mode, which breaks torch.cond.
+_SKIPS_FOR_GOOD = torch.__version__ < "2.13.0a0"
 _Mode: Any = _python_dispatch.TorchDispatchMode
 
 
@@ -79,6 +81,16 @@ class TorchDispatchMode(_Mode):
     """Intercepts each ATen op. A higher-order op such as ``torch.cond`` is one op, with no ``overloadpacket``."""
 
     supports_higher_order_operators = True
+
+    def __enter__(self) -> Any:
+        self._leaving = contextlib.ExitStack()
+        if _SKIPS_FOR_GOOD and not torch.compiler.is_compiling():
+            self._leaving.enter_context(torch.compiler.set_stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        with self._leaving:
+            super().__exit__(*error)
 
 
 @contextlib.contextmanager

@@ -42,7 +42,7 @@ class IndexGuard(TorchDispatchMode):
     """Raises IndexError as the CPU would. On a GPU a bad index is an assertion, after which the GPU is unusable."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func.overloadpacket.__name__.strip("_")
+        name = getattr(func, "overloadpacket", func).__name__.strip("_")
         for indices, low, end in _index_ranges(name, args):
             if indices.numel() and not low <= int(indices.min()) <= int(indices.max()) < end:
                 raise IndexError(f"index out of range in {name}: the size is {end}")

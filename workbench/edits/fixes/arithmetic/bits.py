@@ -67,7 +67,8 @@ def _right(number: Term, amount: Term, dtype: ir.DataType) -> Term:
     divisor = _entry(_POWERS[:63], amount)
 
     def shifted(positive: Term) -> Term:
-        return where(divisor > 0, positive // divisor.op("Max", 1), 0)
+        # Before version 1.32, ONNX Runtime's Max is wrong for large int64.
+        return where(divisor > 0, positive // where(divisor > 0, divisor, 1), 0)
 
     if dtype.is_signed():
         return where(number < 0, -1 - shifted(-1 - number), shifted(number))
