@@ -52,6 +52,9 @@ def test_what_stays_in_fp32_and_where_it_is_converted(chain):
 def test_a_convolution_that_really_gets_int8_shows_it():
     graph = open_text(QUANTIZED, w=np.ones((32, 32, 3, 3), np.int8))
     assert "int8" in [layer.precision for layer in wb.build(graph, "model.engine").layers if "conv" in layer.nodes]
+    text = QUANTIZED.replace("DequantizeLinear(w, s, z)", "Identity(w)").replace("Conv<pads = [1, 1, 1, 1]>", "MatMul")
+    layers = wb.build(open_text(text, w=noise(8, 8)), "model.engine").layers
+    assert {layer.precision for layer in layers if "conv" in layer.nodes} == {"fp32"}
 
 
 @needs_tensorrt

@@ -50,7 +50,9 @@ def triton_config():
 def test_the_round_trip_from_a_conversion(chain):
     chain.save("chain.onnx")
     report_of("convert chain.onnx -o out --no-tf32 --min-shapes x:5x4 --opt-shapes x:6x4 --max-shapes x:9x4")
-    assert report_of("bundle out -o kit --optimization-level 1")["trials"] == ["the usual shapes"]
+    assert report_of("bundle out -o kit --optimization-level 1")["trials"] == [
+        f"the {word} shapes" for word in ("usual", "smallest", "largest")
+    ]
     kit = json.loads(Path("kit/kit.json").read_text())
     assert (kit["tf32"], kit["optimization_level"], kit["shapes"]) == (False, 1, [{"x": [[5, 4], [6, 4], [9, 4]]}])
     before = files()
@@ -76,6 +78,32 @@ def test_a_wrong_graph_fails_there_too_and_an_empty_check_proves_nothing(chain):
     wb.bundle(chain, "kit", inputs={"x": -np.ones((2, 4))})
     status, printed = check(*ORT)
     assert (status, "inconclusive" in printed) == (3, True)
+
+
+def test_one_huge_value_excuses_nothing_and_a_reference_must_have_every_name():
+    text = "(float[4,8] x) => (float[4,8] y) { [bend] r = Relu(x) \n y = Add(r, mask) }"
+    graph = open_text(text, mask=np.array([0] * 7 + [-1e9], np.float32))
+    wb.bundle(graph, "kit")
+    graph.apply(wb.edits.ChangeOp("bend", "Neg")).save("kit/model.onnx")
+    assert check(*ORT)[0] == 1
+    with pytest.raises(wb.InputError, match="lacks the graph's output r"):
+        wb.bundle(graph.apply(wb.edits.AddOutput("r")), "other", reference=graph)
+    with pytest.raises(wb.InputError, match="lacks the graph's input x"):
+        wb.bundle(graph, "other", reference=open_text("(float[4,8] z) => (float[4,8] y) { y = Relu(z) }"))
+
+
+@needs_tensorrt
+def test_settings_reach_a_kit_without_an_engine_and_real_inputs_set_the_proposal(chain):
+    chain.save("chain.onnx")
+    assert report_of("convert chain.onnx -o out --builder tensorrt --shapes x:32x4 --no-tf32")["engine"] is None
+    kit = json.loads((wb.bundle("out", "kit") / "kit.json").read_text())
+    assert (kit["builder"], kit["tf32"], kit["shapes"]) == ("tensorrt", False, [{"x": [[32, 4]] * 3}])
+    kit = json.loads(
+        (wb.bundle(chain, "kit", inputs=[{"x": noise(size, 4)} for size in (3, 20)]) / "kit.json").read_text()
+    )
+    assert kit["shapes"] == [{"x": [[1, 4], [20, 4], [20, 4]]}]
+    with pytest.raises(wb.InputError, match="no target sm99"):
+        wb.bundle(chain, "kit", targets="sm99")
 
 
 def test_a_model_can_be_the_reference_under_other_names(classifier, classifier_graph):
@@ -105,6 +133,9 @@ def test_with_a_gpu_it_builds_runs_and_times(chain, stand_ins):
         stand_ins.classic(**fault)
         assert check()[0] == 1
         assert wb.compare(chain, "kit/result.npz").verdict == "mismatch"
+    wb.bundle(chain, "kit", shapes="x:100000x4")
+    status, printed = check()
+    assert (status, "out of memory" in printed, Path("kit/result.npz").exists()) == (2, True, False)
 
 
 @needs_tensorrt
@@ -146,8 +177,12 @@ def test_no_other_file_is_replaced(chain, name):
     assert (mine.read_text(), files()) == ("mine", before)
 
 
-def test_nor_by_its_script(chain):
+def test_nor_a_file_that_was_edited_nor_any_by_its_script(chain):
     wb.bundle(chain, "kit")
+    with Path("kit/triton/model/config.pbtxt").open("a") as config:
+        config.write("instance_group { count: 2 }")
+    with pytest.raises(wb.InputError, match=r"config\.pbtxt is there already"):
+        wb.bundle(chain, "kit")
     np.savez("mine.npz", x=1)
     for flags in (("-o", "mine.npz"), ("-o", "kit/expected.npz"), ("--keep-engine", "mine.npz")):
         assert check(*ORT, *flags)[0] == 2
@@ -171,7 +206,7 @@ def test_bad_options_are_named_and_nothing_is_written(chain, options, cause):
 def test_version_1_of_a_kit_is_known_and_its_result_opens(chain):
     Path("kit").mkdir()
     shutil.copy(SAMPLES / "kit-1.json", "kit/kit.json")
-    Path("kit/check.py").write_text("old")
+    Path("kit/inputs.npz").write_text("old")
     assert "argparse" in (wb.bundle(chain, "kit") / "check.py").read_text()
     result = wb.compare(chain, SAMPLES / "outputs-1-timed.npz")
     assert (result.verdict, len(result.engine_layers), result.ms > 0) == ("match", 3, True)

@@ -41,8 +41,6 @@ def build(
             printed.add(model.source)
             outcome.say(str(model))
             outcome.show(model.findings)
-            if model.engine:
-                outcome.say(f"  It is for {model.engine.gpus}.")
             if model.engine and len(state.models) == 1:
                 outcome.say(f"  The same build: {model.engine.command}")
 

@@ -69,7 +69,7 @@ class Engine:
 
     def __str__(self) -> str:
         state = "up to date" if self.reused else "built"
-        return f"{self.path} ({file_size(self.size)}, {self.builder}): {state}, not run here. It is for {self.gpus}."
+        return f"{self.path} ({file_size(self.size)}, {self.builder}): {state}, not run here; for {self.gpus}"
 
     def __repr__(self) -> str:
         return f"<Engine {self}>"

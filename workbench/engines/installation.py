@@ -33,7 +33,7 @@ def why_no_tensorrt(*, builder: str = "auto") -> str | None:
     if sys.platform == "darwin":
         advice = "NVIDIA has none for macOS: save the ONNX file, and build it on Linux or Windows"
     elif module == "tensorrt":
-        advice = f"`{INSTALLS[module]}` adds it, and `workbench bundle` makes a kit that builds on another machine"
+        advice = f"`{INSTALLS[module]}` adds it. It needs a GPU; for another machine, use `workbench bundle`"
     else:
         advice = f"`{INSTALLS['tensorrt_rtx']}` adds it"
     return f"{EDITIONS[module] if module else 'TensorRT'} is not installed, so no engine can be built here; {advice}."

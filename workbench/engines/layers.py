@@ -16,7 +16,7 @@ from workbench.graphs.graph import Graph, ir_of
 from workbench.number_formats import FORMATS
 
 _ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)")
-_LOGGED_LAYER = re.compile(r"Name: (.*?), LayerType: (\w+), Inputs: (.*?)(?:, Constants: .*)?, Outputs: (.*?), Tactic")
+_LOGGED_LAYER = re.compile(r"Name: (.*?), LayerType: (\w+), Inputs: (.*?)(, Constants: .*)?, Outputs: (.*?), Tactic")
 _LOGGED_TENSOR = re.compile(r"Datatype: (\w+), Format: ([^}]*)")
 _REGION = re.compile(r"_myl(\d+)_\d+$")
 # The first that matches counts.
@@ -123,15 +123,20 @@ def _from_log(text: str, profiles: int) -> list[Described]:
         if found:
             inputs, outputs = (
                 [{"Datatype": dtype, "Format": layout} for dtype, layout in _LOGGED_TENSOR.findall(side)]
-                for side in found.groups()[2:]
+                for side in (found[3], found[5])
             )
-            layers.append(
-                {"Name": found[1], "LayerType": found[2], "Inputs": inputs, "Outputs": outputs, "Metadata": line}
-            )
+            layer = {"Name": found[1], "LayerType": found[2], "Inputs": inputs, "Outputs": outputs, "Metadata": line}
+            layers.append(layer | {"HasFloatWeights": _has_float_weights(found[4] or "")})
     # Each profile repeats all regions, under further numbers.
     regions = list(dict.fromkeys(map(_region_of, layers)))
     first = regions[: max(len(regions) // max(profiles, 1), 1)]
     return [layer for layer in layers if _region_of(layer) in first]
+
+
+def _has_float_weights(constants: str) -> bool:
+    """Return whether some constants include a matrix or a kernel of floats. Scales and biases have only one axis."""
+    shapes = re.findall(r"Dimensions: \[([\d,]*)\][^}]*Datatype: (?:Float|Half|BFloat16)\b", constants)
+    return any(sum(size != "1" for size in shape.split(",")) > 1 for shape in shapes)
 
 
 def _region_of(layer: Described) -> str:
@@ -156,7 +161,14 @@ def _layer(item: Described, nodes: tuple[str, ...], precisions: Mapping[str, str
     inputs, outputs = (list(map(_type_and_layout, item.get(side, ()))) for side in ("Inputs", "Outputs"))
     taken, given = [dtype for dtype, _ in inputs], [dtype for dtype, _ in outputs]
     inside = " ".join(precisions.get(node, "") for node in nodes).split()
-    candidates = ((_QUANTIZED, taken), (_FLOATS, inside), (_FLOATS, taken), (_FLOATS, given), (_TYPES, taken + given))
+    quantized = [] if item.get("HasFloatWeights") else taken  # or else the layer dequantizes its input first
+    candidates = (
+        (_QUANTIZED, quantized),
+        (_FLOATS, inside),
+        (_FLOATS, taken),
+        (_FLOATS, given),
+        (_TYPES, taken + given),
+    )
     found = (" and ".join(name for name in names if name in present) for names, present in candidates)
     kind = item.get("LayerType", "")
     converts = _conversion(inputs, outputs) or ("the layout" if kind == "Reformat" else "")

@@ -8,9 +8,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from workbench.engines.profiles import holds_sizes
-from workbench.file_kinds import head_of
+from workbench.engines.records import hash_file
 from workbench.files import StrPath, as_path
+from workbench.findings import Finding
 from workbench.graphs.graph import Graph, graph_outputs
 from workbench.graphs.io.onnx_outputs import onnx_outputs
 from workbench.inputs.array_files import write_arrays
@@ -24,6 +27,7 @@ from workbench.saving.rule import Output, check_outputs, unless, written_with
 from workbench.saving.transaction import replacing, saving
 
 _WORKER = "workbench.engines.worker"
+_CONFIG = "triton/model/config.pbtxt"
 # Each file that is copied as it is, with the package and the name that it has here.
 _COPIES = {
     "check.py": ("workbench.kits", "check.py"),
@@ -67,21 +71,23 @@ def write_kit(
 ) -> tuple[KitPlan, Expectations]:
     """Do as `bundle` does, and return what went into the kit."""
     check_outputs(kit_outputs(folder), overwrite=overwrite)  # before the slow part
-    plan = plan_kit(source, settings)
+    plan = plan_kit(source, settings, inputs)
     expected = expectations(plan.graph, reference, inputs, plan.profiles)
+    texts = {name: _copy_of(*place) for name, place in _COPIES.items()} | {_CONFIG: _triton_config(plan, expected)}
+    contents = {name: text.encode() for name, text in texts.items()}
+    hashes = {name: xxhash.xxh3_128_hexdigest(content) for name, content in contents.items()}
     *outputs, config = kit_outputs(folder, plan.graph)
     with saving(outputs, overwrite=overwrite) as transaction:
         plan.graph.save(folder / "model.onnx")
-        transaction.scratch_for(folder / "kit.json").write_text(plan.as_json(expected), "utf-8")
+        transaction.scratch_for(folder / "kit.json").write_text(plan.as_json(expected, hashes), "utf-8")
         expected.write(transaction.scratch_for(folder / "expected.npz"))
         write_arrays(transaction.scratch_for(folder / "inputs.npz"), expected.runs[0].inputs)
-        for name, (package, resource) in _COPIES.items():
-            text = resources.files(package).joinpath(resource).read_text("utf-8")
-            transaction.scratch_for(folder / name).write_text(text.replace(f"from {_WORKER}.", "from "), "utf-8")
+        for name in _COPIES:
+            transaction.scratch_for(folder / name).write_bytes(contents[name])
         with replacing(config, overwrite=overwrite) as scratch:
-            scratch.write_text(_triton_config(plan, expected), "utf-8")
+            scratch.write_bytes(contents[_CONFIG])
             (config.path.parent / "1").mkdir(exist_ok=True)
-    return plan, expected
+    return dataclasses.replace(plan, findings=[*plan.findings, *_stale_files(folder)]), expected
 
 
 def kit_outputs(folder: Path, graph: Graph | None = None) -> list[Output]:
@@ -89,16 +95,23 @@ def kit_outputs(folder: Path, graph: Graph | None = None) -> list[Output]:
     path = folder / "model.onnx"
     model, *weights = graph_outputs(graph, path) if graph else onnx_outputs(path, has_weights_file=False)
     description = Output(folder / "kit.json", FORMAT.objection)
-    plain = [Output(folder / name, lambda _: None) for name in ("inputs.npz", *_COPIES)]
-    others = [model, saved_run_output(folder / "expected.npz"), *plain]
-    is_ours = unless(lambda path: head_of(path).startswith(triton.OPENING.encode()), "from an earlier kit")
-    config = Output(folder / "triton" / "model" / "config.pbtxt", is_ours)
-    return [
-        description,
-        *(written_with(item, [description], "from an earlier kit") for item in others),
-        *weights,
-        config,
-    ]
+    data = [model, saved_run_output(folder / "expected.npz"), Output(folder / "inputs.npz", lambda _: None)]
+
+    def is_unchanged(path: Path) -> bool:
+        return description.path.is_file() and hash_file(path).encode() in description.path.read_bytes()
+
+    texts = [Output(folder / name, unless(is_unchanged, "as a kit has written it")) for name in (*_COPIES, _CONFIG)]
+    return [description, *(written_with(item, [description], "from an earlier kit") for item in data), *weights, *texts]
+
+
+def _copy_of(package: str, name: str) -> str:
+    return resources.files(package).joinpath(name).read_text("utf-8").replace(f"from {_WORKER}.", "from ")
+
+
+def _stale_files(folder: Path) -> Iterator[Finding]:
+    for path in (folder / "result.npz", folder / "triton/model/1/model.plan"):
+        if path.exists():
+            yield Finding("build", f"{path} is left from an earlier kit.", code="stale-engine")
 
 
 def _triton_config(plan: KitPlan, expected: Expectations) -> str:

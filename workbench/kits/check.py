@@ -33,7 +33,7 @@ class TensorRT(Inference):
     clock = "CUDA events"
 
     def __init__(self, kit: dict[str, Any], options: argparse.Namespace) -> None:
-        gpu, trt = Driver().describe(), import_tensorrt(options.builder or kit["builder"])
+        gpu, trt = options.gpu, import_tensorrt(options.builder or kit["builder"])
         self.tf32 = kit["tf32"]
         self.label = f"{'TensorRT' if trt.__name__ == 'tensorrt' else 'TensorRT-RTX'} {trt.__version__}, {gpu.name}"
         print(f"Building with {self.label}. That can take minutes.")
@@ -135,55 +135,67 @@ def agrees(name: str, actual: Any, expected: Any, tolerance: float) -> bool:
         return False
     is_close = actual == expected
     if expected.dtype.kind == "f":
-        sizes = np.abs(expected[np.isfinite(expected)]).astype(np.float64)
-        usual = np.sqrt(np.square(sizes).sum() / max(np.count_nonzero(sizes), 1))
+        sizes = np.abs(expected[np.isfinite(expected) & (expected != 0) & ~is_close]).astype(np.float64)
+        low, spread = (np.quantile(sizes, 0.25), np.sqrt(np.square(sizes).mean())) if sizes.size else (0, 0)
+        usual = min(spread, max(1, 10 * low))  # a few huge values must not excuse the others
         is_close = np.isclose(actual.astype(np.float64), expected, tolerance, tolerance * usual, equal_nan=True)
     print(f"  {name!r}: {np.count_nonzero(~is_close):,} of {actual.size:,} values differ by more than is allowed")
     return bool(is_close.all())
+
+
+def run_batch(runner: Any, run: dict[str, Any], inputs: dict[str, Any], profile: int) -> dict[str, Any]:
+    """Return the outputs. A failure is noted in ``run``, unless it says nothing about the engine."""
+    try:
+        runner.bind(inputs, profile)
+        run["ms"] = runner.execute()
+        return dict(runner.outputs())
+    except Exception as error:
+        if "out of memory" in str(error):
+            raise
+        print(f"  It fails: {error}")
+        run["failure"] = str(error)
+        return {}
 
 
 def check(options: argparse.Namespace) -> int:
     """Do the work, and return the exit status."""
     kit, expected = json.loads((KIT / "kit.json").read_bytes()), np.load(KIT / "expected.npz")
     index = json.loads(expected["index.json"])  # the result has the same form, with this machine's outputs
+    options.output.unlink(missing_ok=True)  # an earlier result must not pass for this one
     runner = (OnnxRuntime if options.runtime == "onnxruntime" else TensorRT)(kit, options)
     rounding = kit["with_tf32" if runner.tf32 else "without_tf32"]
-    index.update(label=f"{runner.label}, {rounding['precision']}", dtypes=rounding["dtypes"])
+    index.update(label=f"{runner.label}, {rounding['precision']}", dtypes=rounding["dtypes"], from_kit=True)
     arrays, agreements = {}, []
-    for run, profile in zip(index["runs"], kit["profile_of_run"], strict=True):
+    for number, (run, profile) in enumerate(zip(index["runs"], kit["profile_of_run"], strict=True)):
         print(f"On {run['label']}:")
         inputs = {name: expected[entry["file"]] for name, entry in run["inputs"].items()}
-        arrays.update({entry["file"]: inputs[name] for name, entry in run["inputs"].items()})
-        try:
-            runner.bind(inputs, profile)
-            runner.execute()
-            outputs = runner.outputs()
-        except Exception as error:
-            if "out of memory" in str(error):
-                raise
-            print(f"  It fails: {error}")
-            run["failure"], outputs = str(error), {}
+        outputs = run_batch(runner, run, inputs, profile)
         for name, entry in run["outputs"].items():
-            is_random = name in index.get("random_outputs", ())
-            agreements.append(
-                is_random or agrees(name, outputs.get(name), expected[entry["file"]], rounding["tolerance"])
-            )
-        run["outputs"] = {name: entry for name, entry in run["outputs"].items() if name in outputs}
-        arrays.update({entry["file"]: outputs[name] for name, entry in run["outputs"].items()})
-    first = index["runs"][0]
-    if "failure" not in first:
+            if name not in index.get("random_outputs", ()):
+                agreements.append(agrees(name, outputs.get(name), expected[entry["file"]], rounding["tolerance"]))
+        run["outputs"] = {name: {"file": f"{number}-{at}.npy"} for at, name in enumerate(outputs)}
+        for side, values in (("inputs", inputs), ("outputs", outputs)):
+            arrays.update({entry["file"]: values[name] for name, entry in run[side].items()})
+    first, has_failed = index["runs"][0], any("failure" in run for run in index["runs"])
+    if not has_failed:  # after a failure, a GPU may be unusable
         runner.bind({name: arrays[entry["file"]] for name, entry in first["inputs"].items()}, kit["profile_of_run"][0])
-        times, by_layer = measure(runner.execute, options.runs, warmup=3), runner.layer_times(10)
-        index["times"] = {"ms": times, "clock": runner.clock, "tf32": runner.tf32, "precisions": kit["precisions"]}
-        index["times"].update(layers=runner.layers(), layer_ms=by_layer)
-        print(f"Median {np.median(times[1:]):.3g} ms by {runner.clock}, on {first['label']}")
+        (_, *times), by_layer = measure(runner.execute, options.runs, warmup=3), runner.layer_times(10)
+        index["times"] = {"ms": [first["ms"], *times], "clock": runner.clock, "tf32": runner.tf32}
+        index["times"].update(layers=runner.layers(), layer_ms=by_layer, precisions=kit["precisions"])
+        print(f"Median {np.median(times):.3g} ms by {runner.clock}, on {first['label']}")
     np.savez(options.output, **{name.removesuffix(".npy"): array for name, array in arrays.items()})
     with zipfile.ZipFile(options.output, "a") as result:
         result.writestr("index.json", json.dumps(index))
-    status = 1 if not all(agreements) else 3 if kit["doubt"] else 0
+    status = 1 if has_failed or not all(agreements) else 3 if kit["doubt"] else 0
     print({0: "match", 1: "mismatch", 3: f"inconclusive: {kit['doubt']}"}[status], f"({index['label']})")
     print(f"Wrote {options.output}. Take it home for the full verdict, with plots.")
     return status
+
+
+def is_result(path: Path) -> bool:
+    """Return whether a file is one that this script wrote."""
+    has_index = zipfile.is_zipfile(path) and "index.json" in zipfile.ZipFile(path).namelist()
+    return has_index and b'"from_kit": true' in zipfile.ZipFile(path).read("index.json")
 
 
 def main() -> int:
@@ -199,18 +211,21 @@ def main() -> int:
     output, engine = options.output, options.keep_engine
     if output.suffix != ".npz" or not output.parent.is_dir() or options.runs < 1:
         parser.error("--output takes a .npz file in a folder that exists, and --runs a number from 1 up")
-    is_result = zipfile.is_zipfile(output) and "index.json" in zipfile.ZipFile(output).namelist()
-    if output.exists() and (not is_result or output.samefile(KIT / "expected.npz")):
+    if output.exists() and not is_result(output):
         parser.error(f"{output} is there already, and is no earlier result")
     if engine and engine.exists() and not (engine.is_file() and engine.open("rb").read(4).endswith(b"trt")):
         parser.error(f"{engine} is there already, and is no engine")
+    if engine and options.runtime == "onnxruntime":
+        parser.error("ONNX Runtime makes no engine to keep")
     try:
-        return check(options)
+        options.gpu = Driver().describe() if options.runtime == "tensorrt" else None
     except CudaError as error:
         print(f"No GPU can be used here: {error}. Nothing was checked. --runtime onnxruntime tries the kit on the CPU.")
         return 3
+    try:
+        return check(options)
     except Exception as error:
-        print(f"Nothing was checked. {type(error).__name__}: {error}", file=sys.stderr)
+        print(f"The check could not be finished. {type(error).__name__}: {error}", file=sys.stderr)
         return 2
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,11 @@ import numpy as np
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.compare import run_reference
 from workbench.engines.profiles import holds_sizes, profile_taking
-from workbench.errors import InputError, RunError
+from workbench.errors import InputError, RunError, listing
 from workbench.findings import mention
 from workbench.graphs.graph import Graph
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Arrays, format_shape
+from workbench.inputs.tensors import Arrays, TensorInfo, format_shape
 from workbench.options.shape_ranges import Profile
 from workbench.runners.outputs_file import FORMAT, Index, RunWriter, StoredRun
 from workbench.runners.runner import Runner, aliases_between, facts_of
@@ -25,6 +26,9 @@ from workbench.runners.selection import runner_for
 from workbench.sampling import variations
 from workbench.sampling.batches import GivenInputs, inputs_for
 from workbench.sampling.choosing import batch_choices
+
+_BOUNDS = ("smallest", "usual", "largest")
+_MOST_ELEMENTS = 500_000  # of the inputs at a profile's end. More would make the kit slow to write, and large
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,13 @@ def expectations(graph: Graph, reference: Any, inputs: GivenInputs | None, profi
     own = runner_for(graph)
     other = own if reference is None else runner_for(reference)
     names = aliases_between(own, other)
+    _check_same_names("input", own.inputs, names, facts_of(other).input_names)
     choices = (_fitted(batches, own, names, profiles, inputs is None) for batches in batch_choices(other, own, inputs))
     baseline = run_reference(other, choices, {}, strict=inputs is not None)
     if not baseline.trials:
         lack = f"No inputs that fit the profiles could be made; pass {mention('inputs')}."
-        raise RunError(*baseline.findings, lack, code="no-inputs")
+        raise RunError(*baseline.findings or [lack], code="no-inputs")
+    _check_same_names("output", graph.outputs, names, baseline.trials[0].expected.keys())
     graph_names = {theirs: ours for ours, theirs in names.items()}
     wanted = {tensor.name for tensor in graph.outputs}
     runs = []
@@ -89,6 +95,13 @@ def expectations(graph: Graph, reference: Any, inputs: GivenInputs | None, profi
     return Expectations(runs, index, _doubt(baseline, own, is_own=other is own))
 
 
+def _check_same_names(side: str, own: Sequence[TensorInfo], names: dict[str, str], theirs: Set[str]) -> None:
+    missing = [tensor.name for tensor in own if names.get(tensor.name, tensor.name) not in theirs]
+    if missing:
+        message = f"The reference lacks the graph's {side} {listing(missing)}; it has {listing(sorted(theirs))}."
+        raise InputError(message, code="unknown-name")
+
+
 def _doubt(baseline: Baseline, own: Runner, *, is_own: bool) -> str:
     """Say why even the graph gets no match. A kit that can only fail, for a reason that is known here, is refused."""
     result = baseline.judge(own, known={trial.batch: trial.expected for trial in baseline.trials if is_own})
@@ -105,10 +118,10 @@ def _as_inputs(own: Runner, batch: Batch, names: dict[str, str]) -> Arrays:
 def _fitted(
     batches: list[Batch], own: Runner, names: dict[str, str], profiles: Sequence[Profile], are_made_up: bool
 ) -> list[Batch]:
-    """Keep the batches that the engine will take. Made-up ones follow one at each profile's usual shapes."""
+    """Keep the batches that the engine will take. Made-up ones are joined by some at the profiles' own shapes."""
     if are_made_up and batches:
-        usual = [_at_usual_shapes(batches[0], own, names, profiles, index) for index in range(len(profiles))]
-        batches = list(dict.fromkeys([*usual, *batches]))
+        usual, *ends = (list(_at_bound(batches[0], own, names, profiles, bound)) for bound in (1, 0, 2))
+        batches = list(dict.fromkeys([*usual, *batches, *ends[0], *ends[1]]))
     fitting = []
     for batch in batches:
         arrays = _as_inputs(own, batch, names)
@@ -121,17 +134,22 @@ def _fitted(
     return fitting
 
 
-def _at_usual_shapes(
-    batch: Batch, own: Runner, names: dict[str, str], profiles: Sequence[Profile], index: int
-) -> Batch:
-    """Return a batch with the usual shapes of one profile, which is the batch itself if it has them."""
-    inputs, profile = {tensor.name: tensor for tensor in own.inputs}, profiles[index]
-    usual = {names.get(name, name): shapes[1] for name, shapes in profile.items()}
-    sizes = {names.get(name, name) for name, shapes in profile.items() if holds_sizes(inputs[name], shapes)}
-    if not sizes and all(batch.arrays[name].shape == shape for name, shape in usual.items()):
-        return batch
-    arrays = variations.stretched(batch.arrays, {name: shape for name, shape in usual.items() if name not in sizes})
-    for name in sizes:
-        arrays[name] = np.array(usual[name], arrays[name].dtype).reshape(arrays[name].shape)
-    label = "the usual shapes" if len(profiles) == 1 else f"the usual shapes of profile {index + 1}"
-    return dataclasses.replace(batch, label=label, arrays=arrays, slack={})
+def _at_bound(
+    batch: Batch, own: Runner, names: dict[str, str], profiles: Sequence[Profile], bound: int
+) -> Iterator[Batch]:
+    """Yield a batch at the smallest, usual or largest shapes of each profile. It stays itself if it has them."""
+    inputs = {tensor.name: tensor for tensor in own.inputs}
+    for number, profile in enumerate(profiles, 1):
+        wanted = {names.get(name, name): shapes[bound] for name, shapes in profile.items()}
+        is_new = any(shapes[bound] != shapes[1] for shapes in profile.values())
+        if _BOUNDS[bound] != "usual" and not (is_new and sum(map(math.prod, wanted.values())) <= _MOST_ELEMENTS):
+            continue
+        sizes = {names.get(name, name) for name, shapes in profile.items() if holds_sizes(inputs[name], shapes)}
+        if not sizes and all(batch.arrays[name].shape == shape for name, shape in wanted.items()):
+            yield batch
+            continue
+        arrays = variations.stretched(batch.arrays, {name: wanted[name] for name in wanted if name not in sizes})
+        for name in sizes:
+            arrays[name] = np.array(wanted[name], arrays[name].dtype).reshape(arrays[name].shape)
+        label = f"the {_BOUNDS[bound]} shapes" + (f" of profile {number}" if len(profiles) > 1 else "")
+        yield dataclasses.replace(batch, label=label, arrays=arrays, slack={})

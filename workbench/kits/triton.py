@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 from workbench.inputs.tensors import TensorInfo
 
-OPENING = "# Written by onnx-workbench."
 # TensorRT takes float64 as float32.
 _TYPES = {"float64": "FP32", "float32": "FP32", "float16": "FP16"}
 
@@ -17,7 +16,7 @@ def triton_config(
 ) -> str:
     """Describe an engine. ``holding_sizes`` names the inputs whose values decide a shape."""
     lines = [
-        f"{OPENING} Each request brings its own batch, since not every model's first axis may be joined.",
+        "# Each request brings its own batch, since not every model's first axis may be joined.",
         'name: "model"',
         'platform: "tensorrt_plan"',
         "max_batch_size: 0",

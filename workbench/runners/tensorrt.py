@@ -210,7 +210,7 @@ class TensorRT(Runner):
     def _cannot_run_here(self, reason: str) -> UnsupportedError:
         name = self._engine.path.name
         fix = (
-            "Make a kit with wb.bundle(graph, 'kit'), and run its check.py on a machine with a GPU. Or copy "
+            "Make a kit with wb.bundle or `workbench bundle`, and run its check.py on a machine with a GPU. Or copy "
             f"{name} and {name}.json there, and run wb.save_outputs({name!r}, 'run.npz', inputs='inputs.npz'). "
             "wb.compare takes the file that either writes."
         )

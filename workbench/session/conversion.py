@@ -14,8 +14,10 @@ from workbench.engines.trials import can_build
 from workbench.errors import BuildError
 from workbench.graphs.graph import Graph, graph_outputs
 from workbench.graphs.io.onnx_outputs import onnx_outputs
+from workbench.kits.settings import with_unbuilt_settings
 from workbench.loading.addresses import parse_address
 from workbench.options.build import BuildSettings
+from workbench.options.sameness import chosen
 from workbench.recipes.recipe import Recipe
 from workbench.recipes.recipe_file import recipe_output
 from workbench.reports.report_file import report_output
@@ -74,11 +76,13 @@ def write_conversion(
 
     TensorRT's refusal is returned, since the other files are worth having without the engine.
     """
-    refusal = None
-    with saving(convert_outputs(folder, source, session.graph), overwrite=overwrite):
-        session.graph.save(folder / "model.onnx", keep_paths=keep_paths)
+    refusal, graph = None, session.graph
+    if build_options is not None and why_no_engine(build_options):
+        graph, build_options = with_unbuilt_settings(graph, BuildSettings(**chosen(BuildSettings, build_options))), None
+    with saving(convert_outputs(folder, source, graph), overwrite=overwrite):
+        graph.save(folder / "model.onnx", keep_paths=keep_paths)
         session.recipe.save(folder / "recipe.json")
-        if build_options is not None and not why_no_engine(build_options):
+        if build_options is not None:
             refusal = _build(session, folder / "model.engine", build_options)
         session.save_report(folder / "report.html", comparison=comparison)
     return refusal

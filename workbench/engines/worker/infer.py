@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.engines.worker.cuda_driver import Driver
+from workbench.engines.worker.cuda_driver import CudaError, Driver
 
 WARM_UP_SECONDS = 0.2  # an idle GPU takes a moment to reach its full clock
 
@@ -201,7 +201,11 @@ def main() -> None:
     options = parser.parse_args()
     if options.outputs.exists():
         parser.error(f"{options.outputs} is there already")
-    trt = import_tensorrt(options.builder)
+    try:
+        Driver()
+        trt = import_tensorrt(options.builder)
+    except (CudaError, ImportError) as error:
+        parser.error(f"no engine can run here: {error}")
     logger = trt.Logger(trt.Logger.WARNING)
     trt.init_libnvinfer_plugins(logger, "")
     inference = Inference(trt, logger, options.engine.read_bytes())
