@@ -27,6 +27,7 @@ class Desk:
         session: The work, or None before a model is loaded.
         typed: What the forms of ``export`` and ``build`` hold. After a call, those are its options.
         allow_narrowing: Whether the doctor's box is ticked.
+        output_options: What the doctor's form for outputs holds.
         waiting_edits: How many edits have been collected for a step, and not applied yet.
         is_checking: Whether a verdict is being worked out.
         changed_files: The model's files that are newer than what was loaded.
@@ -39,6 +40,7 @@ class Desk:
         self.session: wb.Session | None = None
         self.typed: dict[str, Keywords] = {form: {} for form in _FORMS}
         self.allow_narrowing = False
+        self.output_options: Keywords = {}
         self.waiting_edits = 0
         self.is_checking = False
         self.changed_files: list[str] = []

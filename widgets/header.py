@@ -104,7 +104,7 @@ class Header(ui.VBox):
 
     def _start_conversion(self) -> None:
         desk, session = self._desk, self._desk.loaded()
-        options = desk.export_options() | dict(desk.typed["build"])
+        options = desk.export_options() | dict(desk.typed["build"]) | dict(desk.output_options)
         if desk.allow_narrowing:
             options["allow_narrowing"] = True
         code = sessions.conversion_call(self._folder.path, options)

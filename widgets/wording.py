@@ -13,10 +13,11 @@ from workbench.options.build import BuildOptions
 from workbench.options.definition import Option, options_of
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
+from workbench.options.outputs import OutputOptions
 
-_FORMS = {"Load": LoadOptions, "Export": ExportOptions, "Build": BuildOptions}
+_FORMS = {"Load": LoadOptions, "Export": ExportOptions, "Doctor": OutputOptions, "Build": BuildOptions}
 # The doctor and the header use the options of these steps too, so a message says where the field is.
-_STEPS = {name: step for step in ("Export", "Build") for name in options_of(_FORMS[step]) if name != "inputs"}
+_STEPS = {name: step for step in ("Export", "Doctor", "Build") for name in options_of(_FORMS[step]) if name != "inputs"}
 
 
 def label_of(name: str, option: Option) -> str:

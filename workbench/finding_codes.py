@@ -110,6 +110,9 @@ Code = Literal[
     "graph-changed",
     "edits-at-risk",
     "viewer-failed",
+    "outputs-padded",
+    "processing-added",
+    "postprocessing-cut",
     # Running and comparing
     "bad-inputs",
     "no-inputs",
@@ -127,6 +130,8 @@ Code = Literal[
     "unstable-reference",
     "branch-not-taken",
     "optimizer-differs",
+    "limit-reached",
+    "count-not-tried",
     # Half precision
     "precision-summary",
     "precision-mismatch",

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -67,7 +68,8 @@ def test_suppression(center_point_box, most, least):
     model, feed = one_node(
         "NonMaxSuppression", draw(2, 40) | limits, constant=limits, free=free, center_point_box=center_point_box
     )
-    assert_lowered("suppression", model, feed, draw(1, 1), draw(3, 200), draw(1, 0))
+    open_proto(model).apply(wb.edits.PadOutputs(700)).save("padded.onnx")
+    assert_lowered("dense", onnx.load("padded.onnx"), feed, draw(1, 1), draw(3, 200), draw(1, 0))
 
 
 @pytest.mark.parametrize(

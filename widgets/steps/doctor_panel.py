@@ -10,6 +10,8 @@ import ipywidgets as ui
 import workbench as wb
 from workbench import exploring
 from workbench import session as sessions
+from workbench.findings import mentions_of
+from workbench.options.outputs import OutputOptions
 from workbench.options.sameness import is_same
 
 from ..activity import Activity
@@ -17,6 +19,7 @@ from ..controls import LABEL_STYLE, Quiet, offer, row, set_visible, tick_box
 from ..desk import Desk
 from ..graph_view.explorer import Explorer
 from ..markup import render
+from ..option_form import OptionForm
 from ..wording import LABELS
 from .panel import Panel
 
@@ -41,6 +44,7 @@ class DoctorPanel(Panel):
         self._quiet.observe(self._list, self.activity.guarded(lambda _: self._discard()))
         self._narrowing = tick_box(LABELS["allow_narrowing"])
         self._narrowing.observe(lambda change: setattr(desk, "allow_narrowing", change.new), "value")
+        self._outputs = OptionForm("Outputs whose length depends on the data", OutputOptions, on_typing=self._typed)
         self._diagnose = self.activity.button("Diagnose", self._start, primary=True)
         self._fix = self._trying.button("Fix", partial(self._try, everything=False))
         self._fix_all = self._trying.button("Fix all", partial(self._try, everything=True))
@@ -50,13 +54,18 @@ class DoctorPanel(Panel):
         self._graph_slot = ui.VBox()
         self._acting = row(self._fix, self._fix_all, self._narrowing)
         self._deciding = row(keep, self._keeping.button("Discard", self._discard))
-        found = [self._summary, self._list, self._about, self._acting, self._trying]
+        found = [self._summary, self._list, self._about, self._outputs, self._acting, self._trying]
         previewing = [self._outcome, self._deciding, self._keeping, self._graph_slot]
         self._lay_out([row(self._diagnose), self.activity, *found, *previewing])
 
     def _reset(self) -> None:
         super()._reset()
         self._narrowing.value = False  # consent is for one model
+        self._outputs.fill({})
+        self._typed({})
+
+    def _typed(self, options: dict[str, Any]) -> None:
+        self.desk.output_options = options
 
     def _python(self, state: sessions.SessionState) -> str:
         return sessions.repair_preview(state) or super()._python(state)
@@ -73,6 +82,10 @@ class DoctorPanel(Panel):
         self._about.value = render("blocker", finding) if finding else ""
         set_visible(self._list, diagnosis and len(diagnosis.findings) > 1)
         set_visible(self._acting, finding)
+        is_offered = finding and any(option.name in self._outputs.fields for option in mentions_of(finding))
+        set_visible(self._outputs, is_offered or self._outputs.given)
+        if is_offered:
+            self._outputs.unfold()
         set_visible(self._deciding, preview and preview.applied)
         diff = self._changes(diagnosis, preview)
         self._outcome.value = render("repair", preview, diff) if preview else ""
@@ -137,7 +150,7 @@ class DoctorPanel(Panel):
         self.activity.run("Diagnosing", partial(self._session.diagnose, **self._options()))
 
     def _try(self, *, everything: bool) -> None:
-        options = self._options()
+        options = self._options() | self._outputs.given
         if self._narrowing.value:
             options["allow_narrowing"] = True
         if not everything:

@@ -16,6 +16,7 @@ from workbench.files import as_path
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
+from workbench.options.outputs import OutputOptions
 
 if TYPE_CHECKING:
     from workbench.doctor.results import Repair
@@ -27,7 +28,7 @@ _NARROWING_HELP = (
 )
 
 
-@flags.with_flags(LoadOptions, ExportOptions, BuildOptions)
+@flags.with_flags(LoadOptions, ExportOptions, OutputOptions, BuildOptions)
 def convert(
     context: typer.Context,
     source: flags.Source,
@@ -55,13 +56,15 @@ def convert(
         half_precision = precision.PrecisionFlags.asked_for(fp16, bf16, inputs, tolerance, keep)
         settings = flags.given(context, BuildSettings)
         BuildSettings(**settings)  # a mistake shows before the slow work
+        outputs = flags.given(context, OutputOptions)
+        OutputOptions(**outputs)
         check_outputs(convert_outputs(folder, source), overwrite=overwrite)
         session = Session(source, **flags.given(context, LoadOptions))
         outcome.say(f"Loaded   {model_summary(session.model) if session.model else session.graph.name}")
         outcome.remark((session.model or session.graph).findings)
         if not session.model:
             exporting.pop("inputs", None)  # they still serve the comparison below
-        repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **settings)
+        repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **outputs, **settings)
         _report_repair(repair, session, outcome)
         if repair.graph is None:
             return status_of_failure(repair.remaining)

@@ -10,9 +10,10 @@ from workbench.cli.output import Outcome
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
+from workbench.options.outputs import OutputOptions
 
 
-@flags.with_flags(LoadOptions, ExportOptions, BuildOptions)
+@flags.with_flags(LoadOptions, ExportOptions, OutputOptions, BuildOptions)
 def doctor(context: typer.Context, source: flags.Source, as_json: flags.AsJson = False) -> None:
     """List everything that stops a model from becoming a TensorRT engine. Nothing is changed or written."""
     outcome = Outcome(as_json, source=source, skipped=[])
@@ -21,7 +22,7 @@ def doctor(context: typer.Context, source: flags.Source, as_json: flags.AsJson =
         from workbench.doctor.diagnose import diagnose
         from workbench.loading.load import load
 
-        settings = flags.given(context, BuildSettings)
+        settings = flags.given(context, BuildSettings) | flags.given(context, OutputOptions)
         subject = load(source, **flags.given(context, LoadOptions))
         result = diagnose(subject, **flags.given(context, ExportOptions), **settings)
         outcome.say(result.summary)

@@ -18,6 +18,7 @@ from workbench.errors import RunError
 from workbench.findings import Finding
 from workbench.graphs.dependence import data_values
 from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.processing.steps import Table
 from workbench.graphs.shapes.typical import dynamic_axes
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays
@@ -29,6 +30,7 @@ from workbench.runners.runner import (
     UnsupportedError,
     aliases,
     facts_of,
+    tables_of,
     takes_batch,
 )
 from workbench.sampling.batches import inputs_for
@@ -54,7 +56,9 @@ class Baseline:
         self.findings = tuple(findings)
         self._former_names = facts.former_names
         self._dtypes, self._output_dtypes = facts.dtypes(), facts.output_dtypes()
-        self._probe = NoiseProbe(facts.nudged) if facts.nudged else None
+        self._tables = tables_of(reference)
+        self._nudged = facts.nudged
+        self._probes: dict[str, NoiseProbe] = {}
         self.random_outputs = facts.random_outputs() if facts.random_outputs else self._unrepeatable_outputs(reference)
 
     def names_for(self, candidate: Runner) -> dict[str, str]:
@@ -102,20 +106,26 @@ class Baseline:
                     break
                 actual = {names.get(name, name): array for name, array in outputs.items()}
                 runs.append((trial, {name: _shared(array, trial.expected.get(name)) for name, array in actual.items()}))
+        tables = self._tables or [table.renamed(names) for table in tables_of(candidate)]
         evidence = Evidence(
+            tables=tables,
             runs=runs,
             failures=failures,
             findings=self.findings,
             random=self.random_outputs,
             constant={names.get(name, name) for name in _constant_outputs(facts.graph)},
             precisions=self._precisions(facts, names),
-            reference_probe=self._probe,
-            candidate_probe=_probe_of(candidate, names),
+            reference_probe=self._probe_for(tables),
+            candidate_probe=_probe_of(candidate, names, tables),
         )
         labels = tuple(trial.batch.label for trial in trials)
         sizes = _sizes_tried(candidate, [trial.batch.renamed(names) for trial, _ in runs])
         empty = Comparison("inconclusive", "", self.label, candidate.label, labels, (), sizes=sizes)
         return judged_again(empty, evidence, tolerances)
+
+    def _probe_for(self, tables: Sequence[Table]) -> NoiseProbe | None:
+        """Return the reference's probe, which is kept, since it remembers its runs."""
+        return self._nudged and self._probes.setdefault(repr(tables), NoiseProbe(self._nudged, tables=tables))
 
     def _precisions(self, candidate: RunnerFacts, names: Mapping[str, str]) -> dict[str, NumberFormat]:
         """Find the least precise format behind each output. One that never reaches it must not loosen its check."""
@@ -143,9 +153,9 @@ class Baseline:
         }
 
 
-def _probe_of(candidate: Runner, names: Mapping[str, str]) -> NoiseProbe | None:
+def _probe_of(candidate: Runner, names: Mapping[str, str], tables: Sequence[Table]) -> NoiseProbe | None:
     nudged = facts_of(candidate).nudged
-    return NoiseProbe(nudged, names, lambda batch: inputs_for(candidate, batch, names)) if nudged else None
+    return NoiseProbe(nudged, names, lambda batch: inputs_for(candidate, batch, names), tables) if nudged else None
 
 
 def _constant_outputs(graph: Graph | None) -> set[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
+from workbench.comparison.checks.counts import with_all_counts
 from workbench.comparison.checks.freed_axes import FreedSizes, try_freed_axes
 from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.comparison import Comparison, evidence_of, failing_batch
@@ -21,6 +22,7 @@ from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Arrays
 from workbench.logs import ignoring
+from workbench.runners.processed.runner import Processed, processed_like
 from workbench.runners.runner import ProviderError, Runner, facts_of
 from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs, given_batches
@@ -50,6 +52,7 @@ def compare(
     """
     tolerances = Tolerances.read(tolerance, atol)
     first, second = runner_for(reference), runner_for(candidate)
+    first, second = processed_like(first, second), processed_like(second, first)
     if layers:
         result = _layer_by_layer(first, second, inputs, tolerances)
     else:
@@ -76,7 +79,10 @@ def _judged(
 def baseline_for(reference: Runner, candidate: Runner, inputs: GivenInputs | None = None) -> Baseline:
     """Run the reference on the given inputs, or on ones that suit both sides."""
     strict = inputs is not None or bool(facts_of(candidate).recorded_batches)
-    return run_reference(reference, batch_choices(reference, candidate, inputs), {}, strict=strict)
+    baseline = run_reference(reference, batch_choices(reference, candidate, inputs), {}, strict=strict)
+    if isinstance(reference, Processed):
+        return with_all_counts(baseline, reference, may_make_up=not (strict or facts_of(reference).recorded_batches))
+    return baseline
 
 
 def required_baseline(reference: Runner, candidate: Runner, inputs: GivenInputs | None) -> Baseline:

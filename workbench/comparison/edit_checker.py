@@ -14,12 +14,15 @@ from workbench.comparison.compare import baseline_for
 from workbench.comparison.comparison import Comparison, with_doubt
 from workbench.comparison.exported_graph import export_baseline
 from workbench.comparison.verdicts import Trial
-from workbench.errors import RunError, listing
+from workbench.edits import AddOutput
+from workbench.errors import EditError, RunError, listing
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, unverified_finding
+from workbench.graphs.graph import Graph, metadata_of, processing_of, unverified_finding
+from workbench.graphs.processing.record import read_steps
 from workbench.inputs.batches import Batch
-from workbench.logs import log_ignored
-from workbench.runners.runner import Runner
+from workbench.logs import ignoring, log_ignored
+from workbench.runners.processed.runner import processed_like, steps_beyond
+from workbench.runners.runner import Runner, facts_of
 from workbench.runners.selection import runner_for
 from workbench.sampling import variations
 
@@ -34,7 +37,7 @@ class EditChecker:
 
     def __init__(self, model: Model | None) -> None:
         self.model = model
-        self._baselines: weakref.WeakKeyDictionary[Graph, Baseline] = weakref.WeakKeyDictionary()
+        self._baselines: weakref.WeakKeyDictionary[Graph, dict[str, Baseline]] = weakref.WeakKeyDictionary()
 
     def judge(self, graphs: Sequence[Graph]) -> Comparison:
         """Return the verdict on the last graph of a history."""
@@ -46,7 +49,10 @@ class EditChecker:
         if start == 0 and self.model is not None and not unverified_finding(base):
             return self._compare(runner_for(self.model), base, graph)
         if start == len(graphs) - 1:
-            return _nothing_to_compare(graph, is_original=start == 0)
+            uncut = _before_cut(graphs[-2], graph) if start else None
+            if uncut is None:
+                return _nothing_to_compare(graph, is_original=start == 0)
+            base, start = uncut, start - 1
         result = self._compare(runner_for(base), base, graph)
         unverified = unverified_finding(graph)
         if unverified:
@@ -59,7 +65,7 @@ class EditChecker:
     def _compare(self, reference: Runner, base: Graph, graph: Graph) -> Comparison:
         """Compare ``graph`` with a reference that computes what ``base`` does, also at sizes that edits have freed."""
         candidate = runner_for(graph)
-        baseline = self._baseline(base, reference, candidate)
+        reference, baseline = self._baseline(base, reference, candidate)
         trials = _without_removed_outputs(baseline, base, graph)
         findings = _new_output_findings(base, graph)
         freed = try_freed_axes(baseline, reference, base, graph, candidate)
@@ -79,13 +85,22 @@ class EditChecker:
             return None
         return dataclasses.replace(result, reason=f"Before step {len(graphs)}: {result.reason}", _evidence=None)
 
-    def _baseline(self, base: Graph, reference: Runner, candidate: Runner) -> Baseline:
-        if base not in self._baselines:
-            self._baselines[base] = export_baseline(base) or baseline_for(reference, runner_for(base))
-        baseline = self._baselines[base]
+    def _baseline(self, base: Graph, reference: Runner, candidate: Runner) -> tuple[Runner, Baseline]:
+        """Return the reference with any processing that the candidate has, and its results."""
+        by_processing = self._baselines.setdefault(base, {})
+        own = facts_of(reference).processing
+        if own not in by_processing:
+            by_processing[own] = export_baseline(base) or baseline_for(reference, runner_for(base))
+        plain = by_processing[own]
+        reference = processed_like(reference, candidate, [(item.batch.arrays, item.expected) for item in plain.trials])
+        processing = facts_of(reference).processing
+        if processing not in by_processing:
+            processed = baseline_for(reference, candidate)
+            by_processing[processing] = processed.with_trials(processed.trials, plain.findings)
+        baseline = by_processing[processing]
         names = baseline.names_for(candidate)
         fits = any(trial.batch.renamed(names).fits(candidate.inputs) for trial in baseline.trials)
-        return baseline if fits or not baseline.trials else _at_fixed_sizes(baseline, reference, candidate)
+        return reference, baseline if fits or not baseline.trials else _at_fixed_sizes(baseline, reference, candidate)
 
 
 def _base_index(graphs: Sequence[Graph]) -> int:
@@ -95,6 +110,15 @@ def _base_index(graphs: Sequence[Graph]) -> int:
         if not _is_comparable(graphs[start], graph):
             start = index
     return start
+
+
+def _before_cut(before: Graph, graph: Graph) -> Graph | None:
+    """If a step has cut off the post-processing, return the graph before it, with the new ends as outputs too."""
+    if any(finding.code == "postprocessing-cut" for finding in graph.findings):
+        new = by_original_name(graph, graph.outputs).keys() - by_original_name(before, before.outputs).keys()
+        with ignoring(EditError, outcome="The step has made other edits too, so there is nothing to compare with."):
+            return before.apply(*map(AddOutput, sorted(new)))
+    return None
 
 
 def _nothing_to_compare(graph: Graph, *, is_original: bool) -> Comparison:
@@ -110,14 +134,23 @@ def _nothing_to_compare(graph: Graph, *, is_original: bool) -> Comparison:
 
 def _is_comparable(base: Graph, graph: Graph) -> bool:
     """Return whether a graph needs no input that the base lacks, and shares an output with it."""
-    new_inputs = by_original_name(graph, graph.inputs).keys() - by_original_name(base, base.inputs).keys()
-    shared_outputs = by_original_name(graph, graph.outputs).keys() & by_original_name(base, base.outputs).keys()
+    made = _made_by_processing(base, graph)
+    new_inputs = by_original_name(graph, graph.inputs).keys() - by_original_name(base, base.inputs).keys() - made
+    shared_outputs = by_original_name(graph, graph.outputs).keys() & {*by_original_name(base, base.outputs), *made}
     return not new_inputs and bool(shared_outputs)
+
+
+def _made_by_processing(base: Graph, graph: Graph) -> set[str]:
+    """Return the original names of the inputs and outputs that the reference gets from the graph's further steps."""
+    former = metadata_of(graph).former_names
+    steps = steps_beyond(*(read_steps(processing_of(item)) for item in (graph, base)))
+    return {former.get(name, name) for step in steps for name in step.gives}
 
 
 def _without_removed_outputs(baseline: Baseline, base: Graph, graph: Graph) -> list[Trial]:
     before, after = by_original_name(base, base.outputs), by_original_name(graph, graph.outputs)
     removed = {name for original, item in before.items() if original not in after for name in (original, item.name)}
+    removed |= _made_by_processing(base, graph) - after.keys()
     return [
         Trial(trial.batch, {name: array for name, array in trial.expected.items() if name not in removed})
         for trial in baseline.trials
@@ -125,8 +158,8 @@ def _without_removed_outputs(baseline: Baseline, base: Graph, graph: Graph) -> l
 
 
 def _new_output_findings(base: Graph, graph: Graph) -> list[Finding]:
-    before, after = by_original_name(base, base.outputs), by_original_name(graph, graph.outputs)
-    new = [item.name for original, item in after.items() if original not in before]
+    known = {*by_original_name(base, base.outputs), *_made_by_processing(base, graph)}
+    new = [item.name for original, item in by_original_name(graph, graph.outputs).items() if original not in known]
     if not new:
         return []
     return [Finding("compare", f"The reference has no {listing(new)} to compare.", code="not-compared")]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from workbench import jobs
+from workbench.comparison.items.rows import in_line
 from workbench.comparison.tensor_results import OutputComparison
 from workbench.errors import RunError
+from workbench.graphs.processing.steps import Table
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.logs import ignoring
+from workbench.number_formats import FP32
 from workbench.runners.runner import Runner
 
 MARGIN = 16  # an error of up to this many times the noise may be rounding
@@ -52,6 +55,7 @@ class NoiseProbe:
         nudged: Makes the runner, for a relative size of the nudges.
         names: What to call outputs that the runner has another name for.
         feed: Turns a batch into the runner's inputs.
+        tables: The outputs that list items. Rows that only change places are no noise.
     """
 
     def __init__(
@@ -59,7 +63,9 @@ class NoiseProbe:
         nudged: Callable[[float], Runner],
         names: Mapping[str, str] | None = None,
         feed: Callable[[Batch], Arrays] = lambda batch: batch.arrays,
+        tables: Sequence[Table] = (),
     ) -> None:
+        self._tables = tables
         self._nudged = nudged
         self._names = names or {}
         self._feed = feed
@@ -78,10 +84,11 @@ class NoiseProbe:
         with ignoring(RunError, outcome=outcome), self._nudged(_NUDGE * epsilon) as runner:
             inputs = self._feed(batch)
             first = self._renamed(runner.run(inputs))
-            noises = {name: Noise(np.zeros(array.shape, np.float32)) for name, array in first.items()}
+            noises: dict[str, Noise] = {}
             for runs in range(2, _RUNS + 1):
-                other = self._renamed(runner.run(inputs))
-                noises = {name: _widened(noise, first[name], other.get(name)) for name, noise in noises.items()}
+                one, other = in_line(self._tables, first, self._renamed(runner.run(inputs)), FP32.tolerance)
+                noises = noises or {name: Noise(np.zeros(array.shape, np.float32)) for name, array in one.items()}
+                noises = {name: _widened(noise, one[name], other.get(name)) for name, noise in noises.items()}
                 if runs == _RUNS or _is_hopeless(result, noises):
                     return runs, noises
         return _RUNS, {}

@@ -46,6 +46,7 @@ def save_outputs(
         dtypes=sorted(facts.dtypes()),
         random_outputs=sorted(baseline.random_outputs),
         former_names=dict(facts.former_names),
+        processing=facts.processing,
     )
     with replacing(saved_run_output(path), overwrite=overwrite) as scratch:
         writer = RunWriter(scratch)

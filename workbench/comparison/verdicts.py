@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.comparison.channels import ChannelBound
 from workbench.comparison.informative import changed_inputs, why_uninformative, would_match
+from workbench.comparison.items.rows import in_line
 from workbench.comparison.metrics import measure
 from workbench.comparison.noise import HALF_MARGIN, MARGIN, NoiseProbe
 from workbench.comparison.tensor_results import OutputComparison, Verdict, batches_of, with_batches
@@ -19,6 +20,7 @@ from workbench.comparison.tolerances import Tolerances
 from workbench.display import count
 from workbench.errors import listing
 from workbench.findings import Finding
+from workbench.graphs.processing.steps import Table
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Arrays, is_float
 from workbench.number_formats import FP32, NumberFormat
@@ -49,6 +51,7 @@ class Evidence:
 
     Attributes:
         runs: Each trial with the candidate's outputs.
+        tables: The outputs that list items. Only their real rows count, and those with equal scores may swap.
         failures: Why the candidate didn't run on a further trial.
         findings: Why the reference didn't run on some batches, and whatever else limits the verdict.
         doubt: Why agreement would prove nothing, if that is known from elsewhere.
@@ -60,6 +63,7 @@ class Evidence:
     """
 
     runs: Sequence[tuple[Trial, Arrays]]
+    tables: Sequence[Table] = ()
     failures: Sequence[Finding]
     findings: Sequence[Finding]
     doubt: str | None = None
@@ -72,7 +76,7 @@ class Evidence:
     def judge(self, tolerances: Tolerances) -> Judgement:
         """Reach a verdict."""
         measured: dict[str, list[OutputComparison]] = {}
-        for trial, actual in self.runs:
+        for trial, actual in self._runs_in_line():
             for name in trial.expected:
                 if name not in trial.batch.ignored:
                     earlier = measured.setdefault(name, [])
@@ -85,6 +89,15 @@ class Evidence:
         findings = (*self.failures, *self.findings, *_left_out(measured))
         verdict, reason = self._verdict(outputs)
         return Judgement(verdict, f"{reason} {tolerances}".rstrip(), outputs, findings)
+
+    def _runs_in_line(self) -> Iterator[tuple[Trial, Arrays]]:
+        tolerance = max((precision.tolerance for precision in self.precisions.values()), default=0)
+        for trial, outputs in self.runs:
+            expected, actual = in_line(self.tables, trial.expected, outputs, tolerance)
+            yield Trial(trial.batch, expected), actual
+
+    def _is_listed(self, name: str) -> bool:
+        return any(name in table.axes or name == table.length for table in self.tables)
 
     def _measure(
         self, name: str, trial: Trial, actual: Arrays, tolerances: Tolerances, *, is_settled: bool
@@ -182,7 +195,10 @@ class Evidence:
         telling = [result for result in results if result.verdict != "inconclusive"]
         reported = _worst(telling or results)
         if reported.verdict == "match":
-            reason = why_uninformative([result.reference for result in telling])
+            references = [result.reference for result in telling]
+            reason = why_uninformative(references)
+            if self._is_listed(name) and not is_float(references[0]) and any(array.size for array in references):
+                reason = None  # all items may well have one class, and all lists one length
             if reason and len(telling) < len(results):
                 reported = next(result for result in results if result.verdict == "inconclusive")
             elif reason or is_unmoved:
@@ -197,6 +213,12 @@ class Evidence:
             return "mismatch", self.failures[0].message
         if not outputs:
             return "inconclusive", f"Nothing ran. {self.findings[0].message if self.findings else ''}".strip()
+        for output in outputs:
+            if self._is_listed(output.name) and not any(batch.reference.size for batch in batches_of(output)):
+                return (
+                    "inconclusive",
+                    f"Nothing was detected: {output.name} is always empty, so agreement proves nothing.",
+                )
         for output in outputs:
             if output.verdict == "inconclusive":
                 ending = "its values can't be compared" if output.name in self.random else "agreement proves nothing"

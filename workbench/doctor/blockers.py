@@ -49,9 +49,14 @@ class Blocker(Finding):
     narrows: bool = False
     cost: str | None = field(default=None, kw_only=True)
     _baked: BakedSize | None = field(default=None, compare=False)
+    _needs: Mention | None = field(default=None, kw_only=True)  # an option that changes the outputs
+
+    @property
+    def _consents(self) -> list[Mention]:
+        return list(filter(None, [self._needs, _NARROWING if self.narrows else None]))
 
     def _mentioned_options(self) -> tuple[Mention, ...]:
-        return (*super()._mentioned_options(), _NARROWING) if self.narrows else super()._mentioned_options()
+        return (*super()._mentioned_options(), *self._consents)
 
     @classmethod
     def of(cls, finding: Finding, **more: Any) -> Blocker:
@@ -73,7 +78,7 @@ class Blocker(Finding):
     def __str__(self) -> str:
         lines = [super().__str__(), self.repeats]
         if self.remedy:
-            consent = f", which needs {_NARROWING}" if self.narrows else ""
+            consent = f", which needs {listing(map(str, self._consents))}" if self._consents else ""
             lines.append(f"Repair: {self.remedy}{consent}. {self.cost or ''}".rstrip())
         return "\n  ".join(filter(None, lines))
 

@@ -10,6 +10,7 @@ from workbench.errors import listing
 from workbench.exporting.dynamic_axes import DynamicAxes
 from workbench.exporting.names import renames
 from workbench.exporting.workarounds.data_shapes import lines_reading_data_shapes
+from workbench.exporting.workarounds.detection import has_torchvision_detector
 from workbench.exporting.workarounds.frozen_values import record
 from workbench.exporting.workarounds.no_cache import uses_cache, without_cache
 from workbench.exporting.workarounds.selection import TITLES
@@ -23,10 +24,11 @@ from workbench.tracing.op_log import OpLog
 
 Options = Mapping[str, Any]  # keyword arguments of `export`
 Axes = dict[str, dict[int, str]]  # the names of dynamic axes, by input and position
-Workaround = Literal["translations", "eager_attention", "no_cache", "control_flow", "freeze_sizes", "freeze_values"]
+Workaround = Literal[
+    "translations", "eager_attention", "detection", "no_cache", "control_flow", "freeze_sizes", "freeze_values"
+]
 
 _OLDEST_DEFAULT_OPSET = 18  # below it, only the legacy exporter works
-_WRITTEN_FOR_THE_TRACER = "torchvision.models.detection"
 _NOT_FROM_PYTHON = ("missing-translation", "export-not-runnable", "out-of-memory")
 
 
@@ -68,9 +70,8 @@ class Remedy:
 
 def remedies_for(failure: Finding, model: Model, options: Options) -> Iterator[Remedy]:
     """Yield the remedies for a failed export, the most specific first. Each is worked out only when it is needed."""
+    yield from _detection(model, options)
     if failure.code == "data-dependent-value":
-        if any(type(part).__module__.startswith(_WRITTEN_FOR_THE_TRACER) for part in model.module.modules()):
-            yield from _other_exporter(model, options)
         follows_from_shapes = not _reads_input_contents(model, failure.source)
         # A frozen size is the simpler graph, but it is likely to be wrong if more than the batch may vary.
         if follows_from_shapes and not any(map(_has_inner_axis, dynamic_inputs(model, options).values())):
@@ -122,6 +123,18 @@ def _translations(model: Model, options: Options) -> Iterator[Remedy]:
     for remedy in _workaround("translations", options):
         if calls_translated_op(model):
             yield remedy
+
+
+def _detection(model: Model, options: Options) -> Iterator[Remedy]:
+    """Torchvision's detectors are written for the legacy exporter."""
+    for remedy in _workaround("detection", options):
+        if not has_torchvision_detector(model) or "control_flow" in (options.get("workarounds") or ()):
+            return
+        if _is_legacy(options):
+            yield remedy
+        else:
+            title = f"{remedy.title}, and use the legacy exporter"
+            yield Remedy(remedy.kind, title, {**remedy.changes, "exporter": "legacy"})
 
 
 def _control_flow(model: Model, options: Options) -> Iterator[Remedy]:

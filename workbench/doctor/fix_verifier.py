@@ -16,6 +16,7 @@ from workbench.comparison.edit_checker import EditChecker
 from workbench.comparison.verdicts import Trial
 from workbench.doctor.checks.onnx_runtime import baked_sample, batched_names
 from workbench.doctor.proposals import Proposal
+from workbench.edits import CutPostprocessing
 from workbench.edits.fixes import FIXES
 from workbench.errors import InputError, RunError
 from workbench.graphs.graph import Graph, axis_limits_of
@@ -39,6 +40,7 @@ class FixVerifier:
     def __init__(self, model: Model | None, graph: Graph) -> None:
         self._checker = EditChecker(model)
         self._reference = graph
+        self._before_cut: tuple[Graph, ...] = ()
         self._has_model = model is not None
 
     def judge(self, before: Graph, proposal: Proposal) -> tuple[bool, Comparison]:
@@ -47,7 +49,7 @@ class FixVerifier:
         if frees_batch:
             result = _by_stacking(before, proposal.graph)
         else:
-            result = self._checker.judge([self._reference, proposal.graph])
+            result = self._checker.judge([*self._before_cut, self._reference, proposal.graph])
             if not self._has_model and _is_decided_by_rounding(result):
                 result = _on_small_inputs(self._reference, proposal.graph) or result
         # One output that is constant or random makes a verdict inconclusive, though the others are enough.
@@ -59,6 +61,8 @@ class FixVerifier:
             result = dataclasses.replace(result, reason=_RESTORED, findings=())
         if is_kept and not self._has_model and (frees_batch or not result.trials):
             self._reference = proposal.graph
+        elif is_kept and CutPostprocessing() in proposal.edits:
+            self._before_cut, self._reference = (self._reference,), proposal.graph
         return is_kept, dataclasses.replace(result, findings=(*result.findings, *proposal.graph.findings))
 
 

@@ -21,6 +21,12 @@ from workbench.edits.new_nodes import AddNode, InsertNode, ReplaceNode
 from workbench.edits.nodes import ChangeOp, RemoveNode, RenameNode, RewireInput, SetAttribute
 from workbench.edits.opsets import ConvertOpset, InlineFunctions
 from workbench.edits.precision.convert import ConvertPrecision
+from workbench.edits.processing.boxes import DecodeBoxes
+from workbench.edits.processing.cutting import CutPostprocessing
+from workbench.edits.processing.image import PrepareImage
+from workbench.edits.processing.joining import Append, Prepend
+from workbench.edits.processing.padding import PadOutputs
+from workbench.edits.processing.scores import DecodeScores
 from workbench.edits.simplify.attention import SimplifyAttention
 from workbench.edits.simplify.cleanup import FoldConstants, MergeDuplicates, RemoveDeadNodes, RepairShapes, Simplify
 from workbench.edits.weights import AddWeight, ReshapeWeight, ScaleWeight, SetWeight, TransposeWeight
@@ -30,17 +36,24 @@ __all__ = [
     "AddNode",
     "AddOutput",
     "AddWeight",
+    "Append",
     "ApplyFix",
     "ChangeOp",
     "ConvertOpset",
     "ConvertPrecision",
+    "CutPostprocessing",
     "DeclareTensor",
+    "DecodeBoxes",
+    "DecodeScores",
     "Edit",
     "Extract",
     "FoldConstants",
     "InlineFunctions",
     "InsertNode",
     "MergeDuplicates",
+    "PadOutputs",
+    "PrepareImage",
+    "Prepend",
     "RemoveDeadNodes",
     "RemoveInput",
     "RemoveNode",

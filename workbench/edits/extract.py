@@ -14,6 +14,7 @@ from workbench.edits.edit import Edit, edit
 from workbench.errors import EditError, listing
 from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.operators import constant_of
+from workbench.graphs.processing.record import drop_steps_cut_off
 from workbench.graphs.shapes.symbolic import complete_shapes
 from workbench.graphs.traversal import nodes_in, values_read_by
 
@@ -75,6 +76,7 @@ class Extract(Edit):
         )
         _switch_to_copies(draft, copies)
         RemoveUnusedFunctionsPass()(model)
+        drop_steps_cut_off(model)
         draft.start_over()
 
 

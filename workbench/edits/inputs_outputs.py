@@ -16,6 +16,7 @@ from workbench.graphs.draft import Draft, refusal
 from workbench.graphs.dtypes import DTYPES
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.operators import is_custom, stored_tensor
+from workbench.graphs.processing.record import rename_in_steps
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import format_shape
@@ -149,6 +150,7 @@ class RenameTensor(Edit):
             value.name = draft.claim("tensor", self.name)
             if value.is_graph_input() or value.is_graph_output():
                 draft.former_names[self.name] = draft.former_names.pop(self.tensor, self.tensor)
+                rename_in_steps(draft.model, {self.tensor: self.name})
 
 
 @edit

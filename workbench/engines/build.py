@@ -35,7 +35,7 @@ from workbench.errors import BuildError, InputError, LoadError
 from workbench.file_kinds import refuse_lfs_pointer
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, ir_of, unverified_finding
+from workbench.graphs.graph import Graph, ir_of, processing_of, unverified_finding
 from workbench.loading.graph_files import as_graph
 from workbench.logs import ignoring, log_ignored
 from workbench.options.build import BuildOptions, BuildSettings
@@ -190,6 +190,7 @@ class BuildRequest:
             weight_memory=_memory(transcript, "Weights"),
             activation_memory=_memory(transcript, "Activation"),
             static_plugins=tuple(built.static_plugins),
+            processing=processing_of(graph),
         )
         return self._with_command(record)
 

@@ -106,6 +106,7 @@ class Record(pydantic.BaseModel, frozen=True):
         shapes_compared: Whether TensorRT's shapes were compared with the graph's. Older records lack it.
         hardware: The GPUs that the engine is for. This and all that follows came with version 2.
         static_plugins: The names of the plugin libraries that are not inside the engine.
+        processing: The steps that edits have put before and after the model, as the graph's metadata has them.
     """
 
     format: str = FORMAT.name
@@ -129,6 +130,7 @@ class Record(pydantic.BaseModel, frozen=True):
     weight_memory: int | None = None
     activation_memory: int | None = None
     static_plugins: tuple[str, ...] = ()
+    processing: str = ""
 
     @property
     def built_for(self) -> Hardware:

@@ -12,6 +12,7 @@ from workbench.comparison.comparison import Comparison
 from workbench.comparison.exported_graph import ExportedGraph
 from workbench.errors import ExportError, InputError, listing
 from workbench.exporting.checking.capture_limits import CaptureLimits
+from workbench.exporting.checking.picture_settings import checked_picture_settings
 from workbench.exporting.checking.verification import Verifier, warn_if_inconclusive, wrong_export_findings
 from workbench.exporting.default_exporter import export_default, export_with_control_flow
 from workbench.exporting.dynamic_axes import DynamicAxes
@@ -29,6 +30,7 @@ from workbench.graphs.provenance import finding_at, set_module_types, spread_ori
 from workbench.graphs.shapes.declared import fill_in_shapes
 from workbench.graphs.shapes.fourier import annotate_fourier_lengths
 from workbench.graphs.traversal import all_nodes, own_values
+from workbench.inputs import picture_settings
 from workbench.logs import ignoring
 from workbench.models.capture.flat_module import unwrapped
 from workbench.models.console_output import collected_output
@@ -218,6 +220,8 @@ def _as_graph(
         _name_axes(value, axes)
     _name_weights(exported.graph, interface, new_names.values())
     exported.metadata_props.update(axes.limits.as_metadata())
+    pictures = {new_names.get(name, name): settings for name, settings in checked_picture_settings(model).items()}
+    exported.metadata_props.update(picture_settings.as_metadata(pictures))
     set_module_types(exported, {path: type(module).__name__ for path, module in model.module.named_modules()})
     findings = _state_findings(model)
     read = {value.name for value in exported.graph.inputs if value.uses() or value.is_graph_output()}

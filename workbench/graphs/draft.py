@@ -15,6 +15,7 @@ from workbench.graphs.operators import constant_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.queries import KINDS, select
 from workbench.graphs.traversal import all_nodes, all_values, sort_nodes
+from workbench.inputs.batches import Batch
 
 Target = tuple[str, str]  # "node" or "tensor", and its name
 
@@ -36,6 +37,8 @@ class Draft:
         targets: The nodes and tensors that the edits asked for by name.
         made_for: The node that each new node was made for, both by name.
         former_names: The original name of each input and output that was renamed.
+        batches: The inputs to check the graph on, under those original names.
+        parts: The models that this step has joined to the graph, by their keys.
         annotated: Whether saved files get the shapes of inner tensors.
         loose: Weights that lost a reader. Those with no reader left are removed when the step ends.
         shapes_are_fresh: The last edit inferred all shape annotations itself.
@@ -50,6 +53,8 @@ class Draft:
         self.former_names = former_names
         self.annotated = annotated
         self.cautious = cautious
+        self.batches: tuple[Batch, ...] = ()
+        self.parts: dict[str, object] = {}
         self.findings: list[Finding] = []
         self.targets: list[Target] = []
         self.made_for: dict[str, str] = {}

@@ -23,6 +23,7 @@ from workbench.graphs.io.sparse import restore_sparse
 from workbench.graphs.nodes import Node, describe_node, describe_value
 from workbench.graphs.operators import opset_of, stored_tensor
 from workbench.graphs.outlining.onnx_flow import onnx_flow
+from workbench.graphs.processing.record import steps_text
 from workbench.graphs.provenance import drop_folders
 from workbench.graphs.queries import select
 from workbench.graphs.shapes.typical import usual_shapes
@@ -57,6 +58,7 @@ class GraphMetadata:
         annotated: Its file declared the shapes of inner tensors. If not, writing them would inflate it.
         batches: The inputs that the export was checked on, the example first.
         former_names: The original name of each renamed input and output, which pairs it with the model's.
+        parts: The models that were joined to it, by the keys that its steps of processing have for them.
         targets: The nodes and tensors that the last edits asked for by name. This is not inherited.
         made_for: The node that each node of the last edits was made for, both by name. Nor is this.
     """
@@ -65,6 +67,7 @@ class GraphMetadata:
     annotated: bool = True
     batches: tuple[Batch, ...] = ()
     former_names: Mapping[str, str] = field(default_factory=dict)
+    parts: Mapping[str, object] = field(default_factory=dict)
     targets: tuple[Target, ...] = ()
     made_for: Mapping[str, str] = field(default_factory=dict)
 
@@ -98,6 +101,7 @@ class Graph:
         # Checking a step reads these of every earlier graph, which must not unpack them all.
         self._inputs: Final = _required_inputs(self._frozen.model)
         self._outputs: Final = tuple(map(describe_value, self._frozen.model.graph.outputs))
+        self._processing: Final = steps_text(self._frozen.model)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -185,7 +189,9 @@ class Graph:
         metadata = dataclasses.replace(
             self._metadata,
             annotated=draft.annotated,
+            batches=draft.batches,
             former_names=draft.former_names,
+            parts={**self._metadata.parts, **draft.parts},
             targets=tuple(dict.fromkeys(draft.targets)),
             made_for=draft.made_for,
         )
@@ -229,6 +235,7 @@ class Graph:
         draft = Draft(
             self._frozen.editable_copy(), dict(metadata.former_names), annotated=metadata.annotated, cautious=cautious
         )
+        draft.batches = metadata.batches
         for index, edit in enumerate(edits):
             if not isinstance(edit, Change):
                 message = f"{edit!r} is not an edit; make one like wb.edits.RemoveNode('name')."
@@ -259,6 +266,11 @@ def ir_of(graph: Graph) -> FrozenModel:
 def metadata_of(graph: Graph) -> GraphMetadata:
     """Return what is known about a graph besides its ONNX model."""
     return graph._metadata
+
+
+def processing_of(graph: Graph) -> str:
+    """Return the steps that edits have put before and after a graph's model, as `steps_text` writes them."""
+    return graph._processing
 
 
 def graph_outputs(graph: Graph, path: Path, *, external_data: bool | None = None) -> list[Output]:

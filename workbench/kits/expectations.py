@@ -21,6 +21,7 @@ from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Arrays, TensorInfo, format_shape
 from workbench.options.shape_ranges import Profile
 from workbench.runners.outputs_file import FORMAT, Index, RunWriter, StoredRun
+from workbench.runners.processed.runner import processed_like
 from workbench.runners.runner import Runner, aliases_between, facts_of
 from workbench.runners.selection import runner_for
 from workbench.sampling import variations
@@ -63,7 +64,7 @@ class Expectations:
 def expectations(graph: Graph, reference: Any, inputs: GivenInputs | None, profiles: Sequence[Profile]) -> Expectations:
     """Run the reference, by default the graph itself, on inputs that the profiles take."""
     own = runner_for(graph)
-    other = own if reference is None else runner_for(reference)
+    other = own if reference is None else processed_like(runner_for(reference), own)
     names = aliases_between(own, other)
     _check_same_names("input", own.inputs, names, facts_of(other).input_names)
     choices = (_fitted(batches, own, names, profiles, inputs is None) for batches in batch_choices(other, own, inputs))
@@ -91,6 +92,7 @@ def expectations(graph: Graph, reference: Any, inputs: GivenInputs | None, profi
         dtypes=sorted(facts_of(other).dtypes()),
         random_outputs=sorted(graph_names.get(name, name) for name in baseline.random_outputs),
         former_names=dict(facts_of(own).former_names),
+        processing=facts_of(own).processing,
     )
     return Expectations(runs, index, _doubt(baseline, own, is_own=other is own))
 

@@ -14,6 +14,8 @@ import torch
 
 from workbench.errors import InputError
 from workbench.findings import Finding, mention
+from workbench.inputs.images import Preparation
+from workbench.inputs.picture_settings import PictureSettings
 from workbench.inputs.tensors import TensorInfo
 from workbench.logs import ignoring
 from workbench.models.arrays import dtype_name
@@ -40,6 +42,7 @@ class Caller:
         free_axes: The axes that ``dynamic=True`` makes dynamic, by input.
         wrappers: Context managers that are entered around each call, such as an export's workarounds.
         files: The files that the module and its weights were read from, and what each is to the model.
+        pictures: The function with which the model's library prepares a picture, and its settings.
     """
 
     name: str
@@ -54,6 +57,7 @@ class Caller:
     free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
     files: Mapping[Path, str] = field(default_factory=dict)
+    pictures: tuple[Preparation, PictureSettings] | None = None
 
     @property
     def function(self) -> Callable[..., Any]:

@@ -56,8 +56,8 @@ class ExportOptions:
     )
     workarounds: str | Sequence[str] = option(
         (),
-        "Any of translations, eager_attention, no_cache, control_flow, freeze_sizes and freeze_values. The doctor "
-        "finds those that a model needs.",
+        "Any of translations, eager_attention, detection, no_cache, control_flow, freeze_sizes and freeze_values. "
+        "The doctor finds those that a model needs.",
         hint="translations, eager_attention, freeze_sizes",
         repeat="lines",
     )

@@ -10,8 +10,7 @@ from typing import Any
 
 from workbench import jobs
 from workbench.display import card, count
-from workbench.edits.arguments.literals import python_for
-from workbench.edits.arguments.user_code import Code
+from workbench.edits.arguments.literals import Argument, python_for
 from workbench.edits.edit import Edit, arguments_of
 from workbench.errors import EditError, InputError
 from workbench.files import StrPath, as_path
@@ -102,7 +101,7 @@ def recorded_step(edits: Sequence[Edit], before: Graph, after: Graph) -> RecipeS
     """Record edits with a fingerprint of each node and tensor that they named. Those that the step made have none."""
     described = {target: fingerprints.describe(before, target) for target in metadata_of(after).targets}
     targets = {target: fingerprint for target, fingerprint in described.items() if fingerprint}
-    return RecipeStep(tuple(map(_with_pinned_code, edits)), targets)
+    return RecipeStep(tuple(map(_with_pinned_arguments, edits)), targets)
 
 
 def after_code_change(recipe: Recipe, graph: Graph) -> Recipe:
@@ -119,8 +118,8 @@ def after_code_change(recipe: Recipe, graph: Graph) -> Recipe:
     return Recipe(tuple(steps), recipe.export)
 
 
-def _with_pinned_code(edit: Edit) -> Edit:
-    pinned = {name: value.pinned() for name, value in arguments_of(edit).items() if isinstance(value, Code)}
+def _with_pinned_arguments(edit: Edit) -> Edit:
+    pinned = {name: value.pinned() for name, value in arguments_of(edit).items() if isinstance(value, Argument)}
     return dataclasses.replace(edit, **pinned) if pinned else edit
 
 

@@ -12,8 +12,7 @@ from typing import Any, Literal
 import pydantic
 
 from workbench.display import count
-from workbench.edits.arguments.literals import json_for
-from workbench.edits.arguments.user_code import Code
+from workbench.edits.arguments.literals import Argument, json_for
 from workbench.edits.edit import EDITS, Edit, arguments_of
 from workbench.errors import LoadError, WorkbenchError, suggest
 from workbench.file_formats import FileFormat
@@ -158,7 +157,7 @@ def _step(stored: _StoredStep, place: str, trust: bool) -> RecipeStep:
         except (WorkbenchError, TypeError) as error:
             reason = str(error).replace(".__init__()", "")  # Python's own text for a missing or unknown argument
             raise LoadError(f"{place} is not valid. {reason}", code="damaged-file") from error
-        if not trust and any(isinstance(value, Code) for value in arguments_of(edit).values()):
+        if not trust and any(isinstance(item, Argument) and item.runs_code for item in arguments_of(edit).values()):
             message = f"{place} ({edit}) runs Python code, so it opens only with {mention('trust', True)}."
             raise LoadError(message, code="needs-trust")
         edits.append(edit)

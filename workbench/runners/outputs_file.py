@@ -81,6 +81,7 @@ class Index(pydantic.BaseModel, defer_build=True):
     dtypes: list[str] = []
     random_outputs: list[str] = []
     former_names: dict[str, str] = {}
+    processing: str = ""
     runs: list[StoredRun] = []
     times: StoredTimes | None = None
 

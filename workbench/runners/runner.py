@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -13,6 +13,8 @@ from workbench.engines.worker.infer import measure, wall_ms
 from workbench.engines.worker.protocol import TimingPlan
 from workbench.errors import RunError
 from workbench.graphs.graph import Graph
+from workbench.graphs.processing.record import read_steps
+from workbench.graphs.processing.steps import Table
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.runners.layers import Layers
@@ -48,6 +50,9 @@ class RunnerFacts:
         output_dtypes: Returns those behind each output, where that is known.
         random_outputs: Returns the outputs that depend on random numbers. None if only running twice can tell.
         former_names: The original name of each input and output that was renamed.
+        processing: The steps that edits have put before and after the model, as `steps_text` writes them.
+        parts: The models that those steps join to it, as far as they are at hand.
+        open_tables: Returns the outputs whose length depends on the data.
         has_real_speed: Whether the time of a run says anything about the model.
         graph: The ONNX graph, if the runner runs one.
         example: Returns the model's example inputs. None if it has no example.
@@ -64,6 +69,9 @@ class RunnerFacts:
     output_dtypes: Callable[[], Mapping[str, Set[str]]] = dict
     random_outputs: Callable[[], Set[str]] | None = None
     former_names: Mapping[str, str] = field(default_factory=dict)
+    processing: str = ""
+    parts: Mapping[str, object] = field(default_factory=dict)
+    open_tables: Callable[[], Sequence[Table]] = tuple
     has_real_speed: bool = True
     graph: Graph | None = None
     example: Callable[[], Arrays] | None = None
@@ -124,6 +132,12 @@ class Runner(abc.ABC):
 def facts_of(runner: Runner) -> RunnerFacts:
     """Return what is known about the model that a runner runs."""
     return runner._facts()
+
+
+def tables_of(runner: Runner) -> list[Table]:
+    """List the groups of a runner's outputs that have a row for each item, padded or not."""
+    facts = facts_of(runner)
+    return [*filter(None, (step.table for step in read_steps(facts.processing))), *facts.open_tables()]
 
 
 def layers_of(runner: Runner, inputs: Arrays) -> Layers | None:

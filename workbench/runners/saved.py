@@ -51,6 +51,7 @@ class Saved(Runner):
             dtypes=lambda: set(self._index.dtypes),
             random_outputs=lambda: set(self._index.random_outputs),
             former_names=self._index.former_names,
+            processing=self._index.processing,
             has_real_speed=self._recorded_times is not None,
             recorded_times=self._recorded_times,
             fixed_tf32=self._index.times.tf32 if self._index.times else None,

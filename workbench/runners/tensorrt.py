@@ -90,7 +90,8 @@ class TensorRT(Runner):
         self._cleanup.close()
 
     def _facts(self) -> RunnerFacts:
-        return dataclasses.replace(super()._facts(), dtypes=self._dtypes, fixed_tf32=self._engine.settings.get("tf32"))
+        tf32, processing = self._engine.settings.get("tf32"), record_of(self._engine).processing
+        return dataclasses.replace(super()._facts(), dtypes=self._dtypes, fixed_tf32=tf32, processing=processing)
 
     def _times(self, inputs: Arrays, plan: TimingPlan, *, tf32: bool) -> Times:
         with self._calling(inputs, plan) as (worker, _):

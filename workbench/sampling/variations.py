@@ -68,11 +68,15 @@ def stretched_to(example: Arrays, inputs: Iterable[TensorInfo]) -> dict[str, Arr
 def scaled(inputs: Arrays, factor: float) -> dict[str, Array]:
     """Multiply the floating-point inputs by a factor, except masks and boxes, which would no longer be valid."""
     return {
-        name: np.asarray(array * factor).astype(array.dtype)
-        if is_float(array) and not is_mask_name(name) and _box_column(array) is None
-        else array
+        name: np.asarray(array * factor).astype(array.dtype) if is_float(array) and holds_signal(name, array) else array
         for name, array in inputs.items()
     }
+
+
+def holds_signal(name: str, array: Array) -> bool:
+    """Return whether an input holds real numbers or pixels that stay valid when they change: no mask, and no boxes."""
+    has_numbers = array.size > 0 and (is_float(array) or array.dtype == np.uint8)
+    return has_numbers and not is_mask_name(name) and _box_column(array) is None
 
 
 def is_lengths_name(name: str) -> bool:

@@ -26,6 +26,7 @@ from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.logs import ignoring
 from workbench.runners.layers import Layers
+from workbench.runners.processed.runner import made_by_processing
 from workbench.runners.runner import ProviderError, Runner, UnsupportedError, aliases_between
 from workbench.sampling.batches import inputs_for
 
@@ -68,6 +69,8 @@ class LayerScan:
 def scan_layers(reference: Runner, candidate: Runner, batch: Batch, tolerances: Tolerances) -> LayerScan:
     """Run both sides on one batch, and compare each inner tensor that they share."""
     names = aliases_between(candidate, reference)
+    processed = made_by_processing(reference) | made_by_processing(candidate)  # one side's layers end before these
+    processed |= {name for name, its in names.items() if its in processed}
     reference_side = Side(reference, batch.arrays)
     candidate_side = Side(candidate, inputs_for(candidate, batch, names))
     with reference_side.open() as reference_run, candidate_side.open() as candidate_run:
@@ -81,7 +84,7 @@ def scan_layers(reference: Runner, candidate: Runner, batch: Batch, tolerances: 
             reference=reference_side,
             candidate=candidate_side,
             own_is_candidate=own_is_candidate,
-            pairs=_layer_pairs(own, other, names),
+            pairs={mine: its for mine, its in _layer_pairs(own, other, names).items() if mine not in processed},
             batch_label=batch.label,
             tolerances=tolerances,
         )
@@ -93,8 +96,8 @@ def scan_layers(reference: Runner, candidate: Runner, batch: Batch, tolerances: 
             reads=walk.reads,
             final_layers=walk.final_layers(),
             failure=failure,
-            reference_outputs={batch: reference_run.outputs} if reference_run.outputs else {},
-            candidate_outputs={batch: candidate_run.outputs} if candidate_run.outputs else {},
+            reference_outputs={batch: reference_run.outputs} if reference_run.outputs and not processed else {},
+            candidate_outputs={batch: candidate_run.outputs} if candidate_run.outputs and not processed else {},
         )
 
 

@@ -18,6 +18,15 @@ class Argument(abc.ABC):
     def json(self) -> Any:
         """Return the argument as plain data, which the edit's constructor accepts too."""
 
+    @property
+    def runs_code(self) -> bool:
+        """Whether using it runs code, which a file may do only with trust."""
+        return False
+
+    def pinned(self) -> Argument:
+        """Return the argument as it is now, whatever later cells do."""
+        return self
+
     def __repr__(self) -> str:
         return self.python(None)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, PlainValidator
+from pydantic import BeforeValidator, Field, FiniteFloat, PlainValidator
 
 from workbench.edits.arguments.arrays import as_values, dtype_from
 from workbench.inputs.parsing import parse_list, parse_literal, split_keywords
@@ -46,6 +47,17 @@ def _size(given: Any) -> Any:
     return None if given == "?" else given.strip()
 
 
+def _ratio(given: Any) -> Any:
+    above, slash, below = given.partition("/") if isinstance(given, str) else ("", "", "")
+    return float(above) / (float(below) or math.nan) if slash else given
+
+
+def _floats(given: Any) -> Any:
+    if isinstance(given, str):
+        return [entry for entry in re.split(r"[,;\s]+", given.strip().strip("[]()")) if entry]
+    return np.ravel(given).tolist()
+
+
 def attribute_value(given: Any) -> Any:
     """Convert an attribute's value to a number, text, a list of those, or `Values`."""
     if isinstance(given, np.generic):
@@ -76,6 +88,12 @@ Names = Annotated[tuple[Name, ...], BeforeValidator(_names)]
 Size = Annotated[int | str, BeforeValidator(_size)]
 Shape = Annotated[tuple[int | str | None, ...], BeforeValidator(_sizes)]
 Numbers = Annotated[tuple[int, ...], BeforeValidator(_sizes)]
+Sides = Annotated[
+    Numbers, BeforeValidator(lambda given: [given] if type(given) is int else given), Field(min_length=1, max_length=2)
+]
+Ratio = Annotated[FiniteFloat, BeforeValidator(_ratio)]  # also as in 1/255
+Floats = Annotated[tuple[Ratio, ...], BeforeValidator(_floats), Field(min_length=1)]
+AnyCase = BeforeValidator(lambda given: given.strip().lower() if isinstance(given, str) else given)
 DType = Annotated[str, BeforeValidator(dtype_from)]
 ArrayLike = Annotated[Any, PlainValidator(as_values)]
 AttributeValue = Annotated[Any, PlainValidator(attribute_value)]

@@ -47,6 +47,10 @@ class Code(Argument):
         return reference.rpartition(":")[2] if reference else "rule"
 
     @property
+    def runs_code(self) -> bool:
+        return True
+
+    @property
     def definition(self) -> str:
         """The source code that a script needs in order to define the object, or empty if it can be imported."""
         stored = self.json()

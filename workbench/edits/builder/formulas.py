@@ -104,6 +104,15 @@ def extreme(dtype: ir.DataType, *, lowest: bool) -> float:
     return limits.min if lowest else limits.max
 
 
+def filter_weight(distance: Term, a: float | None) -> Term:
+    """Weigh a pixel at some distance with the cubic filter that has the coefficient ``a``, or with the linear one."""
+    if a is None:
+        return (1 - distance).op("Max", 0)
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (distance - 1) * (distance - 2) * (distance - 2)
+    return where(distance < 1, near, where(distance < 2, far, 0))
+
+
 def loop(start: Sequence[Term], step: Callable[..., tuple[Term | None, Sequence[Term]]], most: Size) -> list[Term]:
     """Add a Loop that carries tensors of unchanging shapes.
 

@@ -102,6 +102,26 @@ def delete(draft: Draft, node: ir.Node) -> None:
         graph_of(part).remove(part)
 
 
+def move_out(draft: Draft, body: ir.Graph, owner: ir.Node) -> tuple[list[ir.Node], list[ir.Value]]:
+    """Move a branch's nodes and weights in front of its If. Return the nodes, and a result for each of its outputs."""
+    graph, results, nodes = graph_of(owner), list(body.outputs), list(body)
+    body.outputs.clear()
+    for weight in list(body.initializers.values()):
+        assert weight.const_value is not None
+        moved = add_weight(draft, graph, weight.name or "", weight.const_value, owner)
+        weight.replace_all_uses_with(moved)
+        results = [moved if value is weight else value for value in results]
+    body.remove(nodes)
+    # An Identity for each output stays the same tensor, whatever later replaces the nodes before it.
+    for old, new in zip(owner.outputs, results, strict=True):
+        identity = ir.node("Identity", [new], name=draft.node_names.like(f"{owner.name}/Identity"))
+        identity.outputs[0].name = draft.tensor_names.like(f"{old.name}_taken")
+        nodes.append(identity)
+    inherit_origin(nodes, owner)
+    graph.insert_before(owner, nodes)
+    return nodes, [node.outputs[0] for node in nodes[-len(results) :]]
+
+
 def is_used(value: ir.Value) -> bool:
     """Return whether a node reads a value, or its graph returns it."""
     return value.is_graph_output() or bool(value.uses())

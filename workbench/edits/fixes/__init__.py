@@ -13,7 +13,7 @@ from workbench.edits.fixes import (
 from workbench.edits.fixes.arithmetic import batch_norm, bits, cumprod, determinant, fourier, operands
 from workbench.edits.fixes.dense import rewrite as dense
 from workbench.edits.fixes.fix import Fix
-from workbench.edits.fixes.indexing import cache_update, scatter, sorting, suppression, unique
+from workbench.edits.fixes.indexing import cache_update, scatter, sorting, unique
 from workbench.edits.fixes.quantized import operators as quantized
 from workbench.edits.fixes.resampling import affine_grid, deform_conv, regions, resize
 from workbench.edits.fixes.runtime_ops import operators as runtime_ops
@@ -53,7 +53,6 @@ FIXES: dict[str, Fix] = {
     "cache_update": cache_update.FIX,
     "unique": unique.FIX,
     "sorting": sorting.FIX,
-    "suppression": suppression.FIX,
     "integer_product": operands.INTEGER_PRODUCT,
     "vectors": operands.VECTORS,
     "clip": operands.BOUNDS,

@@ -19,6 +19,7 @@ from workbench.edits.builder.wiring import (
     graph_of,
     holds_initializers,
     is_used,
+    move_out,
     needs_identity,
     redirect,
 )
@@ -26,7 +27,6 @@ from workbench.edits.simplify import peepholes
 from workbench.graphs.dependence import draws_random_numbers
 from workbench.graphs.draft import Draft
 from workbench.graphs.operators import constant_of, is_custom, opset_of
-from workbench.graphs.provenance import inherit_origin
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference, attributes_key
 from workbench.graphs.traversal import subgraphs_of, top_graphs
 
@@ -229,27 +229,10 @@ class Simplifier:
         if condition not in ([0], [1]) or chosen is None or chosen.is_ref():
             return False
         body = chosen.as_graph()
-        graph = graph_of(node)
-        results = list(body.outputs)
-        nodes = list(body)
-        if not all(isinstance(value.type, ir.TensorType | None) for value in results):  # Identity may not take it
+        if not all(isinstance(value.type, ir.TensorType | None) for value in body.outputs):  # Identity may not take it
             return False
-        body.outputs.clear()
-        for weight in list(body.initializers.values()):
-            assert weight.const_value is not None
-            moved = add_weight(self._draft, graph, weight.name or "", weight.const_value, node)
-            weight.replace_all_uses_with(moved)
-            results = [moved if value is weight else value for value in results]
-        body.remove(nodes)
-        # An Identity for each output keeps the order right. It is removed when the pass reaches it.
-        taken = []
-        for old, new in zip(node.outputs, results, strict=True):
-            identity = ir.node("Identity", [new], name=self._draft.node_names.like(f"{node.name}/Identity"))
-            identity.outputs[0].name = self._draft.tensor_names.like(f"{old.name}_taken")
-            nodes.append(identity)
-            taken.append(identity.outputs[0])
-        inherit_origin(nodes, node)
-        graph.insert_after(node, nodes)
+        nodes, taken = move_out(self._draft, body, node)
+        node.append(nodes)  # so that the pass reaches them
         return self._replace(node, taken)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from workbench.exporting.workarounds.data_shapes import lines_reading_data_shapes
+from workbench.exporting.workarounds.detection import is_written_for_the_tracer
 from workbench.findings import Finding
 from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_tensor
@@ -86,7 +87,7 @@ def frozen_by_tracer(model: Model, inputs: Sequence[torch.Tensor], suspects: Seq
     data_lines = {(line.file, line.line) for (line, _), value in values.items() if line and value.is_data}
     for line in lines_reading_data_shapes(model, inputs):
         data_lines.update((line.file, line.line + step) for step in range(2))  # the next line often tests the size
-    sources = [suspect.source for suspect in suspects if suspect.source]
+    sources = [item.source for item in suspects if item.source and not is_written_for_the_tracer(item.source)]
     return [_frozen_finding(source, is_data=True) for source in sources if (source.file, source.line) in data_lines]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from workbench.errors import InputError, suggest
+from workbench.exporting.workarounds.detection import traceable_detection
 from workbench.exporting.workarounds.eager_attention import EagerAttention
 from workbench.exporting.workarounds.frozen_values import FrozenValues
 from workbench.exporting.workarounds.no_cache import without_cache
@@ -18,6 +19,7 @@ from workbench.models.model import Model, caller_of, with_caller
 TITLES = {
     "translations": "Write the ops that the exporter lacks with others",
     "eager_attention": "Spell attention out as matrix products",
+    "detection": "Write the steps of torchvision's detectors that loop over boxes as plain operations",
     "no_cache": "Turn the KV cache off",
     "control_flow": "Keep both sides of each branch, and the numbers taken from sizes and tensors, in the graph",
     "freeze_sizes": "Freeze the Python values that follow from shapes and weights",
@@ -64,6 +66,8 @@ class Workarounds:
             wrappers.append(Translations)
         if "eager_attention" in self.names:
             wrappers.append(EagerAttention)
+        if "detection" in self.names:
+            wrappers.append(traceable_detection)
         if frozen:
             wrappers.append(frozen.replaying)
         return with_caller(self.subject, wrappers=tuple(wrappers))

@@ -104,6 +104,8 @@ def _elementwise(op: str, first: Size, second: Size, third: Size = 0) -> Size | 
 def shape_from_content(node: ir.Node, inputs: Sequence[TensorFacts]) -> Guess:
     """Return the shape of an output that is computed from other shapes."""
     op = node.op_type
+    if op in ("Concat", "Split") and len(node.inputs if op == "Concat" else node.outputs) == 1:
+        return inputs[0].shape
     if op == "ConstantOfShape":
         return _target(inputs[0])
     if op == "Range" and (inputs[0].content, inputs[2].content) == ((0,), (1,)):

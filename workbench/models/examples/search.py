@@ -30,7 +30,8 @@ def with_example(caller: Caller, usage: Usage, example: Any) -> tuple[Caller, li
                     "The example holds no tensor; give tensors, arrays, files, or shapes such as '1x3x224x224'.",
                     code="bad-example",
                 )
-            candidate = dataclasses.replace(caller, example=arguments, free_axes=used.free_axes)
+            pictures = (used.prepare_image, used.picture) if used.prepare_image and used.picture else None
+            candidate = dataclasses.replace(caller, example=arguments, free_axes=used.free_axes, pictures=pictures)
             try:
                 candidate = candidate.tried()
             except InputError:

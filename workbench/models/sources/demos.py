@@ -9,7 +9,7 @@ import torch
 from workbench.errors import LoadError, suggest
 from workbench.models.sources.source import Loaded, Usage
 
-DEMOS = ("classifier", "inpaint", "multiview", "vae", "overflow")
+DEMOS = ("classifier", "inpaint", "multiview", "vae", "overflow", "detector")
 
 
 def load_demo(name: str) -> Loaded:

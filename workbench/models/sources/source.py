@@ -10,6 +10,7 @@ import torch
 
 from workbench.findings import Finding
 from workbench.inputs.images import Preparation
+from workbench.inputs.picture_settings import PictureSettings
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Usage:
         positional: The parameters that can't be given by keyword.
         left_out: Optional inputs that the example lacks, although they bring data of their own.
         alternatives: Makes the usages to try next, if the model fails on this one's example.
+        picture: What ``prepare_image`` does, as numbers.
     """
 
     example: Mapping[str, Any] = field(default_factory=dict)
@@ -33,6 +35,7 @@ class Usage:
     positional: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     alternatives: Callable[[], Iterable[Usage]] = tuple
+    picture: PictureSettings | None = None
 
 
 @dataclass(frozen=True)

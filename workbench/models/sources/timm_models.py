@@ -10,6 +10,7 @@ from workbench.errors import LoadError, suggest
 from workbench.findings import mention
 from workbench.models.load_errors import load_errors, optional_package
 from workbench.models.signature import parameters_of
+from workbench.models.sources import library_pictures
 from workbench.models.sources.source import Loaded, Usage, noise
 
 
@@ -42,4 +43,5 @@ def timm_usage(module: Any, method: str) -> Usage:
     return Usage(
         {parameters_of(getattr(module, method))[0].name: noise(1, *config["input_size"])},
         prepare_image=lambda image: np.asarray(transform(image.convert("L" if channels == 1 else "RGB"))),
+        picture=library_pictures.of_timm(config),
     )

@@ -10,8 +10,10 @@ import torch
 from workbench.errors import LoadError, suggest
 from workbench.findings import mention
 from workbench.inputs.images import plain
+from workbench.inputs.picture_settings import PictureSettings
 from workbench.models.load_errors import load_errors, optional_package
 from workbench.models.signature import parameters_of
+from workbench.models.sources import library_pictures
 from workbench.models.sources.source import Loaded, Usage, noise
 
 _USUAL_SIDE = 224
@@ -54,8 +56,12 @@ def torchvision_usage(module: torch.nn.Module, preset: Any = None) -> Usage:
     if family == "optical_flow":
         return Usage({names[0]: image.tanh(), names[1]: image.tanh().roll(2, -1)}, prepare_image=plain(3, low=-1))
     if family == "detection":
-        return Usage({names[0]: image.sigmoid()}, prepare_image=plain(3))
+        return Usage({names[0]: image.sigmoid()}, prepare_image=plain(3), picture=PictureSettings(resize="letterbox"))
     if preset is None:
         imagenet_weights = optional_package("torchvision.models").ResNet18_Weights.DEFAULT
         preset = imagenet_weights.transforms(crop_size=side, resize_size=round(side / 0.875))
-    return Usage({names[0]: image}, prepare_image=lambda picture: np.asarray(preset(picture.convert("RGB"))))
+    return Usage(
+        {names[0]: image},
+        prepare_image=lambda picture: np.asarray(preset(picture.convert("RGB"))),
+        picture=library_pictures.of_torchvision(preset),
+    )

@@ -13,7 +13,8 @@ from workbench.engines.worker.infer import wall_ms
 from workbench.engines.worker.protocol import TimingPlan
 from workbench.files import StrPath
 from workbench.graphs.dependence import float_types_behind, random_outputs
-from workbench.graphs.graph import Graph, ir_of, metadata_of
+from workbench.graphs.graph import Graph, ir_of, metadata_of, processing_of
+from workbench.graphs.processing.open_lengths import open_tables
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
 from workbench.number_formats import BF16, FP16, FP32, precision_label
@@ -100,6 +101,9 @@ class OnnxRuntime(Runner):
             dtypes=lambda: ir_of(graph).float_types | rounding,
             random_outputs=lambda: random_outputs(ir_of(graph).model),
             former_names=metadata_of(graph).former_names,
+            processing=processing_of(graph),
+            parts=metadata_of(graph).parts,
+            open_tables=lambda: ir_of(graph).lookup(open_tables),
             graph=graph,
             output_dtypes=lambda: float_types_behind(ir_of(graph).model) if has_mixed_types else {},
             fixed_tf32=True if providers.uses_tf32(self._execution.provider, wanted=False) else None,

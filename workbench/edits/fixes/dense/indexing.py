@@ -43,7 +43,7 @@ def _compress(call: PaddedCall) -> tuple[Term, Counts]:
 def _concat(call: PaddedCall) -> Counts | tuple[Term, Counts]:
     axis, indices = call.axis(), range(len(call.node.inputs))
     counts = {at: count for index in indices for at, count in call.counts(index).items()}
-    if axis not in counts:
+    if axis not in counts or len(indices) == 1:
         return counts
     compaction = Compaction.of(concatenate([call.is_real(index, axis).reshape(-1) for index in indices], 0))
     joined = concatenate([call.input(index) for index in indices], axis)

@@ -21,6 +21,7 @@ _PER_SAMPLE = (
     "AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalMaxPool GridSample "
     "GroupNormalization InstanceNormalization LRN LpPool MaxPool SpaceToDepth"
 )
+ROW_BY_ROW = (*_ELEMENTWISE.split(), *_PER_SAMPLE.split())
 
 
 def _elementwise(call: PaddedCall) -> Counts:
@@ -44,12 +45,18 @@ def _resize(call: PaddedCall) -> Counts:
 
 
 def _pad(call: PaddedCall) -> Counts:
-    rank, widths = call.input(0).rank, call.sizes(1)
+    """A constant can be added behind a selection's elements."""
+    rank, widths, counts = call.input(0).rank, call.sizes(1), dict(call.counts())
     axes = [axis % rank for axis in call.axes(3) or range(rank)]
     for place, axis in enumerate(axes):
-        if axis in call.counts() and any(width != 0 for width in widths[place :: len(axes)]):
+        before, after = widths[place :: len(axes)]
+        if axis not in counts or before == after == 0:
+            continue
+        if before != 0 or not isinstance(after, int) or after < 0 or call.attribute("mode") != "constant":
             raise call.mixes()
-    return call.counts()
+        counts[axis] = (call.count(0, axis) + after).value
+        call.set_input(0, call.filled(0, call.fixed(2).item() if call.optional(2) else 0, [axis]))
+    return counts
 
 
 def _along_other_axes(call: PaddedCall) -> Counts:
@@ -58,6 +65,15 @@ def _along_other_axes(call: PaddedCall) -> Counts:
     axes = range(first, call.input(0).rank) if call.op_type.endswith("Normalization") else [first]
     if not call.counts().keys().isdisjoint(axes) or any(map(call.counts, range(1, len(call.node.inputs)))):
         raise call.mixes()
+    return call.counts()
+
+
+def _split(call: PaddedCall) -> Counts:
+    """Splitting into one part, as for the pictures in a batch of one, changes nothing."""
+    if len(call.node.outputs) > 1 or call.axis() not in call.counts():
+        return _along_other_axes(call)
+    if call.optional(1):
+        call.set_input(1, vector(call.builder, [call.input(0).shape[call.axis()]]))
     return call.counts()
 
 
@@ -106,7 +122,8 @@ def _reshape(call: PaddedCall) -> Counts:
     for old, new in zip(sorted(counts), sorted(moved), strict=True):
         if dimensions.product(before[:old]) != dimensions.product(after[:new]):
             raise call.mixes()
-        reshaped[new] = (call.count(0, old) * product(term.shape[old + 1 :]) // product(sizes[new + 1 :])).value
+        row, new_row = product(term.shape[old + 1 :]), product(sizes[new + 1 :])
+        reshaped[new] = counts[old] if row == new_row else (call.count(0, old) * row // new_row).value
     return reshaped
 
 
@@ -211,7 +228,7 @@ def _joined(*parts: Counts) -> Counts:
 LAYOUTS: dict[str, Callable[[PaddedCall], Counts]] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_PER_SAMPLE.split(), _per_sample),
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization", "LpNormalization", "Split"), _along_other_axes),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization", "LpNormalization"), _along_other_axes),
     **dict.fromkeys(("Reshape", "Flatten"), _reshape),
     **dict.fromkeys(("MatMul", "Gemm"), _matmul),
     "CastLike": lambda call: call.counts(),
@@ -222,6 +239,7 @@ LAYOUTS: dict[str, Callable[[PaddedCall], Counts]] = {
     "Range": _range,
     "Resize": _resize,
     "Slice": _slice,
+    "Split": _split,
     "Squeeze": _squeeze,
     "Tile": _tile,
     "Transpose": _transpose,

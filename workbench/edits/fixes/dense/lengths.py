@@ -22,6 +22,7 @@ _ARITHMETIC: dict[str, Callable[[Size, Size], Size]] = {
     "Min": minimum,
     "Max": maximum,
 }
+_REDUCTIONS = {"ReduceProd": "Mul", "ReduceMin": "Min", "ReduceMax": "Max"}
 
 
 def lengths_of_shape(call: PaddedCall) -> list[Length]:
@@ -60,8 +61,8 @@ def computed_lengths(call: PaddedCall) -> list[Length] | None:
         return call.lengths(0)
     if op == "Concat":
         return [length for index in range(len(call.node.inputs)) for length in call.lengths(index)]
-    if op == "ReduceProd":
-        return [_product(call, call.lengths(0))]
+    if op in _REDUCTIONS:
+        return [functools.reduce(functools.partial(_combined, call, _ARITHMETIC[_REDUCTIONS[op]]), call.lengths(0))]
     if op in _ARITHMETIC and len(call.node.inputs) == 2:
         return _arithmetic(call)
     constants = [call.input(index).constant for index in range(1, len(call.node.inputs)) if call.optional(index)]

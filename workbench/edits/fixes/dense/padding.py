@@ -51,11 +51,13 @@ class Padding:
         counts: The padded tensors.
         lengths: The shapes and single sizes that have a padded size in them.
         places: The results of NonZero, each with its compaction and its input.
+        rows_read: The suppressions of whose result only some rows at the front matter.
     """
 
     counts: dict[ir.Value, Counts] = field(default_factory=dict)
     lengths: dict[ir.Value, list[Length]] = field(default_factory=dict)
     places: dict[ir.Value, tuple[Compaction, Term]] = field(default_factory=dict)
+    rows_read: dict[ir.Node, int] = field(default_factory=dict)
 
 
 class PaddedCall(Call):

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from workbench.edits.builder.formulas import extreme, minimum, product
 from workbench.edits.builder.terms import Term, as_term, vector
 from workbench.edits.fixes.dense.layouts import without_axes
@@ -58,21 +56,9 @@ def _top_k(call: PaddedCall) -> Counts:
     return call.counts() | {axis: as_term(call.builder, minimum(call.count(0, axis), real_size(length))).value}
 
 
-def _suppression(call: PaddedCall) -> Counts:
-    """Padded boxes get a score that is below the threshold, so the result has no padding."""
-    if not call.counts(0).keys() <= {1} or not call.counts(1).keys() <= {2}:
-        raise call.mixes()
-    call.set_input(0, call.filled(0, 0))
-    call.set_input(1, call.filled(1, -math.inf))
-    if call.optional(4) is None:
-        call.set_input(4, call.input(1).like(float(np.finfo(np.float32).min)))
-    return {}
-
-
 REDUCTIONS: dict[str, Callable[[PaddedCall], Counts | tuple[Term, Counts]]] = {
     **dict.fromkeys((*_SUMS, *_OTHERS), _reduce),
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _softmax),
     "CumSum": _cumsum,
-    "NonMaxSuppression": _suppression,
     "TopK": _top_k,
 }

@@ -2,48 +2,89 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
-from workbench.edits.builder.node_builder import NodeBuilder, in_order
+from workbench import jobs
+from workbench.edits.builder.node_builder import NodeBuilder
 from workbench.edits.builder.terms import Term, vector
-from workbench.edits.builder.wiring import delete, redirect
+from workbench.edits.builder.wiring import delete, move_out, redirect
+from workbench.edits.fixes.dense.branches import chosen_branch
 from workbench.edits.fixes.dense.indexing import INDEXING
 from workbench.edits.fixes.dense.layouts import LAYOUTS
 from workbench.edits.fixes.dense.lengths import as_tensor, computed_lengths, length_of_mask, lengths_of_shape, real_size
-from workbench.edits.fixes.dense.padding import Length, PaddedCall, Padding
+from workbench.edits.fixes.dense.padding import Counts, Length, PaddedCall, Padding
 from workbench.edits.fixes.dense.reductions import REDUCTIONS
+from workbench.edits.fixes.dense.suppression import rows_read, suppress
 from workbench.edits.fixes.fix import Fix, is_op
 from workbench.edits.fixes.lowering import TERMS_OPSET, Call
+from workbench.edits.simplify.cleanup import clean
 from workbench.graphs.draft import Draft
+from workbench.graphs.processing.open_lengths import selects
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 from workbench.graphs.traversal import subgraphs_of, values_read_by
 
-_RULES = {**LAYOUTS, **REDUCTIONS, **INDEXING}
-_SELECTIONS = ("NonZero", "Compress")
+_RULES = {**LAYOUTS, **REDUCTIONS, **INDEXING, "NonMaxSuppression": suppress}
+_is_selection = is_op("NonZero", "Compress", "NonMaxSuppression")
 # The inputs that set the shape of a node's result.
 _SHAPE_INPUTS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Range": 1, "Tile": 1, "Slice": 2, "TopK": 1}
 
 
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
     """Rewrite all selections, since one that is padded may have to meet any other."""
-    in_order(draft, SymbolicShapeInference(draft.model), functools.partial(_visit, Padding()))
+    clean(draft, merge=False, bypass=False)  # the tracer computes even fixed sizes, and those must be known here
+    draft.shapes_are_fresh = False
+    padding = Padding(rows_read=rows_read(draft.model))
+    _visit_all(draft, SymbolicShapeInference(draft.model), padding, list(draft.model.graph))
 
 
-def _visit(padding: Padding, builder: NodeBuilder) -> None:
-    node = builder.node
-    call = PaddedCall(Call(builder), padding)
-    reads_padding = not padding.counts.keys().isdisjoint(values_read_by(node))
-    if reads_padding and node.op_type in ("Shape", "Size"):
+def _visit_all(draft: Draft, inference: SymbolicShapeInference, padding: Padding, nodes: Iterable[ir.Node]) -> None:
+    for node in nodes:
+        jobs.stop_if_cancelled()
+        call = PaddedCall(Call(NodeBuilder(draft, inference, node)), padding)
+        if node.op_type == "If" and (_reads_padding(call) or _may_return_selection(node)):
+            _compute_both_branches(call)
+            continue
+        for body in subgraphs_of(node):
+            _visit_all(draft, inference, padding, list(body))
+        _visit(call)
+        if node.graph is not None:
+            inference.visit(node)
+
+
+def _reads_padding(call: PaddedCall) -> bool:
+    return not call.padding.counts.keys().isdisjoint(values_read_by(call.node))
+
+
+def _may_return_selection(node: ir.Node) -> bool:
+    return selects(node) and not all(value.shape is not None and value.shape.is_static() for value in node.outputs)
+
+
+def _visit(call: PaddedCall) -> None:
+    node, padding = call.node, call.padding
+    if _reads_padding(call) and node.op_type in ("Shape", "Size"):
         _replace_by_lengths(call, lengths_of_shape(call))
-    elif reads_padding or is_op(*_SELECTIONS)(builder.model, node):
+    elif _reads_padding(call) or _is_selection(call.builder.model, node):
         _follow_padding(call)
     elif not padding.lengths.keys().isdisjoint(node.inputs):
         _follow_lengths(call)
     elif length := length_of_mask(call):
         padding.lengths[node.outputs[0]] = [length]
+
+
+def _compute_both_branches(call: PaddedCall) -> None:
+    draft, node = call.builder.draft, call.node
+    sides = []
+    for name in ("then_branch", "else_branch"):
+        nodes, results = move_out(draft, node.attributes[name].as_graph(), node)
+        _visit_all(draft, call.builder.inference, call.padding, nodes)
+        sides.append(results)
+    for old, *pair in zip(node.outputs, *sides, strict=True):
+        result, counts = chosen_branch(call, pair)
+        _note_counts(call, [result.value], counts)
+        redirect(draft, old, result.value)
+    delete(draft, node)
 
 
 def _follow_lengths(call: PaddedCall) -> None:
@@ -75,13 +116,16 @@ def _follow_padding(call: PaddedCall) -> None:
             if counts and value.shape is not None and not value.is_graph_output():
                 value.shape = ir.Shape([None if axis in counts else size for axis, size in enumerate(value.shape)])
         call.builder.inference.visit(node)
-    outputs = [result.value] if result else list(node.outputs)
-    if counts:
-        call.padding.counts.update(dict.fromkeys(outputs, counts))
-    if counts and any(value.is_graph_output() for value in node.outputs):
-        raise call.refusal("its result is an output, whose length depends on the data")
+    _note_counts(call, [result.value] if result else list(node.outputs), counts)
     if result:
         _replace(call, result)
+
+
+def _note_counts(call: PaddedCall, results: list[ir.Value], counts: Counts) -> None:
+    if counts and any(value.is_graph_output() for value in call.node.outputs):
+        raise call.refusal("its result is an output, whose length depends on the data")
+    if counts:
+        call.padding.counts.update(dict.fromkeys(results, counts))
 
 
 def _replace(call: PaddedCall, result: Term) -> None:
@@ -91,8 +135,11 @@ def _replace(call: PaddedCall, result: Term) -> None:
 
 FIX = Fix(
     "Compute all elements, and select afterwards",
-    is_op(*_SELECTIONS),
+    _is_selection,
     _change,
-    cost="What was computed for the selected elements is now computed for all of them.",
+    cost=(
+        "What was computed for the selected elements is now computed for all of them. "
+        "NonMaxSuppression has no limit on its candidates, and makes one pass over them for each box that it keeps."
+    ),
     opset=TERMS_OPSET,
 )

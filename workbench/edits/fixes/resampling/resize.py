@@ -13,6 +13,7 @@ from workbench.edits.builder.formulas import (
     along,
     arange,
     extreme,
+    filter_weight,
     where,
 )
 from workbench.edits.builder.terms import Size, Term, as_size, as_term
@@ -135,12 +136,7 @@ def _weights(call: Call, axis: _Axis, places: Term) -> Term:
 
 
 def _filter(call: Call, distance: Term) -> Term:
-    if call.attribute("mode") == "linear":
-        return (1 - distance).op("Max", 0)
-    a = call.attribute("cubic_coeff_a")
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = a * (distance - 1) * (distance - 2) * (distance - 2)
-    return where(distance < 1, near, where(distance < 2, far, 0))
+    return filter_weight(distance, None if call.attribute("mode") == "linear" else call.attribute("cubic_coeff_a"))
 
 
 def _is_antialiased(model: ir.Model, node: ir.Node) -> bool:

@@ -14,6 +14,7 @@ from workbench.inputs.images import plain
 from workbench.inputs.tensors import Array
 from workbench.models.load_errors import load_errors
 from workbench.models.signature import CACHE_PARAMETERS
+from workbench.models.sources import library_pictures
 from workbench.models.sources.source import Usage
 from workbench.models.sources.transformers_usage.guesses import MEDIA, guesses
 from workbench.models.sources.transformers_usage.kv_cache import add_cache
@@ -65,5 +66,6 @@ def _usage(subject: Subject, inputs: Inputs, settings: dict[str, Any]) -> Usage:
         settings=settings,
         free_axes={name: axes for name, (_, axes) in inputs.items()},
         prepare_image=prepare if "pixel_values" in inputs else None,
+        picture=library_pictures.of_transformers(subject.image_processor) if "pixel_values" in inputs else None,
         left_out=tuple(name for name in subject.parameters if name in (*MEDIA, *_PROMPTS) and name not in inputs),
     )

@@ -1,0 +1,1 @@
+"""Outputs that list items, such as detections, of which there may be any number."""

@@ -1,0 +1,1 @@
+"""Edits that put processing before or after a model. Each notes a step, by which its result can be checked."""
