@@ -27,6 +27,8 @@ SOURCES = [
     "hf:facebook/detr-resnet-50",
     "hf:google-t5/t5-small",
     "AutoencoderKL",
+    "demo:detector",
+    *(f"detectors.py:{name}" for name in ("ssdlite", "retinanet", "fcos", "faster_rcnn", "mask_rcnn")),
 ]
 _MADE_UP_NAME = re.compile(r"(linear|view|add|mul|cat|getitem|sigmoid|layer_norm|conv2d|val|permute)(_\d+)?|\d+")
 
@@ -56,6 +58,7 @@ def converted(source: str, method: str, folder: str) -> tuple[bool, str]:
     import onnx
 
     command = [sys.executable, "-m", "workbench", "convert", source, "--method", method, "-o", folder, "--json"]
+    command += ["--max-items", "100"]  # which leaves outputs of a fixed length as they are
     start, done = time.perf_counter(), subprocess.run(command, capture_output=True, text=True, check=False)
     seconds, facts = time.perf_counter() - start, json.loads(done.stdout or "{}")
     if done.returncode or not facts["engine"]:
@@ -85,6 +88,7 @@ def main() -> int:
     for name in sys.argv[1:] or SOURCES:
         with tempfile.TemporaryDirectory() as folder:
             source = write_vae(Path(folder, "vae")) if name == "AutoencoderKL" else name
+            source = str(Path(__file__).with_name(name)) if name.startswith("detectors.py:") else source
             method = "decode" if name in ("AutoencoderKL", "demo:vae") else "forward"
             theirs = subprocess.run(
                 [sys.executable, __file__, "--plain", source, method, folder], capture_output=True, check=False

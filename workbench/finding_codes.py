@@ -132,6 +132,7 @@ Code = Literal[
     "optimizer-differs",
     "limit-reached",
     "count-not-tried",
+    "nothing-detected",
     # Half precision
     "precision-summary",
     "precision-mismatch",

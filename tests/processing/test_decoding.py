@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from support.graphs import noise, open_text, run
 from torchvision import ops
 
 import workbench as wb
+from support.graphs import noise, open_text, run
 from workbench.edits import DecodeBoxes, DecodeScores, PrepareImage
 from workbench.models.demos.scenes import draw_scene
 
@@ -45,11 +45,18 @@ def test_yolo_boxes_are_torchvisions(number, classes, per_class):
 
 
 def test_the_order_of_a_heads_axes_is_told_by_its_shape():
-    for layout, shape, classes in [("yolo", "84,84", 80), ("yolo", "8400,84", 80), ("yolov5", "252,85", 80), ("yolo", "605,525", 601)]:
+    for layout, shape, classes in [
+        ("yolo", "84,84", 80),
+        ("yolo", "8400,84", 80),
+        ("yolov5", "252,85", 80),
+        ("yolo", "605,525", 601),
+    ]:
         assert f"with {classes} classes" in head_graph(shape).apply(DecodeBoxes(layout)).findings[0].message
 
 
-@pytest.mark.parametrize(("layout", "shape"), [("yolo", "7,40"), ("YOLOv5", "40,8"), ("detr", ""), ("detr_sigmoid", "")])
+@pytest.mark.parametrize(
+    ("layout", "shape"), [("yolo", "7,40"), ("YOLOv5", "40,8"), ("detr", ""), ("detr_sigmoid", "")]
+)
 def test_each_layout_gets_a_verdict_and_an_engine(layout, shape):
     session = wb.Session(head_graph(shape) if shape else open_text(DETR))
     assert session.apply(DecodeBoxes(layout, max_items=10)).verdict == "match"
@@ -114,7 +121,7 @@ def test_scores(options, expected):
         (DecodeScores(axis=2), "no axis 2"),
         (DecodeScores(top_k=2, argmax=True), "either argmax or top_k"),
         (DecodeBoxes("yolo"), "is no yolo head"),
-        (DecodeBoxes("detr"), "Say which output is the logits"),
+        (DecodeBoxes("detr"), "is no detr head"),
     ],
 )
 def test_mistakes_are_named(edit, message):

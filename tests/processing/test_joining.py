@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.graphs import noise, open_text, run
 from torch import nn
 
 import workbench as wb
+from support.graphs import noise, open_text, run
 from workbench.edits import Append, Prepend
 
 WEIGHT = noise(300, 300)
@@ -41,7 +41,7 @@ def test_modules_go_on_both_sides_and_the_batch_stays_free(main):
     raw = np.random.default_rng(0).integers(0, 256, (5, 100, 3), np.uint8)
     result = run(session.graph, raw=raw)
     np.testing.assert_allclose(result["best"], (raw.reshape(5, -1) / 255 @ WEIGHT).max(1), atol=1e-3)
-    assert [tensor.shape for tensor in session.graph.outputs] == [("N", 300), ("N",)]
+    assert [tensor.shape for tensor in session.graph.outputs] == [("N",), ("N", 300)]
     assert session.build("model.engine").path.stat().st_size
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.graphs import open_text, run
 from torch.nn import functional
 
 import workbench as wb
+from support.graphs import open_text, run
 from workbench.edits import PrepareImage, RenameTensor
 
 PLAIN = "(float[N,3,16,24] x) => (float[N,3,16,24] y) { y = Identity(x) }"
@@ -24,7 +24,8 @@ def interpolated(picture, size, **how):
 
 
 @pytest.mark.parametrize(
-    ("interpolation", "antialias"), [("nearest", False), *((m, a) for m in ("bilinear", "bicubic") for a in (False, True))]
+    ("interpolation", "antialias"),
+    [("nearest", False), *((m, a) for m in ("bilinear", "bicubic") for a in (False, True))],
 )
 def test_stretching_gives_pytorchs_values_at_any_size(interpolation, antialias):
     edit = PrepareImage(interpolation=interpolation, antialias=antialias, mean=MEAN, std=STD, bgr=True)
@@ -33,7 +34,9 @@ def test_stretching_gives_pytorchs_values_at_any_size(interpolation, antialias):
     for shape in [(2, 37, 51, 3), (1, 7, 9, 3), (1, 16, 24, 3), (1, 1, 1, 3), (1, 9, 2001, 3)]:
         picture = pictures(*shape)
         expected = interpolated(picture[..., ::-1].copy(), (16, 24), mode=mode, antialias=antialias)
-        np.testing.assert_allclose(run(graph, x=picture)["y"], (expected / 255 - MEAN[:, None, None]) / STD[:, None, None], atol=1e-4)
+        np.testing.assert_allclose(
+            run(graph, x=picture)["y"], (expected / 255 - MEAN[:, None, None]) / STD[:, None, None], atol=1e-4
+        )
 
 
 def test_letterbox_keeps_the_proportions_and_centres_the_picture():
@@ -69,7 +72,9 @@ def test_a_wrong_number_in_the_graph_is_a_mismatch():
 
 def test_the_verdict_survives_renaming_and_saving(classifier, classifier_graph):
     name = classifier_graph.inputs[0].name
-    graph = classifier_graph.apply(RenameTensor(name, "pixels"), PrepareImage(resize="crop"), RenameTensor("pixels", "p"))
+    graph = classifier_graph.apply(
+        RenameTensor(name, "pixels"), PrepareImage(resize="crop"), RenameTensor("pixels", "p")
+    )
     assert wb.compare(classifier, graph, layers=True).verdict == "match"
     classifier_graph.apply(PrepareImage(resize="letterbox")).save("a.onnx")
     assert wb.compare(classifier, "a.onnx").verdict == "match"
@@ -107,7 +112,8 @@ def test_pictures_are_prepared_only_once():
 
 
 @pytest.mark.parametrize(
-    "source", ["timm:test_resnet", "torchvision:squeezenet1_1", pytest.param("hf:microsoft/resnet-50", marks=pytest.mark.hub)]
+    "source",
+    ["timm:test_resnet", "torchvision:squeezenet1_1", pytest.param("hf:microsoft/resnet-50", marks=pytest.mark.hub)],
 )
 def test_a_librarys_own_values_are_filled_in(source):
     Image.fromarray(pictures(6, 8, 3)).resize((333, 270), Image.Resampling.BICUBIC).save("photo.png")
@@ -116,5 +122,8 @@ def test_a_librarys_own_values_are_filled_in(source):
     graph = wb.load("model.onnx").apply(PrepareImage())
     assert "comes from the model's library" in graph.findings[0].message
     prepared = next(node for node in graph.nodes if node.op_type == "Conv").inputs[0].name
-    ours = run(graph.apply(wb.edits.Extract(outputs=[prepared])), **{graph.inputs[0].name: np.asarray(Image.open("photo.png"))[None]})
+    ours = run(
+        graph.apply(wb.edits.Extract(outputs=[prepared])),
+        **{graph.inputs[0].name: np.asarray(Image.open("photo.png"))[None]},
+    )
     np.testing.assert_allclose(ours[prepared], next(iter(model.example.values())), atol=0.03)

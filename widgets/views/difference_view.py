@@ -68,6 +68,7 @@ class DifferenceView(ui.VBox):
         }
         with self._quiet:
             self._pickers["channel"].description = "Position" if view.kind == "top-k" else "Channel"
+            self._pickers["batch"].description = "Input" if view.kind == "boxes" else "Batch"
             for name, (options, value) in choices.items():
                 offer(self._pickers[name], options, value)
                 set_visible(self._pickers[name], len(options) > 1)

@@ -12,9 +12,9 @@ import workbench as wb
 from ..activity import Activity
 from ..controls import Dropdown, Quiet, offer, row, set_visible
 from ..markup import render
-from .edit_forms import Field, Form
+from .form_fields import Field, Form
 
-_MOST_FIELDS = 5
+_MOST_FIELDS = 9
 _LABEL = {"description_width": "84px"}
 
 

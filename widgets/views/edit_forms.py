@@ -2,43 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import workbench as wb
 from workbench import exploring
 from workbench.number_formats import FP32, HALF_FORMATS, INPUT_FORMATS
 
-Choices = Sequence[tuple[str, Any]]
+from .form_fields import Choices, Field, Form, asks
+from .processing_forms import forms_at, processing_forms
 
 _MOST_CHOICES = 300
-
-
-@dataclass(frozen=True)
-class Field:
-    """One argument of an edit: a choice if it has ``choices``, or else text with ``suggestions``."""
-
-    argument: str
-    label: str
-    hint: str = ""
-    choices: Choices | None = None
-    suggestions: Sequence[str] = ()
-    text: str = ""
-    optional: bool = False
-
-
-@dataclass(frozen=True)
-class Form:
-    """An edit, the arguments that the selection gives it, and a function from those chosen so far to its fields."""
-
-    label: str
-    edit: Callable[..., wb.edits.Edit]
-    fixed: Mapping[str, Any] = field(default_factory=dict)
-    fields: Callable[[Mapping[str, Any]], Sequence[Field]] = lambda _: ()
-    is_for_graph: bool = False  # and not for the selection
-
-
 _NAME = Field("name", "New name")
 _ATTRIBUTES = Field("attributes", "Attributes", "axis=1, mode='linear'", optional=True)
 _DOMAIN = Field("domain", "Domain", "only for a plugin, such as trt.plugins", optional=True)
@@ -67,10 +41,6 @@ def forms_for(graph_map: exploring.GraphMap, selection: exploring.Selection) -> 
     return [*own, *_graph_forms(graph)]
 
 
-def _asks(*fields: Field) -> Callable[[Mapping[str, Any]], Sequence[Field]]:
-    return lambda _: fields
-
-
 def _named(names: Sequence[str]) -> Choices:
     return [(name, name) for name in names[:_MOST_CHOICES]]
 
@@ -83,20 +53,20 @@ def _group_forms(graph_map: exploring.GraphMap, selection: exploring.Selection) 
         yield Form("Cut out this block", wb.edits.Extract, ends)
     if len(queries) == 1:
         yield from _query_forms(queries[0])
-    fields = _asks(*(item for item in _PRECISION_FIELDS if item.argument != "keep"))
+    fields = asks(*(item for item in _PRECISION_FIELDS if item.argument != "keep"))
     yield Form("Keep in fp32, convert the rest", wb.edits.ConvertPrecision, {"keep": queries}, fields)
 
 
 def _query_forms(query: str) -> Iterator[Form]:
     yield Form("Remove these nodes", wb.edits.RemoveNode, {"node": query})
     yield _replacing("Replace them by one node", query)
-    fields = _asks(Field("name", "Attribute"), Field("value", "Value"))
+    fields = asks(Field("name", "Attribute"), Field("value", "Value"))
     yield Form("Set an attribute of each", wb.edits.SetAttribute, {"node": query}, fields)
 
 
 def _replacing(label: str, query: str) -> Form:
     inputs = Field("inputs", "Inputs", "as now, or tensors and constants: x, [1, -1]", optional=True)
-    fields = _asks(Field("op_type", "Operator"), inputs, _ATTRIBUTES, _DOMAIN)
+    fields = asks(Field("op_type", "Operator"), inputs, _ATTRIBUTES, _DOMAIN)
     return Form(label, wb.edits.ReplaceNode, {"node": query}, fields)
 
 
@@ -125,17 +95,17 @@ def _node_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
         return [Field("op_type", "Operator", choices=_named(edits.ChangeOp.choices(graph, name)))]
 
     keeping = [Field("keep_input", "Pass on", choices=stand_ins, optional=True)] if len(stand_ins) > 2 else []
-    yield Form("Remove node", edits.RemoveNode, own, _asks(*keeping))
+    yield Form("Remove node", edits.RemoveNode, own, asks(*keeping))
     if inputs:
         yield Form("Rewire an input", edits.RewireInput, own, rewiring)
     if node.domain or edits.SetAttribute.choices(graph, name):
         yield Form("Set an attribute", edits.SetAttribute, own, setting)
     if node.attributes:
         which = Field("name", "Attribute", choices=_named(list(node.attributes)))
-        yield Form("Remove an attribute", edits.SetAttribute, own | {"value": None}, _asks(which))
+        yield Form("Remove an attribute", edits.SetAttribute, own | {"value": None}, asks(which))
     yield Form("Change the operator", edits.ChangeOp, own, changing)
     yield _replacing("Replace node", name)
-    yield Form("Rename node", edits.RenameNode, own, _asks(_NAME))
+    yield Form("Rename node", edits.RenameNode, own, asks(_NAME))
 
 
 def _tensor_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
@@ -158,16 +128,16 @@ def _tensor_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
     if tensor.is_weight:
         own = {"weight": name}
         perm = Field("perm", "Order of axes", "reversed, or 0, 2, 1", optional=True)
-        yield Form("Set the values", edits.SetWeight, own, _asks(_VALUES, *reader))
-        yield Form("Scale", edits.ScaleWeight, own, _asks(Field("factor", "Factor"), *reader))
-        yield Form("Transpose", edits.TransposeWeight, own, _asks(perm, *reader))
-        yield Form("Reshape", edits.ReshapeWeight, own, _asks(Field("shape", "Shape", "64, -1"), *reader))
+        yield Form("Set the values", edits.SetWeight, own, asks(_VALUES, *reader))
+        yield Form("Scale", edits.ScaleWeight, own, asks(Field("factor", "Factor"), *reader))
+        yield Form("Transpose", edits.TransposeWeight, own, asks(perm, *reader))
+        yield Form("Reshape", edits.ReshapeWeight, own, asks(Field("shape", "Shape", "64, -1"), *reader))
     if tensor.is_input:
         yield from _input_forms(tensor)
     yield Form("Insert a node", edits.InsertNode, {"tensor": name}, inserting)
-    plugin = _asks(Field("op_type", "Operator"), Field("domain", "Domain", "trt.plugins"), _ATTRIBUTES, *reader)
+    plugin = asks(Field("op_type", "Operator"), Field("domain", "Domain", "trt.plugins"), _ATTRIBUTES, *reader)
     yield Form("Insert a plugin node", edits.InsertNode, {"tensor": name}, plugin)
-    yield Form("Rename tensor", edits.RenameTensor, {"tensor": name}, _asks(_NAME))
+    yield Form("Rename tensor", edits.RenameTensor, {"tensor": name}, asks(_NAME))
     if tensor.is_output and len(graph.outputs) > 1:
         yield Form("Remove the output", edits.RemoveOutput, {"name": name})
     if producer and not tensor.is_output:
@@ -176,18 +146,19 @@ def _tensor_forms(graph: wb.Graph, name: str) -> Iterator[Form]:
         yield Form("Cut off what comes before", edits.Extract, {"inputs": [name]})
     if not (tensor.is_input or tensor.is_output):
         yield Form("Make it an input", edits.AddInput, {"name": name})
+    yield from forms_at(tensor)
     if producer and producer.domain:
-        yield Form("Declare its type and shape", edits.DeclareTensor, {"tensor": name}, _asks(_DTYPE, _SHAPE))
+        yield Form("Declare its type and shape", edits.DeclareTensor, {"tensor": name}, asks(_DTYPE, _SHAPE))
 
 
 def _input_forms(tensor: wb.Tensor) -> Iterator[Form]:
     axes = [(f"{axis} (now {size})", axis) for axis, size in enumerate(tensor.shape or ())]
     if axes:
-        fields = _asks(Field("axis", "Axis", choices=axes), Field("size", "Size", "a number, or a name such as batch"))
+        fields = asks(Field("axis", "Axis", choices=axes), Field("size", "Size", "a number, or a name such as batch"))
         yield Form("Fix or free an axis", wb.edits.SetDimension, {"input": tensor.name}, fields)
-    yield Form("Change the type", wb.edits.SetInputType, {"input": tensor.name}, _asks(_DTYPE))
+    yield Form("Change the type", wb.edits.SetInputType, {"input": tensor.name}, asks(_DTYPE))
     needed = [_VALUES] if tensor.readers and not tensor.is_weight else []
-    yield Form("Remove the input", wb.edits.RemoveInput, {"name": tensor.name}, _asks(*needed))
+    yield Form("Remove the input", wb.edits.RemoveInput, {"name": tensor.name}, asks(*needed))
 
 
 def _graph_forms(graph: wb.Graph) -> Iterator[Form]:
@@ -221,4 +192,5 @@ def _graph_forms(graph: wb.Graph) -> Iterator[Form]:
         ("apply a function", edits.Transform, Field("function", "Function", _CODE)),
     ]
     for label, edit, *fields in forms:
-        yield Form(f"Graph: {label}", edit, {}, _asks(*fields), is_for_graph=True)
+        yield Form(f"Graph: {label}", edit, {}, asks(*fields), is_for_graph=True)
+    yield from processing_forms()

@@ -109,6 +109,7 @@ class Baseline:
         tables = self._tables or [table.renamed(names) for table in tables_of(candidate)]
         evidence = Evidence(
             tables=tables,
+            processing=facts.processing,
             runs=runs,
             failures=failures,
             findings=self.findings,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from workbench.comparison import tables
+from workbench.comparison.items.detections import PairedBoxes, paired_boxes
 from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Verdict
 from workbench.comparison.tolerances import Bound, Tolerances
 from workbench.display import card, format_ms
@@ -59,6 +61,16 @@ class Comparison:
     _evidence: Evidence | None = field(default=None, kw_only=True)
     _scan: LayerScan | None = field(default=None, kw_only=True)
     _tolerances: Tolerances = field(default_factory=Tolerances, kw_only=True)
+
+    @functools.cached_property
+    def detections(self) -> tuple[PairedBoxes, ...]:
+        """If the outputs hold boxes or masks, the ``pairs``, the ``missed`` and the ``extra`` ones of each picture."""
+        if self._evidence is None:
+            return ()
+        listed, runs = self._evidence.tables, self._evidence.runs
+        return tuple(
+            item for trial, actual in runs for item in paired_boxes(listed, trial.batch, trial.expected, actual)
+        )
 
     def output(self, name: str) -> OutputComparison:
         """Return the metrics for the output of that name."""
@@ -128,7 +140,7 @@ class Comparison:
         return f"<Comparison {self}>"
 
     def _repr_html_(self) -> str:
-        lines = tables.describe_layers(self.layers, self.first_divergence)
+        lines = [*_unpaired(self), *tables.describe_layers(self.layers, self.first_divergence)]
         sides = tables.describe_sides(self.reference, self.candidate)
         if sides:
             lines += [f"{sides}.", tables.describe_coverage(self.trials, self.sizes) or "Tried on: nothing."]
@@ -151,7 +163,13 @@ def summary_of(result: Comparison) -> str:
         headline += f" ({sides})"
     coverage = tables.describe_coverage(result.trials, result.sizes) if result.verdict != "mismatch" else ""
     layers = tables.describe_layers(result.layers, result.first_divergence)
-    return "\n".join(filter(None, [headline, coverage, *layers, speed_of(result)]))
+    return "\n".join(filter(None, [headline, coverage, *_unpaired(result), *layers, speed_of(result)]))
+
+
+def _unpaired(result: Comparison) -> list[str]:
+    """Describe the first pictures in which boxes were missed or are extra."""
+    pictures = result.detections if result.verdict == "mismatch" else ()
+    return [str(item) for item in pictures if item.missed or item.extra][:3]
 
 
 def _with_place(finding: Finding) -> str:

@@ -19,13 +19,18 @@ from workbench.comparison.tensor_results import OutputComparison, Verdict, batch
 from workbench.comparison.tolerances import Tolerances
 from workbench.display import count
 from workbench.errors import listing
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.graphs.processing.steps import Table
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Arrays, is_float
 from workbench.number_formats import FP32, NumberFormat
 
 _STILL_TELLING = 0.01  # a relative L2 error below this counts as agreement if rounding explains it
+_NOTHING_DETECTED = Finding(
+    "compare",
+    f"No input gave a detection, so check with {mention('inputs')} that do, or lower the model's threshold.",
+    code="nothing-detected",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,7 @@ class Evidence:
     Attributes:
         runs: Each trial with the candidate's outputs.
         tables: The outputs that list items. Only their real rows count, and those with equal scores may swap.
+        processing: The steps before and after the model, as `steps_text` writes them.
         failures: Why the candidate didn't run on a further trial.
         findings: Why the reference didn't run on some batches, and whatever else limits the verdict.
         doubt: Why agreement would prove nothing, if that is known from elsewhere.
@@ -64,6 +70,7 @@ class Evidence:
 
     runs: Sequence[tuple[Trial, Arrays]]
     tables: Sequence[Table] = ()
+    processing: str = ""
     failures: Sequence[Finding]
     findings: Sequence[Finding]
     doubt: str | None = None
@@ -87,6 +94,7 @@ class Evidence:
         unmoved = self._unmoved_outputs(measured)
         outputs = tuple(self._sum_up(name, results, name in unmoved) for name, results in measured.items())
         findings = (*self.failures, *self.findings, *_left_out(measured))
+        findings += (_NOTHING_DETECTED,) * bool(self._always_empty(outputs))
         verdict, reason = self._verdict(outputs)
         return Judgement(verdict, f"{reason} {tolerances}".rstrip(), outputs, findings)
 
@@ -98,6 +106,10 @@ class Evidence:
 
     def _is_listed(self, name: str) -> bool:
         return any(name in table.axes or name == table.length for table in self.tables)
+
+    def _always_empty(self, outputs: Sequence[OutputComparison]) -> list[str]:
+        listed = (output for output in outputs if self._is_listed(output.name))
+        return [output.name for output in listed if not any(batch.reference.size for batch in batches_of(output))]
 
     def _measure(
         self, name: str, trial: Trial, actual: Arrays, tolerances: Tolerances, *, is_settled: bool
@@ -213,12 +225,8 @@ class Evidence:
             return "mismatch", self.failures[0].message
         if not outputs:
             return "inconclusive", f"Nothing ran. {self.findings[0].message if self.findings else ''}".strip()
-        for output in outputs:
-            if self._is_listed(output.name) and not any(batch.reference.size for batch in batches_of(output)):
-                return (
-                    "inconclusive",
-                    f"Nothing was detected: {output.name} is always empty, so agreement proves nothing.",
-                )
+        for name in self._always_empty(outputs)[:1]:
+            return "inconclusive", f"Nothing was detected: {name} is always empty, so agreement proves nothing."
         for output in outputs:
             if output.verdict == "inconclusive":
                 ending = "its values can't be compared" if output.name in self.random else "agreement proves nothing"

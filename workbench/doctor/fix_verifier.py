@@ -54,6 +54,8 @@ class FixVerifier:
                 result = _on_small_inputs(self._reference, proposal.graph) or result
         # One output that is constant or random makes a verdict inconclusive, though the others are enough.
         is_kept = result.verdict != "mismatch" and any(output.verdict == "match" for output in result.outputs)
+        # A detector often finds nothing in made-up inputs. Its fixes stay inconclusive until real ones are given.
+        is_kept |= result.verdict == "inconclusive" and any(item.code == "nothing-detected" for item in result.findings)
         restores = proposal.fix_name is not None and FIXES[proposal.fix_name].restores
         nothing_ran = not result.trials and result.verdict == "inconclusive"
         if restores and nothing_ran and _runs(proposal.graph):

@@ -109,7 +109,7 @@ class Outlooks:
             reasons = [*self.refusals, next(iter(others.values()), own).reasons]
             return own._replace(reasons=" ".join(filter(None, reasons)))
         best = helpful[0]
-        advice = output_changes.advice_on(stage.graph, helpful)
+        advice = " ".join([*self.refusals, output_changes.advice_on(stage.graph, helpful)])
         return others[best]._replace(remedy=self.offered[best].first_title, reasons=advice, needs=best)
 
 

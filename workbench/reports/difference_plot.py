@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from workbench.comparison.comparison import Comparison
+from workbench.comparison.items.detections import PairedBoxes
 from workbench.comparison.tensor_results import OutputComparison, holds_scores
 from workbench.errors import InputError, listing
 from workbench.inputs.tensors import Array, format_shape, is_float
 from workbench.reports import difference_views
+from workbench.reports.box_plot import draw_boxes
 from workbench.reports.style import NotebookFigure, literal
 
 _SHORTEST_SIGNAL = 1000
+_BOXES = "boxes"
 _KINDS = {
     "image": difference_views.image,
     "top-k": difference_views.top_k,
@@ -60,19 +64,21 @@ def plot_differences(
     Args:
         result: What `compare` returned.
         output: The name of an output or a layer. By default, the output that differs most.
-        kind: ``image``, ``top-k``, ``lines``, ``histogram`` or ``scatter``. By default, what suits the tensor.
-        batch: The item of the batch to show. By default, the one with the largest error.
+        kind: ``boxes``, ``image``, ``top-k``, ``lines``, ``histogram`` or ``scatter``. By default, what suits it.
+        batch: The item of the batch to show, by default the one with the largest error. For ``boxes``, it counts the
+            pictures of all batches.
         channel: The same for an image's or a sound's channel, or for a position in a sequence of scores.
     """
     if output is None and not result.outputs:
         raise InputError(f"There is nothing to plot. {result.reason}", code="nothing-to-do")
-    if kind is not None and kind not in _KINDS:
-        raise InputError(f"There is no kind {kind!r}; the kinds are {listing(_KINDS)}.", code="unknown-name")
+    if kind is not None and kind not in (_BOXES, *_KINDS):
+        raise InputError(f"There is no kind {kind!r}; the kinds are {listing([_BOXES, *_KINDS])}.", code="unknown-name")
     item = max(result.outputs, key=severity) if output is None else result.values(output)
     figure = DifferenceFigure(10, 4.8)
     headline = literal(f"{item.verdict}: {item.name} {item.reason}", 120)
     title = f"{headline}\non {literal(item.trial, 90)}"
-    kinds = _kinds_for(item)
+    pictures = [boxes for boxes in result.detections if item.name in boxes.outputs]
+    kinds = (*[_BOXES] * bool(pictures), *_kinds_for(item))
     if not kinds or item.candidate is None:
         figure.suptitle(title, fontsize=11)
         text = f"These values can't be drawn against each other.\n{result.candidate}\nagainst {result.reference}"
@@ -84,6 +90,14 @@ def plot_differences(
         raise InputError(
             f"{item.name} of shape {shape} can be drawn as {listing(kinds)}, not as {kind}.", code="bad-option"
         )
+    if kind == _BOXES:
+        batch = _worst_picture(pictures, item) if batch is None else batch
+        _check_index("batch", batch, len(pictures), kind)
+        figure.view = View(kind, kinds, batch, len(pictures))
+        which = f", picture {pictures[batch].picture}" if any(boxes.picture for boxes in pictures) else ""
+        figure.suptitle(f"{headline}\nboxes on {literal(pictures[batch].trial, 90)}{which}", fontsize=11)
+        draw_boxes(figure, result, pictures[batch])
+        return figure
     reference, candidate = (_by_batch_and_channel(side, kind) for side in (item.reference, item.candidate))
     view = figure.view = _view(reference, candidate, View(kind, kinds), batch, channel)
     figure.suptitle(", ".join([title, *_describe_part(view)]), fontsize=11)
@@ -98,6 +112,16 @@ def plot_differences(
 def severity(item: OutputComparison) -> tuple[bool, float]:
     """Return a sort key that ranks mismatches above other outputs, and then larger errors above smaller ones."""
     return item.verdict == "mismatch", item.relative_l2 or 0
+
+
+def _worst_picture(pictures: Sequence[PairedBoxes], item: OutputComparison) -> int:
+    """Choose the first picture with a box that has no partner, or else that of a mismatch, or the first with a box."""
+
+    def interest(boxes: PairedBoxes) -> tuple[bool, ...]:
+        is_wrong = item.verdict == "mismatch" and boxes.trial == item.trial
+        return bool(boxes.missed or boxes.extra), is_wrong, bool(boxes.pairs)
+
+    return pictures.index(max(pictures, key=interest))
 
 
 def _describe_part(view: View) -> list[str]:
@@ -162,16 +186,20 @@ def _by_batch_and_channel(array: Array, kind: str) -> Array:
 def _view(reference: Array, candidate: Array, view: View, batch: int | None, channel: int | None) -> View:
     """Check the chosen batch item and channel, and default to those with the largest error."""
     batches, channels = reference.shape[:2]
-    for name, index, size in (("batch", batch, batches), ("channel", channel, channels)):
-        if index is not None and not (isinstance(index, numbers.Integral) and 0 <= index < size):
-            raise InputError(
-                f"As {view.kind}, this tensor has the {name} numbers 0 to {size - 1}, not {index!r}.", code="bad-option"
-            )
+    _check_index("batch", batch, batches, view.kind)
+    _check_index("channel", channel, channels, view.kind)
     if batch is None:
         batch = int(np.argmax([_errors(*pair).max() for pair in zip(reference, candidate, strict=True)]))
     if channel is None and not (view.kind == "image" and channels == 3):
         channel = int(_errors(reference[batch], candidate[batch]).argmax())
     return View(view.kind, view.kinds, batch, batches, channel, channels)
+
+
+def _check_index(name: str, index: int | None, size: int, kind: str) -> None:
+    if index is not None and not (isinstance(index, numbers.Integral) and 0 <= index < size):
+        raise InputError(
+            f"As {kind}, this tensor has the {name} numbers 0 to {size - 1}, not {index!r}.", code="bad-option"
+        )
 
 
 def _errors(reference: Array, candidate: Array) -> Array:

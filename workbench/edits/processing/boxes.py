@@ -9,7 +9,6 @@ from typing import Annotated
 import numpy as np
 import onnx_ir as ir
 
-from workbench.display import count
 from workbench.edits.arguments.types import AnyCase, Name, Names
 from workbench.edits.builder.boxes import kept_boxes
 from workbench.edits.builder.formulas import FLOAT, INT32, INT64, argmax, concatenate, stack, where

@@ -18,6 +18,7 @@ from workbench.graphs.draft import Draft
 from workbench.graphs.dtypes import dtype_name
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.operators import opset_of
+from workbench.graphs.processing.pictures import layout_of_shape
 from workbench.graphs.processing.steps import ImageType, PictureLayout
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 
@@ -52,6 +53,8 @@ def chosen(draft: Draft, name: str | None, side: str, suitable: Sequence[ir.Valu
         raise EditError(f"No {side} is named {name!r}. {suggest(name, values)}", code="unknown-name")
     if name is not None:
         return draft.tensor(name)
+    if len(values) == 1 and not suitable:  # the caller says what is wrong with it
+        return next(iter(values.values()))
     if len(suitable) != 1:
         names = listing((value.name or "" for value in suitable) if suitable else values, 6)
         raise EditError(f"Say which {side} is {what}: {names}.", code="ambiguous-choice")
@@ -64,8 +67,9 @@ def float_outputs(draft: Draft) -> list[ir.Value]:
 
 
 def images_of(draft: Draft) -> list[ir.Value]:
-    """List the inputs that look like images."""
-    return [value for value in draft.model.graph.inputs if not value.is_initializer() and _layout(value)]
+    """List the inputs that look like images. Those without a batch axis count only if there are no others."""
+    layouts = {value: _layout(value) or "" for value in draft.model.graph.inputs if not value.is_initializer()}
+    return [value for value in layouts if "N" in layouts[value]] or [value for value in layouts if layouts[value]]
 
 
 def layout_of(image: ir.Value) -> PictureLayout:
@@ -81,12 +85,8 @@ def layout_of(image: ir.Value) -> PictureLayout:
 
 
 def _layout(value: ir.Value) -> PictureLayout | None:
-    layouts: tuple[PictureLayout, ...] = get_args(PictureLayout)
-    shape = list(value.shape or ())
-    if value.dtype is None or dtype_name(value.dtype) not in get_args(ImageType):
-        return None
-    fitting = [item for item in layouts if len(item) == len(shape) and shape[item.index("C")] in (1, 3, 4)]
-    return min(fitting, key=lambda item: item.index("C"), default=None)
+    has_type = value.dtype is not None and dtype_name(value.dtype) in get_args(ImageType)
+    return layout_of_shape(list(value.shape or ())) if has_type else None
 
 
 def feed(draft: Draft, old: ir.Value, new: ir.Value) -> None:

@@ -36,10 +36,16 @@ class OpenLengths:
     def tables(self) -> list[Table]:
         """Group the outputs that have such a length by that length."""
         groups: dict[object, dict[str, int]] = {}
+        masks = self._masks_by_length()
         for value in self._model.graph.outputs:
             for axis, size in list(self._open_axes(value))[:1]:
-                groups.setdefault(size or value, {})[value.name or ""] = axis
+                groups.setdefault(masks.get(size) or size or value, {})[value.name or ""] = axis
         return [Table(axes) for axes in groups.values()]
+
+    def _masks_by_length(self) -> dict[Size | None, ir.Value | None]:
+        """Each selection makes a size of its own, though those by one mask are equal."""
+        by_mask = (node for node in self.selections if node.op_type in ("NonZero", "Compress"))
+        return {size: node.inputs[-1] for node in by_mask for _, size in self._open_axes(node.outputs[0]) if size}
 
     def _open_axes(self, value: ir.Value) -> Iterator[tuple[int, Size | None]]:
         if value in self._unranked:

@@ -16,6 +16,12 @@ from workbench.inputs.tensors import Array, TensorInfo
 _PROPORTIONS = ((1.5, 2.0), (1.0, 1.0), (1.3, 0.7), (0.6, 0.9))
 
 
+def layout_of_shape(shape: Sequence[object]) -> PictureLayout | None:
+    """Tell the axes of pictures by where their 1, 3 or 4 channels are. Other shapes have none."""
+    layouts: tuple[PictureLayout, ...] = ("NCHW", "CHW", "NHWC", "HWC")
+    return next((item for item in layouts if len(item) == len(shape) and shape[item.index("C")] in (1, 3, 4)), None)
+
+
 def from_layout(array: Array, layout: PictureLayout) -> Array:
     """Return pictures with the axes NHWC."""
     array = array if "N" in layout else array[None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from fractions import Fraction
 from math import floor
 from typing import NamedTuple
@@ -46,10 +47,15 @@ def in_picture(boxes: Array, pictures: Array, step: Picture) -> Array:
     if step.size is None:
         return boxes
     sides = from_layout(pictures, step.layout).shape[1:3]
+    moved = np.clip(unclipped_in_picture(boxes, sides, step), 0, np.tile(sides[::-1], 2))
+    return np.where(boxes.any(-1, keepdims=True), moved, 0).astype(boxes.dtype)
+
+
+def unclipped_in_picture(boxes: Array, sides: Sequence[int], step: Picture) -> Array:
+    """Move boxes to a picture with some height and width, also where they then reach past it."""
     size, corner = _placement(step, *sides)
     ends, lengths, starts = (np.tile(pair[::-1], 2) for pair in (sides, size, corner))
-    moved = np.clip((boxes - starts) * ends / lengths, 0, ends)
-    return np.where(boxes.any(-1, keepdims=True), moved, 0).astype(boxes.dtype)
+    return np.asarray((boxes - starts) * ends / lengths)
 
 
 def _placement(step: Picture, height: int, width: int) -> _Placement:

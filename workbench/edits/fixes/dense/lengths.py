@@ -65,6 +65,8 @@ def computed_lengths(call: PaddedCall) -> list[Length] | None:
         return [functools.reduce(functools.partial(_combined, call, _ARITHMETIC[_REDUCTIONS[op]]), call.lengths(0))]
     if op in _ARITHMETIC and len(call.node.inputs) == 2:
         return _arithmetic(call)
+    if op == "Where":
+        return _chosen(call)
     constants = [call.input(index).constant for index in range(1, len(call.node.inputs)) if call.optional(index)]
     numbers = [tensor.numpy().ravel().tolist() for tensor in constants if tensor is not None]
     if op == "Gather" and numbers:
@@ -72,6 +74,14 @@ def computed_lengths(call: PaddedCall) -> list[Length] | None:
     if op == "Slice" and len(numbers) == len(constants):
         return call.lengths(0)[numbers[0][0] : numbers[1][0] : numbers[3][0] if len(numbers) > 3 else 1]
     return None
+
+
+def _chosen(call: PaddedCall) -> list[Length] | None:
+    """The tracer writes ``expand`` with a Where that replaces each -1. TensorRT can't take a shape from the data."""
+    condition, sides = call.input(0).constant, (call.lengths(2), call.lengths(1))
+    if condition is None or {condition.size} != set(map(len, sides)):
+        return None
+    return [sides[int(is_first)][at] for at, is_first in enumerate(condition.numpy().ravel())]
 
 
 def _arithmetic(call: PaddedCall) -> list[Length] | None:

@@ -33,7 +33,9 @@ _SHAPE_INPUTS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Range": 1, "T
 
 def _change(draft: Draft, _: Collection[ir.Node]) -> None:
     """Rewrite all selections, since one that is padded may have to meet any other."""
+    known = len(draft.findings)
     clean(draft, merge=False, bypass=False)  # the tracer computes even fixed sizes, and those must be known here
+    del draft.findings[known:]  # they are about a simplification that nobody asked for
     draft.shapes_are_fresh = False
     padding = Padding(rows_read=rows_read(draft.model))
     _visit_all(draft, SymbolicShapeInference(draft.model), padding, list(draft.model.graph))
