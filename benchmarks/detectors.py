@@ -12,8 +12,8 @@ SIDE = 160
 _SIZES = {"min_size": SIDE, "max_size": SIDE}
 
 
-def detector(name: str, **options: Any) -> tuple[torch.nn.Module, dict[str, Any]]:
-    """Make a detector and its example. Without fitted norms, its outputs would hardly depend on the picture."""
+def detector(name: str, **options: Any) -> torch.nn.Module:
+    """Make a detector. Without fitted norms, its outputs would hardly depend on the picture."""
     torch.manual_seed(0)
     model = models.get_model(name, weights=None, weights_backbone=None, **options).eval()
     for norm in model.modules():
@@ -22,7 +22,7 @@ def detector(name: str, **options: Any) -> tuple[torch.nn.Module, dict[str, Any]
             norm.train()
     with torch.no_grad():
         model(list(torch.rand(4, 3, SIDE, SIDE)))
-    return model.eval(), {"images": [torch.rand(3, SIDE, SIDE)]}
+    return model.eval()
 
 
 ssdlite = partial(detector, "ssdlite320_mobilenet_v3_large")

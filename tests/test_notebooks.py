@@ -12,6 +12,7 @@ pytestmark = pytest.mark.early
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+OWN_MODEL = ROOT / "notebooks/08-your-own-model.ipynb"
 WRONG_ANSWERS = {
     "01": ["model", "graph", "edited.apply(wb.edits.SetDimension('image', 0, 'batch'))"],
     "02": ["2 * 256 * 32 * 256", "4 * 2 * (2 * 64 * 32 * 64)", "'a lot'"],
@@ -40,6 +41,11 @@ WRONG_ANSWERS = {
         "result.outputs[0].top_k_agreement(1)",
         "lambda output: output.top_k_agreement(1)",
         "lambda output: output.top_k_agreement(6, overall=True)",
+    ],
+    "09": [
+        "raw",
+        "session.graph",
+        "raw.apply(wb.edits.PrepareImage(resize='letterbox', layout='HWC'), wb.edits.DecodeBoxes('yolo', max_items=2))",
     ],
 }
 SLOW_CELL = """
@@ -70,10 +76,12 @@ def printed(cell):
 
 
 @pytest.mark.parametrize(
-    "path", [*NOTEBOOKS[:-1], pytest.param(NOTEBOOKS[-1], marks=pytest.mark.hub)], ids=lambda path: path.name
+    "path",
+    [pytest.param(path, marks=pytest.mark.hub) if path == OWN_MODEL else path for path in NOTEBOOKS],
+    ids=lambda path: path.name,
 )
 def test_each_cell_of_a_notebook_runs_twice_and_its_check_takes_only_right_answers(path, chain, monkeypatch):
-    if path != NOTEBOOKS[-1]:
+    if path != OWN_MODEL:
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     wb.Session(chain).save("my-work")  # as a student may have done in the tour
     notebook = nbformat.read(path, as_version=4)
@@ -94,9 +102,9 @@ def test_each_cell_of_a_notebook_runs_twice_and_its_check_takes_only_right_answe
     assert all((path.parent / link).exists() for link in re.findall(r"\((\S+\.ipynb)\)", ending.source))
 
 
-def test_the_last_notebook_takes_a_module_and_an_onnx_file_one_after_the_other(chain):
+def test_the_template_takes_a_module_and_an_onnx_file_one_after_the_other(chain):
     chain.save("mine.onnx")
-    notebook = nbformat.read(NOTEBOOKS[-1], as_version=4)
+    notebook = nbformat.read(OWN_MODEL, as_version=4)
     _, *rest = (cell.source for cell in notebook.cells if cell.cell_type == "code")
     module = "import torch\nSOURCE, OPTIONS, INPUTS = torch.nn.Linear(4, 3), {'example': (torch.randn(2, 4),)}, None"
     file = "SOURCE, OPTIONS, INPUTS = 'mine.onnx', {}, None"

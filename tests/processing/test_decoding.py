@@ -94,6 +94,9 @@ def test_from_a_pictures_bytes_to_its_boxes(head, order):
     assert overlaps.values.min() > 0.75
     np.testing.assert_array_equal(result["labels"][0, overlaps.indices], scene.labels)
     assert wb.compare(model, graph).verdict == "match"
+    scene.picture.save("scene.PNG")
+    (picture,) = wb.compare(model, graph, inputs=".").detections
+    assert (picture.trial, len(picture.pairs)) == ("scene.PNG", len(scene.boxes))
 
 
 @pytest.mark.parametrize(

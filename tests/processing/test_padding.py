@@ -1,7 +1,5 @@
 """Outputs whose length depends on the data: padding them, cutting before them, and checking either."""
 
-import dataclasses
-import json
 from collections import OrderedDict
 from pathlib import Path
 
@@ -9,12 +7,12 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support.graphs import noise, open_text, ops, run
 from torch import nn
 from torchvision import ops as box_ops
 from torchvision.models import detection
 
 import workbench as wb
+from support.graphs import noise, open_text, ops, run
 from workbench.edits import CutPostprocessing, PadOutputs
 
 POSITIVE = """(float[8] x) => (float[?] kept, float[8] whole) <float nought = {0}> {
@@ -77,7 +75,9 @@ def test_a_cut_ends_at_the_head_and_is_checked(detector, exported):
     assert session.apply(wb.edits.InsertNode("head", "Neg")).verdict == "mismatch"
 
 
-@pytest.mark.parametrize(("edit", "message"), [(PadOutputs(5), "No output has a length"), (CutPostprocessing(), "no post-proc")])
+@pytest.mark.parametrize(
+    ("edit", "message"), [(PadOutputs(5), "No output has a length"), (CutPostprocessing(), "no post-proc")]
+)
 def test_a_graph_without_selections_is_refused(edit, message):
     with pytest.raises(wb.EditError, match=message):
         open_text("(float[2] x) => (float[2] y) { y = Neg(x) }").apply(edit)
@@ -97,27 +97,28 @@ def test_fixes_stay_inconclusive_while_nothing_is_detected():
     assert "No input gave a detection" in repr(result)
 
 
-class Listed(wb.runners.Runner):
-    label, inputs = "listed", open_text(POSITIVE).inputs
-
-    def __init__(self, runner, order):
-        self.runner, self.order = runner, order
-
-    def run(self, inputs):
-        return {name: array[self.order] for name, array in self.runner.run(inputs).items()}
+def ranked(order):
+    """Four boxes in some order, with the scores in their places. The two in the middle are tied."""
+    text = """(float[8] x) => (float[?] scores, float[?,4] boxes) <float low = {-99}> {
+        part = Slice(x, start, end) all = Greater(part, low) grid = Mul(places, part)
+        sizes = Abs(part) size = ReduceMax(sizes) scaled = Mul(ranks, size)
+        scores = Compress(scaled, all) boxes = Compress<axis=0>(grid, all) }"""
+    ranks = np.float32([0.9, 0.5, 0.5, 0.1])
+    return open_text(text, start=np.array([0]), end=np.array([4]), places=noise(4, 4)[order], ranks=ranks)
 
 
 @pytest.mark.parametrize(("order", "verdict"), [([0, 2, 1, 3], "match"), ([1, 0, 2, 3], "mismatch")])
 def test_only_rows_with_equal_scores_may_swap(order, verdict):
-    graph = open_text(
-        """(float[8] x) => (float[?] scores, float[?,4] boxes) <float low = {-99}> {
-        part = Slice(x, start, end) all = Greater(part, low) grid = Mul(places, part)
-        sizes = Abs(part) size = ReduceMax(sizes) scaled = Mul(ranks, size)
-        scores = Compress(scaled, all) boxes = Compress<axis=0>(grid, all) }""",
-        start=np.array([0]), end=np.array([4]), places=noise(4, 4), ranks=np.float32([0.9, 0.5, 0.5, 0.1]),
-    )
     inputs = [{"x": noise(8, seed=seed)} for seed in (1, 2)]
-    assert wb.compare(graph, Listed(wb.runners.OnnxRuntime(graph), order), inputs=inputs).verdict == verdict
+    assert wb.compare(ranked([0, 1, 2, 3]), ranked(order), inputs=inputs).verdict == verdict
+
+
+@pytest.mark.parametrize(("order", "verdict"), [([0, 2, 1, 3], "match"), ([0, 3, 1, 2], "mismatch")])
+def test_equal_scores_may_swap_across_the_limit(order, verdict):
+    reordered = ranked(order).apply(PadOutputs(2))
+    assert (
+        wb.compare(ranked([0, 1, 2, 3]), reordered, inputs=[{"x": noise(8, seed=n)} for n in (1, 2)]).verdict == verdict
+    )
 
 
 def test_missed_and_extra_boxes_are_listed_and_drawn(detector, exported):
@@ -131,7 +132,11 @@ def test_missed_and_extra_boxes_are_listed_and_drawn(detector, exported):
         assert (result.verdict, len(picture.pairs), len(getattr(picture, kind))) == ("mismatch", 1, len(scores) - 1)
         assert f"{kind.capitalize()}: label" in str(result)
         figure = wb.plot_differences(result)
-        assert (figure.view.kind, len(figure.axes[0].patches), len(figure.axes[0].images)) == ("boxes", len(scores) + 1, 1)
+        assert (figure.view.kind, len(figure.axes[0].patches), len(figure.axes[0].images)) == (
+            "boxes",
+            len(scores) + 1,
+            1,
+        )
 
 
 def test_the_first_format_of_steps_is_still_read():

@@ -22,6 +22,7 @@ from workbench.graphs.processing.steps import Table
 from workbench.graphs.shapes.typical import dynamic_axes
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays
+from workbench.logs import ignoring
 from workbench.number_formats import FP32, NumberFormat, default_tolerance, least_precise
 from workbench.runners.runner import (
     ProviderError,
@@ -35,6 +36,7 @@ from workbench.runners.runner import (
 )
 from workbench.sampling.batches import inputs_for
 
+_ITEMS_PAST_LIMIT = 300  # among which those with the last score are sought
 DEFAULT_TOLERANCES = Tolerances()
 
 
@@ -58,6 +60,7 @@ class Baseline:
         self._dtypes, self._output_dtypes = facts.dtypes(), facts.output_dtypes()
         self._tables = tables_of(reference)
         self._nudged = facts.nudged
+        self._with_room = facts.with_room
         self._probes: dict[str, NoiseProbe] = {}
         self.random_outputs = facts.random_outputs() if facts.random_outputs else self._unrepeatable_outputs(reference)
 
@@ -109,6 +112,7 @@ class Baseline:
         tables = self._tables or [table.renamed(names) for table in tables_of(candidate)]
         evidence = Evidence(
             tables=tables,
+            longer=self._longer,
             processing=facts.processing,
             runs=runs,
             failures=failures,
@@ -123,6 +127,13 @@ class Baseline:
         sizes = _sizes_tried(candidate, [trial.batch.renamed(names) for trial, _ in runs])
         empty = Comparison("inconclusive", "", self.label, candidate.label, labels, (), sizes=sizes)
         return judged_again(empty, evidence, tolerances)
+
+    def _longer(self, batch: Batch) -> Arrays:
+        if self._with_room:
+            outcome = "Only the items within the limit are compared."
+            with ignoring(RunError, outcome=outcome), self._with_room(_ITEMS_PAST_LIMIT) as runner:
+                return runner.run(batch.arrays)
+        return {}
 
     def _probe_for(self, tables: Sequence[Table]) -> NoiseProbe | None:
         """Return the reference's probe, which is kept, since it remembers its runs."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,7 @@ class Evidence:
     Attributes:
         runs: Each trial with the candidate's outputs.
         tables: The outputs that list items. Only their real rows count, and those with equal scores may swap.
+        longer: Runs the reference with room for more items, if it has a limit.
         processing: The steps before and after the model, as `steps_text` writes them.
         failures: Why the candidate didn't run on a further trial.
         findings: Why the reference didn't run on some batches, and whatever else limits the verdict.
@@ -70,6 +72,7 @@ class Evidence:
 
     runs: Sequence[tuple[Trial, Arrays]]
     tables: Sequence[Table] = ()
+    longer: Callable[[Batch], Arrays] = lambda _: {}
     processing: str = ""
     failures: Sequence[Finding]
     findings: Sequence[Finding]
@@ -101,7 +104,9 @@ class Evidence:
     def _runs_in_line(self) -> Iterator[tuple[Trial, Arrays]]:
         tolerance = max((precision.tolerance for precision in self.precisions.values()), default=0)
         for trial, outputs in self.runs:
-            expected, actual = in_line(self.tables, trial.expected, outputs, tolerance)
+            expected, actual = in_line(
+                self.tables, trial.expected, outputs, tolerance, partial(self.longer, trial.batch)
+            )
             yield Trial(trial.batch, expected), actual
 
     def _is_listed(self, name: str) -> bool:

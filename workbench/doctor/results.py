@@ -14,7 +14,15 @@ from workbench.edits.apply_fix import cost_of
 from workbench.graphs.graph import Graph
 from workbench.recipes.recipe import Recipe
 
-_LIMITS = ("not-compared", "unstable-reference", "branch-not-taken", "not-verified", "size-not-tried", "limit-reached", "nothing-detected")
+_LIMITS = (
+    "not-compared",
+    "unstable-reference",
+    "branch-not-taken",
+    "not-verified",
+    "size-not-tried",
+    "limit-reached",
+    "nothing-detected",
+)
 
 
 @dataclass(frozen=True, repr=False)

@@ -61,6 +61,7 @@ class RunnerFacts:
         fixed_tf32: Whether it computes with TF32, if that was settled when it was built.
         nudged: Returns a runner that moves each operation's operands at random by some relative amount, anew in each
             run, as another way of rounding would.
+        with_room: Returns a runner with room for some more items, if this one limits them on the reference's side.
         with_defaults: Returns the runner that people get with the runtime's default settings, if this is another.
     """
 
@@ -79,6 +80,7 @@ class RunnerFacts:
     recorded_times: Times | None = None
     fixed_tf32: bool | None = None
     nudged: Callable[[float], Runner] | None = None
+    with_room: Callable[[int], Runner] | None = None
     with_defaults: Callable[[], Runner] | None = None
 
 

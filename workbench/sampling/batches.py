@@ -11,6 +11,10 @@ import numpy as np
 
 from workbench.errors import InputError, RunError, listing, suggest
 from workbench.files import StrPath, as_path
+from workbench.graphs.processing.pictures import swapped_colours, to_layout
+from workbench.graphs.processing.record import read_steps
+from workbench.graphs.processing.steps import Picture
+from workbench.inputs import images
 from workbench.inputs.array_files import read_arrays
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array, Arrays, TensorInfo, format_shape, is_float, is_number_type
@@ -31,6 +35,7 @@ def given_batches(
     batches = []
     for number, source in enumerate(sources, start=1):
         label = "your inputs" if len(sources) == 1 else f"batch {number} of your inputs"
+        label = source.name if isinstance(source, Path) and _is_only_picture_named(source, sources) else label
         arrays = _read_batch(source, reference) if isinstance(source, Path) else source
         arrays = {(aliases or {}).get(name, name): array for name, array in arrays.items()}
         try:
@@ -44,14 +49,15 @@ def given_batches(
 
 
 def input_files(given: StrPath) -> list[Path]:
-    """Return the file itself, or the .npz and .npy files in a folder."""
+    """Return the file itself, or the .npz and .npy files in a folder, or else its pictures."""
     path = as_path(given)
     if not path.is_dir():
         return [path]
-    files = (file for file in path.iterdir() if file.suffix.lower() in (".npz", ".npy"))
-    found = sorted(file for file in files if not file.name.startswith("."))
+    files = sorted(file for file in path.iterdir() if not file.name.startswith("."))
+    found = [file for file in files if file.suffix.lower() in (".npz", ".npy")]
+    found = found or [file for file in files if file.suffix.lower() in images.SUFFIXES]
     if not found:
-        raise InputError(f"The folder {path} has no .npz or .npy files.", code="empty-folder")
+        raise InputError(f"The folder {path} has no .npz or .npy files, and no pictures.", code="empty-folder")
     return found
 
 
@@ -106,6 +112,8 @@ def _batch_sources(inputs: GivenInputs) -> list[Mapping[str, Any] | Path]:
 
 
 def _read_batch(path: Path, runner: Runner) -> Arrays:
+    if path.suffix.lower() in images.SUFFIXES:
+        return _read_picture(path, runner)
     arrays = read_arrays(path)
     if isinstance(arrays, dict):
         return arrays
@@ -115,6 +123,27 @@ def _read_batch(path: Path, runner: Runner) -> Arrays:
             f"{path.name} holds one array, and the inputs are {listing(names)}; use a .npz file.", code="bad-inputs"
         )
     return {names[0]: arrays}
+
+
+def _is_only_picture_named(path: Path, sources: Sequence[object]) -> bool:
+    is_picture = path.suffix.lower() in images.SUFFIXES
+    return is_picture and sum(isinstance(other, Path) and other.name == path.name for other in sources) == 1
+
+
+def _read_picture(path: Path, runner: Runner) -> Arrays:
+    """Only a graph that prepares its pictures says what to make of one."""
+    steps = [step for step in read_steps(facts_of(runner).processing) if isinstance(step, Picture)]
+    if len(steps) != 1 or [tensor.name for tensor in runner.inputs] != [steps[0].gives[0]]:
+        raise InputError(
+            f"{path.name} is a picture, which fits only a graph whose one input takes pictures, as after the edit "
+            "PrepareImage. For others, give arrays in a .npz file.",
+            code="bad-inputs",
+        )
+    (step,), (tensor,) = steps, runner.inputs
+    channels = tensor.shape and tensor.shape[step.layout.index("C")]
+    pixels = images.read_images(path, images.plain(channels if isinstance(channels, int) else 3)).transpose(0, 2, 3, 1)
+    pixels = (255 * pixels).round().astype(np.uint8)
+    return {tensor.name: to_layout(swapped_colours(pixels) if step.bgr else pixels, step.layout)}
 
 
 def _checked_array(array: Array, tensor: TensorInfo) -> Array:

@@ -97,9 +97,7 @@ class _Search:
 
     def _is_past_limit(self, batch: Batch) -> bool:
         with ignoring(RunError, outcome="It is not known whether items are left out."):
-            return (
-                self._counted(Trial(batch, self._reference.with_one_more_item().run(batch.arrays))).items > self._limit
-            )
+            return self._counted(Trial(batch, self._reference.with_room(1).run(batch.arrays))).items > self._limit
         return False
 
     def _run(self, batch: Batch) -> _Run | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -41,14 +42,25 @@ def rows_of(table: Table, outputs: Arrays) -> Rows | None:
     return Rows(columns, pictures)
 
 
-def in_line(tables: Sequence[Table], expected: Arrays, actual: Arrays, tolerance: float) -> tuple[Arrays, Arrays]:
-    """Return both sides' outputs with only the real rows, and the candidate's in the reference's order."""
+def in_line(
+    tables: Sequence[Table], expected: Arrays, actual: Arrays, tolerance: float, longer: Callable[[], Arrays] = dict
+) -> tuple[Arrays, Arrays]:
+    """Return both sides' outputs with only the real rows, and the candidate's in the reference's order.
+
+    ``longer`` gives the reference's outputs with a higher limit, in case equal scores lie on both sides of this one.
+    """
     expected, actual = dict(expected), dict(actual)
     for table in tables:
         first, second = rows_of(table, expected), rows_of(table, actual)
         if first is None or second is None:
             continue
-        order = _order(first, second, tolerance)
+        order: Array | slice = slice(None)
+        if ties := _Ties.of(first, second, tolerance):
+            order = ties.order()
+            name, axis = next(item for item in table.axes.items() if item[0] in expected)
+            places = ties.wrong_at_limit(order, expected[name].shape[axis]) if table.length else []
+            if places and (more := rows_of(table, longer())):
+                first = ties.with_rows_from(more, places, order)
         for side, rows, chosen in ((expected, first, slice(None)), (actual, second, order)):
             for name, column in rows.columns.items():
                 is_by_picture = table.length in side and side[table.length or ""].ndim
@@ -72,27 +84,72 @@ def scores_in(rows: Rows) -> Array | None:
     return best if best is not None and best.any() else None
 
 
-def _order(expected: Rows, actual: Rows, tolerance: float) -> Array | slice:
-    """Give each place the nearest of the candidate's rows, among those at places with the same score."""
-    names = [name for name, array in expected.columns.items() if _is_narrow(array) and name in actual.columns]
-    is_alike = all(expected.columns[name].shape == actual.columns[name].shape for name in names)
-    scores = scores_in(expected) if names and is_alike and np.array_equal(expected.of, actual.of) else None
-    if scores is None or len(scores) < 2:
-        return slice(None)
-    units = {name: np.abs(_flat(expected.columns[name])).max(initial=0) or 1 for name in names}
-    first, second = (
-        np.nan_to_num(np.hstack([_flat(rows.columns[name]) / units[name] for name in names]))
-        for rows in (expected, actual)
-    )
-    order = np.arange(len(scores))
-    unsettled = np.flatnonzero(np.abs(first - second).max(1, initial=0) > tolerance / 10)
-    pairs = []
-    for place in unsettled:
-        is_tied = np.abs(scores[unsettled] - scores[place]) <= tolerance * np.abs(scores[place])
-        tied = unsettled[is_tied & (expected.of[unsettled] == expected.of[place])]
-        distances = np.abs(second[tied] - first[place]).max(1)
-        pairs += [(distances[at], int(place), tied[at]) for at in np.argsort(distances)[:2]]
-    return _assigned(order, sorted(pairs)) if pairs else slice(None)
+@dataclass(frozen=True)
+class _Ties:
+    """Both sides' rows, where they have the same number, and ``scores`` by which some may be tied."""
+
+    expected: Rows
+    actual: Rows
+    scores: Array
+    tolerance: float
+
+    @classmethod
+    def of(cls, expected: Rows, actual: Rows, tolerance: float) -> _Ties | None:
+        shapes = [{name: array.shape for name, array in rows.columns.items()} for rows in (expected, actual)]
+        is_alike = shapes[0] == shapes[1] and len(expected.of) and np.array_equal(expected.of, actual.of)
+        scores = scores_in(expected) if is_alike else None
+        return None if scores is None else cls(expected, actual, scores, tolerance)
+
+    def order(self) -> Array | slice:
+        """Give each place the nearest of the candidate's rows, among those at places with the same score."""
+        first, second = self._points(self.expected), self._points(self.actual)
+        unsettled = np.flatnonzero(np.abs(first - second).max(1) > self.tolerance / 10)
+        pairs = []
+        for place in unsettled.tolist():
+            tied = unsettled[self._are_tied(place, self.scores[unsettled], self.expected.of[unsettled])]
+            distances = np.abs(second[tied] - first[place]).max(1)
+            pairs += [(distances[at], place, tied[at]) for at in np.argsort(distances)[:2]]
+        is_moved = any(place != row for _, place, row in pairs)
+        return _assigned(np.arange(len(first)), sorted(pairs)) if is_moved else slice(None)
+
+    def wrong_at_limit(self, order: Array | slice, limit: int) -> list[int]:
+        """List the places whose rows differ, and whose score is that of the last row of a full list."""
+        errors = np.abs(self._points(self.expected) - self._points(self.actual)[order]).max(1)
+        pictures = self.expected.of
+        lasts = np.flatnonzero(_ranks(pictures) == limit - 1)
+        wrong = np.flatnonzero(errors > self.tolerance).tolist()
+        return [place for place in wrong if self._are_tied(place, self.scores[lasts], pictures[lasts]).any()]
+
+    def with_rows_from(self, longer: Rows, places: Sequence[int], order: Array | slice) -> Rows:
+        """Return the reference's rows, with the tied ones from past the limit that the candidate has at some places."""
+        scores, points, wanted = scores_in(longer), self._points(longer), self._points(self.actual)[order]
+        if scores is None:
+            return self.expected
+        is_free = _ranks(longer.of) > _ranks(self.expected.of).max()
+        columns = {name: array.copy() for name, array in self.expected.columns.items()}
+        for place in places:
+            tied = np.flatnonzero(is_free & self._are_tied(place, scores, longer.of))
+            if len(tied):
+                row = tied[np.abs(points[tied] - wanted[place]).max(1).argmin()]
+                is_free[row] = False
+                for name, array in columns.items():
+                    array[place] = longer.columns[name][row]
+        return Rows(columns, self.expected.of)
+
+    def _are_tied(self, place: int, scores: Array, pictures: Array) -> Array:
+        is_equal = np.abs(scores - self.scores[place]) <= self.tolerance * np.abs(self.scores[place])
+        return np.asarray(is_equal & (pictures == self.expected.of[place]))
+
+    def _points(self, rows: Rows) -> Array:
+        """Put the narrow columns side by side, each in units of the reference's largest value."""
+        narrow = {name: _flat(array) for name, array in self.expected.columns.items() if _is_narrow(array)}
+        scaled = [_flat(rows.columns[name]) / (np.abs(array).max() or 1) for name, array in narrow.items()]
+        return np.nan_to_num(np.hstack(scaled))
+
+
+def _ranks(pictures: Array) -> Array:
+    """Number the rows within each picture."""
+    return np.asarray(np.arange(len(pictures)) - np.searchsorted(pictures, pictures))
 
 
 def _assigned(order: Array, pairs: Sequence[tuple[float, int, int]]) -> Array:

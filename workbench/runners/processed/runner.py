@@ -103,13 +103,13 @@ class Processed(Runner):
         made = self._after([results.pop(name) for name in taken], inputs)
         return results | dict(zip(given, made, strict=True))
 
-    def with_one_more_item(self) -> Runner:
-        """Return the same runner with room for one more item in each table, to tell whether some are left out."""
+    def with_room(self, items: int) -> Runner:
+        """Return the same runner with room for more items in each table."""
         other = copy.copy(self)
         if isinstance(self._step, Padding | Boxes):
-            other._step = self._step.model_copy(update={"max_items": self._step.max_items + 1})
+            other._step = self._step.model_copy(update={"max_items": self._step.max_items + items})
         if isinstance(self._inner, Processed):
-            other._inner = self._inner.with_one_more_item()
+            other._inner = self._inner.with_room(items)
         return other
 
     def _inner_inputs(self, inputs: Arrays) -> Arrays:
@@ -174,6 +174,7 @@ class Processed(Runner):
             example=self._example if inner.example and self._step.kind != "before" else None,
             recorded_batches=inner.recorded_batches,
             nudged=self._nudged if inner.nudged else None,
+            with_room=self.with_room,
         )
 
     def _nudged(self, amount: float) -> Runner:
