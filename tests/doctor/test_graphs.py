@@ -61,7 +61,7 @@ def test_blockers_of_every_stage_of_tensorrt_come_in_one_report_with_repeats_gro
         [scatter] s = ScatterElements<reduction = "add">(z, at, two) }"""
     findings = wb.diagnose(open_text(text)).findings
     assert [finding.nodes for finding in findings] == [("det", "det2"), ("find",), ("scatter",), ("top",)]
-    assert [bool(finding.remedy) for finding in findings] == [False, False, True, True]
+    assert [bool(finding.remedy) for finding in findings] == [False, True, True, True]
     assert all(finding.fix for finding in findings)
     assert len(wb.repair(open_text(text)).remaining) == 2
 

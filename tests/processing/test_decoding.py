@@ -60,6 +60,7 @@ def test_the_order_of_a_heads_axes_is_told_by_its_shape():
 def test_each_layout_gets_a_verdict_and_an_engine(layout, shape):
     session = wb.Session(head_graph(shape) if shape else open_text(DETR))
     assert session.apply(DecodeBoxes(layout, max_items=10)).verdict == "match"
+    assert [tensor.shape for tensor in session.graph.outputs] == [("N", 10, 4), ("N", 10), ("N", 10), ("N",)]
     assert session.build("model.engine").path.stat().st_size
 
 
@@ -90,7 +91,7 @@ def test_from_a_pictures_bytes_to_its_boxes(head, order):
     scene = draw_scene(np.random.default_rng(5), 4, 300, 200)
     result = run(graph, image=np.asarray(scene.picture))
     overlaps = ops.box_iou(torch.from_numpy(scene.boxes), torch.from_numpy(result["boxes"][0])).max(1)
-    assert result["count"] == len(scene.boxes)
+    assert (result["count"], graph.outputs[0].shape) == (len(scene.boxes), (1, 100, 4))
     assert overlaps.values.min() > 0.75
     np.testing.assert_array_equal(result["labels"][0, overlaps.indices], scene.labels)
     assert wb.compare(model, graph).verdict == "match"

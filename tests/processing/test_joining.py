@@ -25,7 +25,7 @@ class Best(nn.Module):
 
 class FromBytes(nn.Module):
     def forward(self, raw):
-        return raw.flatten(1).float() / 255
+        return raw.float().flatten(1) / 255
 
 
 @pytest.fixture

@@ -23,6 +23,16 @@ def test_a_fix_is_previewed_and_changes_nothing_until_it_is_kept():
     assert len(bench.session.history) == 1
     press(panel, "Keep")
     assert "Det" not in ops(bench.session.graph)
+    assert "“100” in the field “Max items”" in text_of(panel)
+    find(panel, "Max items").value = "3"
+    press(panel, "Fix")
+    press(panel, "Keep")
+    assert ("No blocker found" in text_of(panel), bench.session.graph.outputs[1].shape) == (True, (1, 3))
+
+
+def test_a_blocker_without_a_fix_says_so():
+    bench = Workbench(wb.Session(open_text("(float[40,40] x) => (float y) { y = Det(x) }")))
+    press(panel := show(bench, "doctor"), "Diagnose")
     assert "No fix is known" in text_of(panel)
     assert find(panel, "Fix").disabled
 

@@ -97,7 +97,8 @@ class Evidence:
         unmoved = self._unmoved_outputs(measured)
         outputs = tuple(self._sum_up(name, results, name in unmoved) for name, results in measured.items())
         findings = (*self.failures, *self.findings, *_left_out(measured))
-        findings += (_NOTHING_DETECTED,) * bool(self._always_empty(outputs))
+        if self._always_empty(outputs):
+            findings += (_NOTHING_DETECTED,)
         verdict, reason = self._verdict(outputs)
         return Judgement(verdict, f"{reason} {tolerances}".rstrip(), outputs, findings)
 

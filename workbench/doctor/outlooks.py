@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from workbench.doctor import output_changes
 from workbench.doctor.blockers import Blocker, at_nodes
@@ -17,7 +16,8 @@ from workbench.findings import Mention
 from workbench.graphs.graph import Graph, ir_of
 
 
-class _Outlook(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Outlook:
     """The ``remedy`` for a problem and any option that it ``needs``, or the ``reasons`` why there is none."""
 
     remedy: str | None = None
@@ -107,10 +107,10 @@ class Outlooks:
         helpful = [option for option, other in others.items() if other.remedy]
         if not helpful:
             reasons = [*self.refusals, next(iter(others.values()), own).reasons]
-            return own._replace(reasons=" ".join(filter(None, reasons)))
+            return dataclasses.replace(own, reasons=" ".join(filter(None, reasons)))
         best = helpful[0]
         advice = " ".join([*self.refusals, output_changes.advice_on(stage.graph, helpful)])
-        return others[best]._replace(remedy=self.offered[best].first_title, reasons=advice, needs=best)
+        return dataclasses.replace(others[best], remedy=self.offered[best].first_title, reasons=advice, needs=best)
 
 
 def blockers_of(graph: Graph, spots: Sequence[Spot]) -> list[Blocker]:

@@ -23,11 +23,13 @@ from workbench.runners.selection import runner_for
 
 def export_part(source: Any, graph: Graph, linked: Sequence[str], side: str) -> tuple[Graph, Model]:
     """Export a part for some of a graph's inputs or outputs, by default all. Return the model that it is, too."""
-    tensors = {tensor.name: tensor for tensor in (graph.inputs if side == "input" else graph.outputs)}
+    ends = graph.inputs if side == "input" else graph.outputs
+    tensors = {tensor.name: tensor for tensor in ends}
     has_example = isinstance(source, Model) and caller_of(source).example is not None
     if has_example:
         model = source
-        own = [tensor.name for tensor in (model.outputs if side == "input" else model.inputs)]
+        own_ends = model.outputs if side == "input" else model.inputs
+        own = [tensor.name for tensor in own_ends]
         names = linked or (own if set(own) <= tensors.keys() else list(tensors))
     else:
         module = copy.deepcopy(source.module if isinstance(source, Model) else source)  # later cells may change it

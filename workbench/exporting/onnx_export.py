@@ -20,6 +20,7 @@ from workbench.exporting.legacy_exporter import export_legacy
 from workbench.exporting.names import renames
 from workbench.exporting.optimizer import tidy
 from workbench.exporting.output_shapes import correct_output_shapes
+from workbench.exporting.workarounds.detection import stop_suppressions_early
 from workbench.exporting.workarounds.frozen_values import FrozenValues, frozen_by_tracer
 from workbench.exporting.workarounds.selection import Workarounds
 from workbench.findings import Finding, mention
@@ -72,6 +73,8 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     jobs.report("Exporting")
     frozen = workarounds.record_values(verifier.capture_inputs)
     exported, limits = _run_exporter(exporter, workarounds.for_capture(frozen), verifier, frozen, axes, options.opset)
+    if "detection" in workarounds.names:
+        stop_suppressions_early(exported)
     frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)
     has_data_branch = bool(frozen_lines or branches_on_data(exported))
     if frozen:

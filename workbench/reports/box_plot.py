@@ -77,7 +77,7 @@ def draw_boxes(figure: Figure, result: Comparison, boxes: PairedBoxes) -> None:
 def _draw_group(axes: Axes, detections: Sequence[Detection], look: _Look) -> None:
     for number, item in enumerate(detections):
         axes.add_patch(_rectangle(item.box, look))
-        words = [f"{value:.3g}" for value in (item.label, item.score) if value is not None]
+        words = [str(round(value, 2)) for value in (item.label, item.score) if value is not None]
         if words and number < _MOST_NAMED and look is not _CANDIDATE:
             ground = {"facecolor": look.colour, "pad": 1, "lw": 0}
             corner = (item.box[0], item.box[3 if look is _EXTRA else 1])
@@ -116,9 +116,10 @@ def _listed(boxes: PairedBoxes) -> list[str]:
     if len(boxes.pairs) > _MOST_DRAWN:
         lines.append(f"The first {_MOST_DRAWN} are drawn.")
     for kind, detections in (("missed", boxes.missed), ("extra", boxes.extra)):
-        lines.append(f"{len(detections):,} {kind}{':' * bool(detections)}")
+        lines.append(f"{len(detections):,} {kind}")
         lines += [f"    {item}" for item in detections[:_MOST_LISTED]]
-        lines += ["    …"] * (len(detections) > _MOST_LISTED)
+        if len(detections) > _MOST_LISTED:
+            lines.append("    …")
     return lines
 
 

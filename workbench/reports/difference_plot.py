@@ -78,7 +78,7 @@ def plot_differences(
     headline = literal(f"{item.verdict}: {item.name} {item.reason}", 120)
     title = f"{headline}\non {literal(item.trial, 90)}"
     pictures = [boxes for boxes in result.detections if item.name in boxes.outputs]
-    kinds = (*[_BOXES] * bool(pictures), *_kinds_for(item))
+    kinds = (_BOXES, *_kinds_for(item)) if pictures else _kinds_for(item)
     if not kinds or item.candidate is None:
         figure.suptitle(title, fontsize=11)
         text = f"These values can't be drawn against each other.\n{result.candidate}\nagainst {result.reference}"

@@ -55,13 +55,13 @@ class _Search:
     def add_missing(self) -> None:
         """Try plainer and wilder inputs, and then blends between two of them."""
         for batch in _plainer(self._first):
-            if not self._has(0) and (run := self._run(batch)) and run.items <= 1:
+            if all(other.items for other in self._alike) and (run := self._run(batch)) and run.items <= 1:
                 self.kept.append(run)
         for batch in _wilder(self._first):
             most = max(run.items for run in self.kept)
             if most < self._limit and (run := self._run(batch)) and run.items > most:
                 self.kept.append(run)
-        alike = [run for run in self.kept if _shapes(run.trial.batch) == _shapes(self._first)]
+        alike = self._alike
         none, several = [run for run in alike if run.items == 0], [run for run in alike if run.items > 1]
         if none and several and not self._has(1):
             self._find_single(none[0].trial.batch, min(several, key=lambda run: run.items).trial.batch)
@@ -78,6 +78,11 @@ class _Search:
         if untried:
             message = f"None of the inputs that were tried gives {' or '.join(untried)}."
             yield Finding("compare", message, fix=f"Give {mention('inputs')} batches that do.", code="count-not-tried")
+
+    @property
+    def _alike(self) -> list[_Run]:
+        """The runs that can be blended, since they have the first one's shapes."""
+        return [run for run in self.kept if _shapes(run.trial.batch) == _shapes(self._first)]
 
     def _find_single(self, none: Batch, several: Batch) -> None:
         low, high = 0.0, 1.0

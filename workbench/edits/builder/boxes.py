@@ -50,7 +50,9 @@ def kept_boxes(
         remains = is_candidate & is_found & ~is_covered & ~numbers.equals(best)
         return remains.any(0, 1, 2), [remains, where(is_found & slot_numbers.equals(number), best, kept)]
 
-    return loop([candidates, as_term(builder, -1).expand(*scores.shape[:2], slots)], step, slots)[1]
+    sizes = (*scores.shape[:2], slots)
+    _, kept = loop([candidates, as_term(builder, -1).expand(*sizes)], step, slots)
+    return kept.reshape(*sizes)  # ONNX infers no shape for what a Loop carries
 
 
 def _overlaps(one: Sequence[Term], others: Sequence[Term]) -> Term:

@@ -21,6 +21,7 @@ from workbench.graphs.draft import Draft
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.processing.record import add_step, steps_of
 from workbench.graphs.processing.steps import Boxes, HeadLayout, ItemLimit, Picture, Share
+from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 
 _USUAL_OVERLAP = 0.45
 _NAMES = ("boxes", "scores", "labels", "count")
@@ -79,6 +80,9 @@ class DecodeBoxes(Edit):
             names = ends.replace_outputs(
                 draft, old, dict(zip(_NAMES, map(ends.declared, results, shapes), strict=True))
             )
+        # ONNX's own inference would lose the name of the batch axis at the Loop.
+        SymbolicShapeInference.of(draft.model, trust_names=True).annotate()
+        draft.shapes_are_fresh = True
         add_step(draft.model, step.model_copy(update={"gives": names}))
         draft.remark(_description(step, by_class, names), code="processing-added")
 

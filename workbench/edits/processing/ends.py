@@ -45,10 +45,16 @@ def building(draft: Draft, stem: str, beside: ir.Value) -> Iterator[NodeBuilder]
     draft.sort()
 
 
+def by_name(draft: Draft, side: str) -> dict[str, ir.Value]:
+    """Return the inputs that callers give, or the outputs."""
+    graph = draft.model.graph
+    values = [value for value in graph.inputs if not value.is_initializer()] if side == "input" else graph.outputs
+    return {value.name or "": value for value in values}
+
+
 def chosen(draft: Draft, name: str | None, side: str, suitable: Sequence[ir.Value], what: str) -> ir.Value:
     """Return the ``input`` or ``output`` of some name, or without a name the only suitable one."""
-    graph = draft.model.graph
-    values = {value.name or "": value for value in (graph.inputs if side == "input" else graph.outputs)}
+    values = by_name(draft, side)
     if name is not None and name not in values:
         raise EditError(f"No {side} is named {name!r}. {suggest(name, values)}", code="unknown-name")
     if name is not None:

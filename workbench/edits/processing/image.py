@@ -213,8 +213,9 @@ def _prepared(pictures: Term, step: Picture) -> Term:
         for axis, span in spans:
             pixels = placement.resized(pixels, axis, span, settings)
         pixels = pixels.clip(0, 255) if settings.interpolation == "bicubic" else pixels
-        for axis, span in spans if settings.resize == "letterbox" else ():
-            pixels = placement.with_bars(pixels, axis, span, settings.fill)
+        if settings.resize == "letterbox":
+            for axis, span in spans:
+                pixels = placement.with_bars(pixels, axis, span, settings.fill)
     constant = functools.partial(as_term, pictures.builder)
     if step.bgr:
         channels = pictures.builder.size(pictures.value, step.layout.index("C"))
@@ -264,11 +265,9 @@ def _description(pictures: ir.Value, step: Picture, *, from_library: bool) -> st
     settings = step.settings
     sentences = [f"The input is now {describe_value(pictures)}{', in BGR' if step.bgr else ''}."]
     if step.size:
-        larger = " of {}×{}".format(*settings.resize_to) if settings.resize_to else ""
-        method = f"{settings.resize}, {'antialiased ' * settings.antialias}{settings.interpolation}"
-        sentences.append(
-            "It is resized to {}{}×{}{} ({}).".format("the middle " * bool(larger), *step.size, larger, method)
-        )
+        sizes = [f"{height}×{width}" for height, width in filter(None, (settings.resize_to, step.size))]
+        method = f"antialiased {settings.interpolation}" if settings.antialias else settings.interpolation
+        sentences.append(f"It is resized to {' and cropped to '.join(sizes)} ({settings.resize}, {method}).")
     mean, std = (", ".join(f"{number:g}" for number in numbers) for numbers in (settings.mean, settings.std))
     sentences.append(
         f"Its values are divided by {1 / settings.scale:g}, and normalised with mean {mean} and std {std}."

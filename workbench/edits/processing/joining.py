@@ -163,10 +163,7 @@ def _links(
     draft: Draft, title: str, own: Sequence[ir.Value], names: Sequence[str], side: _Side
 ) -> dict[ir.Value, ir.Value]:
     """Pair some of a part's tensors with the graph's inputs or outputs, and refuse those that don't fit."""
-    graph = draft.model.graph
-    known = _names(
-        value for value in (graph.inputs if side == "input" else graph.outputs) if not value.is_initializer()
-    )
+    known = tuple(ends.by_name(draft, side))
     names = names or (_names(own) if set(_names(own)) <= set(known) else known)
     if len(names) != len(own) or (side == "input" and len(set(names)) < len(names)):
         message = f"With {side}s, name one of {listing(known)} for each of these of {title}: {listing(_names(own))}."

@@ -66,7 +66,8 @@ def resized(pixels: Term, axis: int, span: Span, settings: PictureSettings) -> T
         matrix = weights(old_pixels, span.old.op("Max", span.new), _ANTIALIASED_CUBIC)
         return (pixels.moveaxis(axis, -1) @ (matrix / matrix.reduce("Sum", 0))).moveaxis(-1, axis)
     after = (centres + span.new) // (2 * span.new)
-    taps = [after + offset for offset in ((-2, -1, 0, 1) if is_cubic else (-1, 0))]
+    reach = 2 if is_cubic else 1
+    taps = [after + offset for offset in range(-reach, reach)]
     first, *others = (
         pixels.take(tap.clip(0, span.old - 1), axis) * along(weights(tap, span.new, _CUBIC), axis, pixels.rank)
         for tap in taps

@@ -40,8 +40,9 @@ class DecodeScores(Edit):
     def __str__(self) -> str:
         if self.argmax:
             return f"Take the best label of {self.output or 'the output'}"
-        parts = [self.activation] * (self.activation != "none") + [f"the top {self.top_k}"] * bool(self.top_k)
-        return f"Take {' and '.join(parts)} of {self.output or 'the output'}"
+        scores = "scores" if self.activation == "none" else f"{self.activation} scores"
+        which = f"the top {self.top_k} {scores}" if self.top_k else f"the {scores}"
+        return f"Take {which} of {self.output or 'the output'}"
 
     def _change(self, draft: Draft) -> None:
         if self.argmax and self.top_k:

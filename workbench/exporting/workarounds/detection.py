@@ -8,9 +8,11 @@ from pathlib import PurePath
 from typing import Any
 from unittest import mock
 
+import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from workbench.edits.fixes.dense.suppression import rows_read
 from workbench.models.load_errors import optional_package
 from workbench.models.model import Model
 from workbench.source_lines import SourceLine
@@ -37,6 +39,20 @@ def traceable_detection() -> Iterator[None]:
         mock.patch.object(package.transform, "paste_masks_in_image", _paste_masks),
     ):
         yield
+
+
+def stop_suppressions_early(exported: ir.Model) -> None:
+    """Let each suppression keep only the boxes that are read, as in ``keep[:100]``. Mutates the model.
+
+    ONNX Runtime compares each candidate with all boxes that are kept, which takes minutes for a full list.
+    """
+    for node, rows in rows_read(exported).items():
+        stated = ir.convenience.get_const_tensor(node.inputs[2]) if node.inputs[2] else None
+        if stated is not None and node.graph is not None and stated.numpy().item() > rows:
+            limit = ir.node("Constant", [], {"value": ir.tensor([rows], ir.DataType.INT64)}, name=f"{node.name}_limit")
+            limit.outputs[0].name = f"{node.name}_limit_out"
+            node.graph.insert_before(node, limit)
+            node.replace_input_with(2, limit.outputs[0])
 
 
 def _decode(coder: Any, offsets: Tensor, boxes: Sequence[Tensor]) -> Tensor:
