@@ -47,11 +47,13 @@ def test_yolo_boxes_are_torchvisions(number, classes, per_class):
 def test_the_order_of_a_heads_axes_is_told_by_its_shape():
     for layout, shape, classes in [
         ("yolo", "84,84", 80),
-        ("yolo", "8400,84", 80),
+        ("yolo", "n,84", 80),
         ("yolov5", "252,85", 80),
         ("yolo", "605,525", 601),
     ]:
         assert f"with {classes} classes" in head_graph(shape).apply(DecodeBoxes(layout)).findings[0].message
+    with pytest.raises(wb.EditError, match="other way round, pass classes_first=False"):
+        head_graph("8400,84").apply(DecodeBoxes("yolo"))
 
 
 @pytest.mark.parametrize(
@@ -124,10 +126,37 @@ def test_scores(options, expected):
         (DecodeScores(top_k=11), "too few classes"),
         (DecodeScores(axis=2), "no axis 2"),
         (DecodeScores(top_k=2, argmax=True), "either argmax or top_k"),
-        (DecodeBoxes("yolo"), "is no yolo head"),
-        (DecodeBoxes("detr"), "is no detr head"),
+        (DecodeBoxes("yolo", outputs="a, b"), "must name the head"),
+        (DecodeBoxes("detr"), "has other shapes"),
     ],
 )
 def test_mistakes_are_named(edit, message):
     with pytest.raises(wb.EditError, match=message):
         open_text(LOGITS).apply(edit)
+
+
+def test_large_boxes_are_suppressed_in_half_precision_too():
+    graph = head_graph("5,2").apply(DecodeBoxes("yolo"), wb.edits.ConvertPrecision("float16"))
+    head = np.float32([[[300, 302], [300, 300], [500, 500], [500, 500], [0.9, 0.8]]])
+    assert wb.runners.Simulated(graph).run({"x": head})["count"] == 1
+
+
+def test_boxes_are_not_moved_through_a_part_that_resizes(head):
+    halving = wb.edits.Prepend(wb.load(torch.nn.AvgPool2d(2), example="1x3x256x256"))
+    graph = head[1].apply(halving, PrepareImage(), DecodeBoxes("yolo"))
+    messages = " ".join(finding.message for finding in graph.findings)
+    assert ("changes the picture's size" in messages, "in the head's own units" in messages) == (True, True)
+
+
+def test_a_reference_gets_only_the_steps_that_it_lacks(head):
+    decoding, graph = DecodeBoxes("yolo"), head[1]
+    assert wb.compare(graph.apply(decoding), graph.apply(PrepareImage(resize="crop"), decoding)).verdict == "match"
+
+
+def test_rows_with_a_score_and_a_label_are_moved_too():
+    text = "(float[1,3,10,10] x, float[2,6] r) => (float[2,6] rows, float[1,3,10,10] y) { rows = Abs(r) y = Neg(x) }"
+    graph = open_text(text).apply(PrepareImage(boxes="rows"))
+    rows = np.float32([[1, 2, 3, 4, 0.5, 7], [0] * 6])
+    result = run(graph, x=np.zeros((1, 20, 40, 3), np.uint8), r=rows)
+    assert result["rows"].tolist() == [[4, 4, 12, 8, 0.5, 7], [0] * 6]
+    assert wb.compare(open_text(text), graph).verdict == "match"

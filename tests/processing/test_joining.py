@@ -40,6 +40,7 @@ def test_modules_go_on_both_sides_and_the_batch_stays_free(main):
     assert session.apply(Append(Best())).verdict == "match"
     raw = np.random.default_rng(0).integers(0, 256, (5, 100, 3), np.uint8)
     result = run(session.graph, raw=raw)
+    assert list(result) == ["best", "y"]
     np.testing.assert_allclose(result["best"], (raw.reshape(5, -1) / 255 @ WEIGHT).max(1), atol=1e-3)
     assert [tensor.shape for tensor in session.graph.outputs] == [("N",), ("N", 300)]
     assert session.build("model.engine").path.stat().st_size
@@ -48,6 +49,7 @@ def test_modules_go_on_both_sides_and_the_batch_stays_free(main):
 def test_a_wrong_change_inside_the_part_is_a_mismatch(main):
     session = wb.Session(main)
     session.apply(Prepend(nn.Tanh()))
+    assert session.graph.inputs == main.inputs
     assert session.apply(wb.edits.ChangeOp("op:Tanh", "Softsign")).verdict == "mismatch"
 
 

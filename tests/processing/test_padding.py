@@ -72,6 +72,10 @@ def test_a_cut_ends_at_the_head_and_is_checked(detector, exported):
     with torch.no_grad():
         head = detector.module.network(torch.from_numpy(detector.example["image"]))
     np.testing.assert_allclose(run(session.graph, **detector.example)["head"], head[0].T, atol=1e-3)
+    decoded = session.graph.apply(wb.edits.DecodeBoxes("yolo", classes_first=False))
+    assert wb.compare(exported, decoded.save("cut.onnx")).verdict == "match"
+    with pytest.raises(wb.InputError, match="Compare it with the model's export"):
+        wb.compare(detector, session.graph)
     assert session.apply(wb.edits.InsertNode("head", "Neg")).verdict == "mismatch"
 
 

@@ -96,7 +96,7 @@ def test_free_sizes_stay_free_unless_a_size_is_chosen():
         (PLAIN, {"std": 0}, "above 0"),
         (PLAIN, {"size": 20}, "doesn't take a side of 20"),
         (PLAIN, {"input": "z"}, "No input is named 'z'"),
-        (PLAIN, {"boxes": "y"}, "no four corners"),
+        (PLAIN, {"boxes": "y"}, "begin with four corners"),
         (PLAIN, {"scale": "1/0"}, "problem with scale"),
         ("(float[2,7] x) => (float[2,7] y) { y = Neg(x) }", {}, "is no image"),
     ],

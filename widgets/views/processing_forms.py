@@ -71,6 +71,9 @@ def _box_fields(_: object) -> Sequence[Field]:
     return (
         Field("layout", "Head", choices=layouts),
         Field("outputs", "Outputs", "told by their shapes, or tensor names", optional=True),
+        _choice(
+            "classes_first", "Classes", ("as is usual", None), ("before the candidates", True), ("after them", False)
+        ),
         Field("min_score", "Least score", text="0.25"),
         Field("max_overlap", "Most overlap", "0.45, and for DETR 1", optional=True),
         _choice("per_class", "Suppress", ("within each class", True), ("across classes", False)),

@@ -10,6 +10,7 @@ from typing import Any
 from workbench import jobs
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.checks.counts import with_all_counts
+from workbench.comparison.checks.cuts import cut_like
 from workbench.comparison.checks.freed_axes import FreedSizes, try_freed_axes
 from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.comparison import Comparison, evidence_of, failing_batch
@@ -52,6 +53,7 @@ def compare(
     """
     tolerances = Tolerances.read(tolerance, atol)
     first, second = runner_for(reference), runner_for(candidate)
+    first = cut_like(first, second)
     first, second = processed_like(first, second), processed_like(second, first)
     if layers:
         result = _layer_by_layer(first, second, inputs, tolerances)

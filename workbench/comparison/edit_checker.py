@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from workbench.comparison.baseline import Baseline
+from workbench.comparison.checks.cuts import with_ends_of
 from workbench.comparison.checks.freed_axes import by_original_name, try_freed_axes
 from workbench.comparison.checks.thorough import judged_thoroughly
 from workbench.comparison.compare import baseline_for
 from workbench.comparison.comparison import Comparison, with_doubt
 from workbench.comparison.exported_graph import export_baseline
 from workbench.comparison.verdicts import Trial
-from workbench.edits import AddOutput
-from workbench.errors import EditError, RunError, listing
+from workbench.errors import RunError, listing
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, metadata_of, processing_of, unverified_finding
 from workbench.graphs.processing.record import read_steps
 from workbench.inputs.batches import Batch
-from workbench.logs import ignoring, log_ignored
+from workbench.logs import log_ignored
 from workbench.runners.processed.runner import processed_like, steps_beyond
 from workbench.runners.runner import Runner, facts_of
 from workbench.runners.selection import runner_for
@@ -49,7 +49,7 @@ class EditChecker:
         if start == 0 and self.model is not None and not unverified_finding(base):
             return self._compare(runner_for(self.model), base, graph)
         if start == len(graphs) - 1:
-            uncut = _before_cut(graphs[-2], graph) if start else None
+            uncut = with_ends_of(graphs[-2], graph) if start else None
             if uncut is None:
                 return _nothing_to_compare(graph, is_original=start == 0)
             base, start = uncut, start - 1
@@ -110,15 +110,6 @@ def _base_index(graphs: Sequence[Graph]) -> int:
         if not _is_comparable(graphs[start], graph):
             start = index
     return start
-
-
-def _before_cut(before: Graph, graph: Graph) -> Graph | None:
-    """If a step has cut off the post-processing, return the graph before it, with the new ends as outputs too."""
-    if any(finding.code == "postprocessing-cut" for finding in graph.findings):
-        new = by_original_name(graph, graph.outputs).keys() - by_original_name(before, before.outputs).keys()
-        with ignoring(EditError, outcome="The step has made other edits too, so there is nothing to compare with."):
-            return before.apply(*map(AddOutput, sorted(new)))
-    return None
 
 
 def _nothing_to_compare(graph: Graph, *, is_original: bool) -> Comparison:

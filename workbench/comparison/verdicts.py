@@ -23,7 +23,7 @@ from workbench.errors import listing
 from workbench.findings import Finding, mention
 from workbench.graphs.processing.steps import Table
 from workbench.inputs.batches import Batch
-from workbench.inputs.tensors import Arrays, is_float
+from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.number_formats import FP32, NumberFormat
 
 _STILL_TELLING = 0.01  # a relative L2 error below this counts as agreement if rounding explains it
@@ -133,6 +133,8 @@ class Evidence:
             if others:
                 return dataclasses.replace(result, reason=f"is missing; the candidate has {listing(others, 3)}")
             return result
+        if counts := self._other_count(name, expected, actual[name]):
+            result = dataclasses.replace(result, reason=counts)
         if is_settled:
             return result
         if result.verdict == "mismatch" and not tolerances.sets(name):
@@ -140,6 +142,12 @@ class Evidence:
         if result.verdict == "match" and result.max_error:
             result = self._by_channel(result, trial.batch, tolerance, atol)
         return result
+
+    def _other_count(self, name: str, expected: Array, actual: Array) -> str | None:
+        """Only the real rows are compared, so their shapes would not be the output's."""
+        sizes = [pair for pair in zip(actual.shape, expected.shape, strict=False) if pair[0] != pair[1]]
+        is_count = self._is_listed(name) and expected.ndim == actual.ndim and len(sizes) == 1
+        return f"lists {count(sizes[0][0], 'item')}, not {sizes[0][1]:,}" if is_count else None
 
     def _allowing_for_noise(self, result: OutputComparison, batch: Batch) -> OutputComparison:
         """Judge a mismatch again for a reference that amplifies rounding."""

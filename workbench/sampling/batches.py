@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from workbench.errors import InputError, RunError, listing, suggest
 from workbench.files import StrPath, as_path
@@ -39,7 +40,7 @@ def given_batches(
         arrays = _read_batch(source, reference) if isinstance(source, Path) else source
         arrays = {(aliases or {}).get(name, name): array for name, array in arrays.items()}
         try:
-            batches.append(Batch(label, checked_arrays(arrays, reference, candidate)))
+            batches.append(Batch(label, checked_arrays(_with_pictures_read(arrays, reference), reference, candidate)))
         except InputError as error:
             if len(sources) == 1:
                 raise
@@ -111,9 +112,9 @@ def _batch_sources(inputs: GivenInputs) -> list[Mapping[str, Any] | Path]:
     return sources
 
 
-def _read_batch(path: Path, runner: Runner) -> Arrays:
+def _read_batch(path: Path, runner: Runner) -> Mapping[str, Any]:
     if path.suffix.lower() in images.SUFFIXES:
-        return _read_picture(path, runner)
+        return {tensor.name: path for tensor in runner.inputs[:1]}
     arrays = read_arrays(path)
     if isinstance(arrays, dict):
         return arrays
@@ -130,20 +131,29 @@ def _is_only_picture_named(path: Path, sources: Sequence[object]) -> bool:
     return is_picture and sum(isinstance(other, Path) and other.name == path.name for other in sources) == 1
 
 
-def _read_picture(path: Path, runner: Runner) -> Arrays:
+def _read_picture(picture: Path | Image.Image, name: str, runner: Runner) -> Array:
     """Only a graph that prepares its pictures says what to make of one."""
-    steps = [step for step in read_steps(facts_of(runner).processing) if isinstance(step, Picture)]
-    if len(steps) != 1 or [tensor.name for tensor in runner.inputs] != [steps[0].gives[0]]:
-        raise InputError(
-            f"{path.name} is a picture, which fits only a graph whose one input takes pictures, as after the edit "
-            "PrepareImage. For others, give arrays in a .npz file.",
-            code="bad-inputs",
-        )
-    (step,), (tensor,) = steps, runner.inputs
+    steps = (step for step in read_steps(facts_of(runner).processing) if isinstance(step, Picture))
+    step = next((step for step in steps if step.gives[0] == name), None)
+    tensor = next((tensor for tensor in runner.inputs if tensor.name == name), None)
+    if step is None or tensor is None:
+        message = f"A picture fits only an input that the edit PrepareImage has made. For {name}, give an array."
+        raise InputError(message, code="bad-inputs")
     channels = tensor.shape and tensor.shape[step.layout.index("C")]
-    pixels = images.read_images(path, images.plain(channels if isinstance(channels, int) else 3)).transpose(0, 2, 3, 1)
-    pixels = (255 * pixels).round().astype(np.uint8)
-    return {tensor.name: to_layout(swapped_colours(pixels) if step.bgr else pixels, step.layout)}
+    prepare = images.plain(channels if isinstance(channels, int) else 3)
+    values = images.read_images(picture, prepare) if isinstance(picture, Path) else prepare(picture)[None]
+    pixels = (255 * values).round().astype(np.uint8).transpose(0, 2, 3, 1)
+    return to_layout(swapped_colours(pixels) if step.bgr else pixels, step.layout)
+
+
+def _with_pictures_read(arrays: Mapping[str, Any], runner: Runner) -> dict[str, Any]:
+    read = dict(arrays)
+    for name, value in arrays.items():
+        if isinstance(value, str | os.PathLike) and Path(value).suffix.lower() in images.SUFFIXES:
+            read[name] = _read_picture(as_path(value), name, runner)
+        elif isinstance(value, Image.Image):
+            read[name] = _read_picture(value, name, runner)
+    return read
 
 
 def _checked_array(array: Array, tensor: TensorInfo) -> Array:

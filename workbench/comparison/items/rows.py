@@ -14,6 +14,7 @@ from workbench.graphs.processing.steps import Table
 from workbench.inputs.tensors import Array, Arrays, is_float
 
 _SCORE_NAME = re.compile(r"score|conf|prob", re.IGNORECASE)
+_NEAR_SCORES = 0.02
 _WIDEST_ROW = 64  # wider outputs, such as masks, follow the others and don't decide the order
 
 
@@ -74,12 +75,7 @@ def scores_in(rows: Rows) -> Array | None:
     for name, array in floats.items():
         if _SCORE_NAME.search(name) and array.shape[1] == 1:
             return array[:, 0]
-    falling = [
-        column
-        for array in floats.values()
-        for column in array.T
-        if ((np.diff(column) <= 0) | (np.diff(rows.of) != 0)).all()
-    ]
+    falling = [column for array in floats.values() for column in array.T if _falls(column, rows.of)]
     best = max(falling, key=lambda column: len(np.unique(column)), default=None)
     return best if best is not None and best.any() else None
 
@@ -104,10 +100,12 @@ class _Ties:
         """Give each place the nearest of the candidate's rows, among those at places with the same score."""
         first, second = self._points(self.expected), self._points(self.actual)
         unsettled = np.flatnonzero(np.abs(first - second).max(1) > self.tolerance / 10)
+        # Between two sorted lists, rows change places only as their scores differ, and those are compared in turn.
+        share = max(self.tolerance, _NEAR_SCORES) if self._are_both_sorted() else self.tolerance
         pairs = []
         for place in unsettled.tolist():
-            tied = unsettled[self._are_tied(place, self.scores[unsettled], self.expected.of[unsettled])]
-            distances = np.abs(second[tied] - first[place]).max(1)
+            tied = unsettled[self._are_tied(place, self.scores[unsettled], self.expected.of[unsettled], share)]
+            distances = np.abs(second[tied] - first[place]).sum(1)
             pairs += [(distances[at], place, tied[at]) for at in np.argsort(distances)[:2]]
         is_moved = any(place != row for _, place, row in pairs)
         return _assigned(np.arange(len(first)), sorted(pairs)) if is_moved else slice(None)
@@ -136,8 +134,13 @@ class _Ties:
                     array[place] = longer.columns[name][row]
         return Rows(columns, self.expected.of)
 
-    def _are_tied(self, place: int, scores: Array, pictures: Array) -> Array:
-        is_equal = np.abs(scores - self.scores[place]) <= self.tolerance * np.abs(self.scores[place])
+    def _are_both_sorted(self) -> bool:
+        theirs = scores_in(self.actual)
+        is_alike = theirs is not None and np.allclose(theirs, self.scores, rtol=_NEAR_SCORES, atol=0)
+        return theirs is not None and is_alike and all(_falls(side, self.expected.of) for side in (self.scores, theirs))
+
+    def _are_tied(self, place: int, scores: Array, pictures: Array, share: float | None = None) -> Array:
+        is_equal = np.abs(scores - self.scores[place]) <= (share or self.tolerance) * np.abs(self.scores[place])
         return np.asarray(is_equal & (pictures == self.expected.of[place]))
 
     def _points(self, rows: Rows) -> Array:
@@ -145,6 +148,10 @@ class _Ties:
         narrow = {name: _flat(array) for name, array in self.expected.columns.items() if _is_narrow(array)}
         scaled = [_flat(rows.columns[name]) / (np.abs(array).max() or 1) for name, array in narrow.items()]
         return np.nan_to_num(np.hstack(scaled))
+
+
+def _falls(scores: Array, pictures: Array) -> bool:
+    return bool(((np.diff(scores) <= 0) | (np.diff(pictures) != 0)).all())
 
 
 def _ranks(pictures: Array) -> Array:

@@ -6,6 +6,7 @@ import base64
 import copy
 import functools
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -80,7 +81,8 @@ class Part(Argument):
 
     def python(self, arrays: dict[str, Any] | None) -> str:
         if arrays is None:
-            return repr(self._given) if isinstance(self._given, str) else "part"  # stands for the user's variable
+            variable = re.sub(r"\W+", "_", f"my_{self.name.lower()}", flags=re.ASCII)  # stands for the user's own
+            return repr(self._given) if isinstance(self._given, str) else variable
         name = f"values_{len(arrays)}"
         arrays[name] = np.frombuffer(self._content(), np.uint8)
         return f"arrays[{name!r}]"

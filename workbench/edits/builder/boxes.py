@@ -35,9 +35,8 @@ def kept_boxes(
         labels: If given, like the scores: a box drops only those with the same label.
     """
     builder = scores.builder
-    corners = [corner.cast(FLOAT) for corner in corners]  # areas overflow in half precision
+    corners = [corner.cast(FLOAT) for corner in corners]
     numbers, slot_numbers = arange(builder, scores.shape[2]), arange(builder, slots)
-    finite = scores.cast(FLOAT).op("Max", float(np.finfo(np.float32).min))  # a candidate beats every dropped box
 
     def step(number: Term, is_candidate: Term, kept: Term) -> tuple[Term, list[Term]]:
         best = argmax(where(is_candidate, finite, -math.inf), 2).unsqueeze(2)
@@ -51,7 +50,9 @@ def kept_boxes(
         return remains.any(0, 1, 2), [remains, where(is_found & slot_numbers.equals(number), best, kept)]
 
     sizes = (*scores.shape[:2], slots)
-    _, kept = loop([candidates, as_term(builder, -1).expand(*sizes)], step, slots)
+    with builder.in_full_precision():  # areas overflow in half precision
+        finite = scores.cast(FLOAT).op("Max", float(np.finfo(np.float32).min))  # a candidate beats every dropped box
+        _, kept = loop([candidates, as_term(builder, -1).expand(*sizes)], step, slots)
     return kept.reshape(*sizes)  # ONNX infers no shape for what a Loop carries
 
 

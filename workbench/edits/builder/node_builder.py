@@ -18,6 +18,8 @@ from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 from workbench.graphs.traversal import subgraphs_of
 from workbench.inputs.tensors import Array
 
+EXACT_KEY = "onnx-workbench.exact"  # in a node's metadata
+
 
 class NeedsFixedSizesError(EditError):
     """The edit would work if some axes of the inputs were fixed."""
@@ -38,6 +40,7 @@ class NodeBuilder:
         self.inference = inference
         self.node = node
         self._body: ir.Graph | None = None
+        self._is_exact = False
 
     def op(self, op_type: str, *inputs: ir.Value | Array, **attributes: Any) -> ir.Value:
         """Add a node, and return its output. Arrays among its inputs become weights."""
@@ -48,8 +51,19 @@ class NodeBuilder:
         """Add a node that has no names yet."""
         graph = graph_of(self.node) if self._body is None else self._body
         add_node(self.draft, graph, node, self.node, before=True)
+        if self._is_exact:
+            node.metadata_props[EXACT_KEY] = "true"
         self.inference.visit(node)
         return node
+
+    @contextlib.contextmanager
+    def in_full_precision(self) -> Iterator[None]:
+        """Mark the nodes that are added for a while, so that a conversion to half precision leaves them in fp32."""
+        outer, self._is_exact = self._is_exact, True
+        try:
+            yield
+        finally:
+            self._is_exact = outer
 
     @contextlib.contextmanager
     def inside(self, body: ir.Graph) -> Iterator[None]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from workbench.edits.builder.node_builder import EXACT_KEY
 from workbench.graphs.operators import constant_of
 from workbench.graphs.traversal import all_nodes, subgraphs_of, values_read_by
 
@@ -15,13 +16,14 @@ PRODUCTS = ("MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "DeformConv", "
 _EXACT_INPUTS = {"Resize": slice(1, None), "Upsample": slice(1, None), "Range": slice(None), "OneHot": slice(2)}
 _MAGNIFY_ROUNDING = ("Sin", "Cos", "Tan", "Floor", "Ceil", "Round", "Mod")
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+_PIXELS = "It computes places or areas in a picture, which half precision can't hold."
 _POSITIONS = "It computes positions, which must be exact."
 
 
 def exact_nodes(model: ir.Model) -> dict[ir.Node, str]:
     """Return the nodes of a sorted model that must stay exact, each with the reason."""
     origins = _trace_origins(model)
-    exact: dict[ir.Node, str] = {}
+    exact = {node: _PIXELS for node in all_nodes(model) if EXACT_KEY in node.metadata_props}
     for node in all_nodes(model):
         if node.op_type in _EXACT_INPUTS:
             reason = f"It feeds the settings of {node.name} ({node.op_type}), which must be exact."

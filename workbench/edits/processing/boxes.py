@@ -43,7 +43,7 @@ class DecodeBoxes(Edit):
             DETR 1, which drops none.
         per_class: Whether only boxes of the same class drop each other.
         max_items: The number of rows.
-        classes_first: Whether a YOLO head is [batch, 4 + classes, candidates]. By default that is told by its shape.
+        classes_first: Whether a YOLO head is [batch, 4 + classes, candidates]. By default as in its layout.
         image: The input that the boxes lie in, if several look like images.
     """
 
@@ -67,15 +67,16 @@ class DecodeBoxes(Edit):
     def _change(self, draft: Draft) -> None:
         ends.prepare(draft)
         old = self._head(draft)
-        with ends.building(draft, "boxes", old[0]) as builder:
-            head = [term_of(builder, value) for value in old]
-            step = self._step(draft, head)
+        with ends.building(draft, "boxes", old[0]) as builder, builder.in_full_precision():
+            given = [term_of(builder, value) for value in old]
+            head = [term.unsqueeze(0) if term.rank == 2 else term for term in given]
+            step = self._step(draft, old, head)
             image = term_of(builder, draft.tensor(step.image)) if step.image else None
             corners, by_class = _candidates(step, [term.cast(FLOAT) for term in head], image)
             results = _best(step, corners, by_class)
             if image and step.picture:
                 results[0] = placement.in_picture(results[0], image, step.picture)
-            batch = ends.dimensions_of(head[0])[0]
+            batch = 1 if given[0].rank == 2 else ends.dimensions_of(given[0])[0]
             shapes = [batch, self.max_items, 4], [batch, self.max_items], [batch, self.max_items], [batch]
             names = ends.replace_outputs(
                 draft, old, dict(zip(_NAMES, map(ends.declared, results, shapes), strict=True))
@@ -87,7 +88,8 @@ class DecodeBoxes(Edit):
         draft.remark(_description(step, by_class, names), code="processing-added")
 
     def _head(self, draft: Draft) -> list[ir.Value]:
-        suitable = [value for value in ends.float_outputs(draft) if value.shape is not None and len(value.shape) == 3]
+        suitable = [value for value in ends.float_outputs(draft) if len(value.shape or ()) in (2, 3)]
+        batched = [value for value in suitable if len(value.shape or ()) == 3]
         wanted = ["the logits", "the boxes"] if self._is_detr else ["the head"]
         if self.outputs and len(self.outputs) != len(wanted):
             raise EditError(f"outputs must name {listing(wanted)}.", code="bad-edit-argument")
@@ -95,32 +97,33 @@ class DecodeBoxes(Edit):
             head = [ends.chosen(draft, name, "output", (), "") for name in self.outputs]
         elif self._is_detr:
             head = [
-                ends.chosen(draft, None, "output", _named(suitable, word), what)
+                ends.chosen(draft, None, "output", _named(batched or suitable, word), what)
                 for word, what in zip(("logits", "boxes"), wanted, strict=True)
             ]
         else:
-            head = [ends.chosen(draft, None, "output", suitable or ends.float_outputs(draft), wanted[0])]
+            head = [ends.chosen(draft, None, "output", batched or suitable or ends.float_outputs(draft), wanted[0])]
         for value in head:
             if value not in suitable:
-                message = f"{describe_value(value)} is no {self.layout} head, which has floats on three axes."
+                message = f"{describe_value(value)} is no {self.layout} head, which has floats on two or three axes."
                 raise EditError(message, code="edit-not-applicable")
         return head
 
-    def _step(self, draft: Draft, head: Sequence[Term]) -> Boxes:
+    def _step(self, draft: Draft, old: Sequence[ir.Value], head: Sequence[Term]) -> Boxes:
         classes_first = self._has_classes_first(head[0])
         numbers = head[0].fixed_shape[1 if classes_first else 2]
-        is_odd = self._is_detr and (head[0].value is head[1].value or head[1].fixed_shape[2] not in (4, None))
+        is_odd = self._is_detr and (old[0] is old[1] or head[1].fixed_shape[2] not in (4, None))
         if is_odd or (numbers is not None and numbers <= _NOT_CLASSES[self.layout]):
-            described = listing(str(describe_value(term.value)) for term in head)
+            described = listing(str(describe_value(value)) for value in old)
             raise EditError(f"A {self.layout} head has other shapes than {described}.", code="edit-not-applicable")
         images = ends.images_of(draft)
         image = ends.chosen(draft, self.image, "input", images, "the image") if images or self.image else None
+        image = None if image and ends.is_resized_by_part(draft, image) else image
         name = image.name if image else None
         pictures = [step for step in steps_of(draft.model) if isinstance(step, Picture) and step.gives[0] == name]
         picture = next(iter(pictures), None)
         usual_overlap = 1 if self._is_detr else _USUAL_OVERLAP
         return Boxes(
-            takes=tuple(term.value.name or "" for term in head),
+            takes=tuple(value.name or "" for value in old),
             gives=_NAMES,
             layout=self.layout,
             classes_first=classes_first,
@@ -134,21 +137,26 @@ class DecodeBoxes(Edit):
         )
 
     def _has_classes_first(self, head: Term) -> bool:
-        """Take the layout's own order, unless the axis for the classes is dynamic or far longer than the other."""
+        """Take the layout's own order, unless its axis for the classes is dynamic. Ask if that is suspiciously long."""
         if self._is_detr or self.classes_first is not None:
             return bool(self.classes_first) and not self._is_detr
         is_usual = self.layout == "yolo"
         numbers, candidates = head.fixed_shape[1:] if is_usual else head.fixed_shape[:0:-1]
-        is_turned = candidates is not None and (
-            numbers is None or numbers > 4 * candidates > 4 * _NOT_CLASSES[self.layout]
-        )
-        return is_usual != is_turned
+        if numbers is None:
+            return is_usual == (candidates is None)
+        if candidates is not None and numbers > 4 * candidates > 4 * _NOT_CLASSES[self.layout]:
+            message = (
+                f"This head would have {numbers - _NOT_CLASSES[self.layout]:,} classes and {candidates:,} candidates. "
+                f"If it is the other way round, pass classes_first={not is_usual}, and else classes_first={is_usual}."
+            )
+            raise EditError(message, code="ambiguous-choice")
+        return is_usual
 
 
 def _named(outputs: Sequence[ir.Value], word: str) -> list[ir.Value]:
     """Find DETR's logits or boxes by their name, or else by whether they have four numbers."""
     by_name = [value for value in outputs if value.name in (word, f"pred_{word}")]
-    return by_name or [value for value in outputs if value.shape and (value.shape[2] == 4) == (word == "boxes")]
+    return by_name or [value for value in outputs if value.shape and (value.shape[-1] == 4) == (word == "boxes")]
 
 
 def _candidates(step: Boxes, head: Sequence[Term], image: Term | None) -> tuple[Term, Term]:

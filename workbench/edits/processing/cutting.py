@@ -8,12 +8,12 @@ import onnx_ir as ir
 
 from workbench.edits.edit import Edit, edit
 from workbench.edits.extract import Extract
-from workbench.edits.inputs_outputs import RenameTensor
 from workbench.edits.opsets import InlineFunctions
 from workbench.errors import EditError, listing
 from workbench.graphs.dependence import data_values
 from workbench.graphs.draft import Draft
 from workbench.graphs.nodes import describe_value
+from workbench.graphs.processing.cuts import note_cut
 from workbench.graphs.processing.open_lengths import OpenLengths
 from workbench.graphs.traversal import values_read_by
 
@@ -46,8 +46,10 @@ class CutPostprocessing(Edit):
             raise EditError("This graph is all post-processing, so nothing would be left.", code="edit-not-applicable")
         removed = listing(value.name or "" for value in graph.outputs if value not in kept)
         draft.apply(Extract(outputs=tuple(value.name or "" for value in (*kept, *ends))))
-        for value in ends:
-            draft.apply(RenameTensor(value.name or "", draft.tensor_names.like("head")))
+        old_names = {draft.tensor_names.like("head"): value.name or "" for value in ends}
+        for value, name in zip(ends, old_names, strict=True):
+            value.name = name
+        note_cut(draft.model, old_names)
         given = listing(str(describe_value(value)) for value in draft.model.graph.outputs[len(kept) :])
         message = f"The graph now ends at {given}. Computing {removed} from there is left to your own code."
         draft.remark(message, code="postprocessing-cut")

@@ -19,7 +19,8 @@ from workbench.graphs.dtypes import dtype_name
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.operators import opset_of
 from workbench.graphs.processing.pictures import layout_of_shape
-from workbench.graphs.processing.steps import ImageType, PictureLayout
+from workbench.graphs.processing.record import steps_of
+from workbench.graphs.processing.steps import ImageType, Join, PictureLayout
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference
 
 Dimension = int | str | ir.SymbolicDim | None
@@ -93,6 +94,23 @@ def layout_of(image: ir.Value) -> PictureLayout:
 def _layout(value: ir.Value) -> PictureLayout | None:
     has_type = value.dtype is not None and dtype_name(value.dtype) in get_args(ImageType)
     return layout_of_shape(list(value.shape or ())) if has_type else None
+
+
+def sides_of(value: ir.Value) -> list[Dimension] | None:
+    """Return the height and the width of an image."""
+    layout = _layout(value)
+    return [value.shape[layout.index(axis)] for axis in "HW"] if layout and value.shape else None
+
+
+def is_resized_by_part(draft: Draft, image: ir.Value) -> bool:
+    """Return whether a joined model changes an input's size, in a way that no step knows how to undo for boxes."""
+    names = {image.name}
+    for step in reversed(steps_of(draft.model)):
+        if isinstance(step, Join) and step.kind == "before" and not names.isdisjoint(step.gives):
+            if step.resizes:
+                return True
+            names.update(step.takes)
+    return False
 
 
 def feed(draft: Draft, old: ir.Value, new: ir.Value) -> None:

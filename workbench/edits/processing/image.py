@@ -92,7 +92,7 @@ class PrepareImage(Edit):
         if "N" in model_layout and "N" not in step.layout and _size(image, model_layout, "N") != 1:
             draft.apply(SetDimension(name, 0, 1))
         pictures = self._new_input(draft, image, step)
-        with ends.building(draft, "picture", image) as builder:
+        with ends.building(draft, "picture", image) as builder, builder.in_full_precision():
             source = term_of(builder, pictures)
             ends.feed(draft, image, _prepared(source, step).value)
             old = [draft.tensor(output) for output in step.takes[1:]]
@@ -105,7 +105,11 @@ class PrepareImage(Edit):
         usable = [batch for batch in draft.batches if original in batch.arrays]
         draft.batches = tuple(as_pictures(usable, original, step, describe_value(pictures)))
         add_step(draft.model, step)
-        draft.remark(_description(pictures, step, from_library=own is not None), code="processing-added")
+        unmoved = [item.name or "" for item in draft.model.graph.outputs if _holds_boxes(item) and step.size]
+        remark = _description(pictures, step, from_library=own is not None)
+        if unmoved and not step.takes[1:]:
+            remark += f" Any boxes in {listing(unmoved)} stay as the model gives them, unless you name them in boxes."
+        draft.remark(remark, code="processing-added")
 
     @property
     def _picture_sides(self) -> tuple[int, int] | None:
@@ -125,13 +129,19 @@ class PrepareImage(Edit):
         if any(len(values) not in (1, channels) for values in (settings.mean, settings.std)) or min(settings.std) <= 0:
             message = f"mean and std need one number each, or {channels}, and those of std must be above 0."
             raise EditError(message, code="bad-edit-argument")
+        if max(settings.mean) > 255 * settings.scale or not 0 <= settings.fill <= 255:
+            message = (
+                f"After scaling, values reach {255 * settings.scale:g}, and mean can't be above that: for a mean "
+                "from 0 to 255, pass scale=1. fill is from 0 to 255."
+            )
+            raise EditError(message, code="bad-edit-argument")
         size = self._size(draft, image, model_layout, settings)
         resize_to = None
         if size and base.resize_to and base.size and settings.resize == base.resize:
             resize_to = tuple(
                 far * side // near for far, side, near in zip(base.resize_to, size, base.size, strict=True)
             )
-        names = (name, *(self._box_outputs(draft) if size else ()))
+        names = (name, *(self._box_outputs(draft, image) if size else ()))
         return Picture(
             takes=names,
             gives=names,
@@ -170,7 +180,9 @@ class PrepareImage(Edit):
                 raise EditError(f"{describe_value(image)} doesn't take a side of {size}.", code="bad-edit-argument")
         return wanted if is_resized else None
 
-    def _box_outputs(self, draft: Draft) -> list[str]:
+    def _box_outputs(self, draft: Draft, image: ir.Value) -> list[str]:
+        if self.boxes is None and ends.is_resized_by_part(draft, image):
+            return []
         if self.boxes is None:
             decoded = [step for step in steps_of(draft.model) if isinstance(step, Boxes)]
             in_pixels = {step.gives[0]: step.image is not None for step in decoded}
@@ -179,7 +191,7 @@ class PrepareImage(Edit):
         for name in self.boxes:
             if not _holds_boxes(value := ends.chosen(draft, name, "output", (), "")):
                 raise EditError(
-                    f"{describe_value(value)} has no four corners on its last axis.", code="bad-edit-argument"
+                    f"{describe_value(value)} has no rows that begin with four corners.", code="bad-edit-argument"
                 )
         return list(dict.fromkeys(self.boxes))
 
@@ -247,13 +259,10 @@ def _sides(given: tuple[int, ...] | None, name: str) -> tuple[int, int] | None:
 
 
 def _holds_boxes(value: ir.Value) -> bool:
+    """The corners may be followed by a score and a label."""
+    shape = list(value.shape or ())
     is_float = value.dtype is not None and value.dtype.is_floating_point()
-    return (
-        is_float
-        and value.shape is not None
-        and len(value.shape) > 1
-        and (value.shape[-1] == 4 or not isinstance(value.shape[-1], int))
-    )
+    return is_float and len(shape) > 1 and (shape[-1] in (4, 5, 6) or not isinstance(shape[-1], int))
 
 
 def _library_settings(draft: Draft, name: str) -> PictureSettings | None:
@@ -267,7 +276,8 @@ def _description(pictures: ir.Value, step: Picture, *, from_library: bool) -> st
     if step.size:
         sizes = [f"{height}×{width}" for height, width in filter(None, (settings.resize_to, step.size))]
         method = f"antialiased {settings.interpolation}" if settings.antialias else settings.interpolation
-        sentences.append(f"It is resized to {' and cropped to '.join(sizes)} ({settings.resize}, {method}).")
+        verb = {"stretch": "stretched to", "letterbox": "letterboxed to", "crop": "scaled to cover"}[settings.resize]
+        sentences.append(f"It is {verb} {' and cropped to '.join(sizes)} ({method}).")
     mean, std = (", ".join(f"{number:g}" for number in numbers) for numbers in (settings.mean, settings.std))
     sentences.append(
         f"Its values are divided by {1 / settings.scale:g}, and normalised with mean {mean} and std {std}."

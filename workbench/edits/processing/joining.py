@@ -57,16 +57,23 @@ class Prepend(Edit):
                 if isinstance(given, int) and not isinstance(taken, int):
                     draft.apply(SetDimension(fed.name or "", axis, given))
         _take_in(draft, other, links)
+        old_sides, new_sides = ([ends.sides_of(value) for value in side] for side in (links.values(), own_inputs))
+        resizes = any(sides and sides not in new_sides for sides in old_sides)
+        forms = [[(value.dtype, value.shape) for value in side] for side in (links.values(), own_inputs)]
+        wanted = takes if forms[0] == forms[1] else part_gives
         inputs = draft.model.graph.inputs
         place = min(map(inputs.index, links.values()))
         for made, fed in links.items():
             ends.feed(draft, fed, made)
         kept = set(_names(inputs))
-        for value, name in zip(own_inputs, part_gives, strict=True):
+        for value, name in zip(own_inputs, wanted, strict=True):
             is_free = name in takes or (name not in kept and draft.tensor_named(name) is None)
             value.name = name if is_free else draft.tensor_names.like(name)
         inputs[:] = [*inputs[:place], *own_inputs, *inputs[place:]]
         gives = _names(own_inputs)
+        if resizes:
+            message = f"{self.part.name} changes the picture's size. Any boxes stay in the pixels of what it gives."
+            draft.remark(message, code="processing-added")
         _use_batches_of(graph, draft, dict(zip(gives, part_gives, strict=True)), takes)
         limits = {**axis_limits_of(graph).bounds, **AxisLimits.from_metadata(draft.model.metadata_props).bounds}
         draft.model.metadata_props.update(AxisLimits(limits).as_metadata())
@@ -76,6 +83,7 @@ class Prepend(Edit):
             reference,
             kind="before",
             takes=takes,
+            resizes=resizes,
             gives=gives,
             part_takes=part_takes,
             part_gives=part_gives,
@@ -119,7 +127,9 @@ class Append(Edit):
         draft.model.graph.extend(copies)
         for taken, made in links.items():
             taken.replace_all_uses_with(made)
-        new = {name: node.outputs[0] for name, node in zip(part_gives, copies, strict=True)}
+        # A model's output that is named like one of its inputs has got this suffix.
+        names = (name.removesuffix("_out") if name.removesuffix("_out") in part_takes else name for name in part_gives)
+        new = {name: node.outputs[0] for name, node in zip(names, copies, strict=True)}
         gives = ends.replace_outputs(draft, list(dict.fromkeys(links.values())), new)
         _note(
             draft,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from workbench.edits.builder.formulas import FLOAT, along, arange, filter_weight, stack, where
+from workbench.edits.builder.formulas import FLOAT, along, arange, concatenate, filter_weight, stack, where
 from workbench.edits.builder.terms import Term, as_term
 from workbench.graphs.processing.steps import Picture, PictureLayout
 from workbench.inputs.picture_settings import PictureSettings
@@ -87,6 +87,8 @@ def in_picture(boxes: Term, pictures: Term, step: Picture) -> Term:
         return boxes
     down, across = spans_of(pictures, step)
     old, new, start = (stack([x, y, x, y], 0).cast(FLOAT) for x, y in zip(across[:3], down[:3], strict=True))
-    corners = boxes.cast(FLOAT)
+    axis = boxes.rank - 1
+    corners = (boxes if boxes.fixed_shape[axis] == 4 else boxes.slice(axis, 0, 4)).cast(FLOAT)
     moved = ((corners - start) * (old / new)).clip(0, old)
-    return where(abs(corners).reduce("Max", boxes.rank - 1, keepdims=True) > 0, moved, 0).cast(boxes.dtype)
+    moved = where(abs(corners).reduce("Max", axis, keepdims=True) > 0, moved, 0).cast(boxes.dtype)
+    return moved if boxes.fixed_shape[axis] == 4 else concatenate([moved, boxes.slice(axis, 4)], axis)

@@ -128,6 +128,7 @@ class Join(_Step, frozen=True):
         title: What to call it.
         part_takes: Its own names for the tensors that link it to the graph.
         part_gives: Its own names for the graph's new inputs or outputs.
+        resizes: Whether it gives an image of another size than it takes.
     """
 
     kind: Literal["before", "after"]
@@ -135,6 +136,7 @@ class Join(_Step, frozen=True):
     title: str
     part_takes: tuple[str, ...]
     part_gives: tuple[str, ...]
+    resizes: bool = False
 
 
 Step = Annotated[Padding | Picture | Boxes | Scores | Join, pydantic.Field(discriminator="kind")]

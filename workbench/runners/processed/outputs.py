@@ -49,7 +49,7 @@ def _activated(logits: Array, activation: str, axis: int = -1) -> Array:
 
 def decoded(step: Boxes, head: Sequence[Array], inputs: Arrays) -> list[Array]:
     """Return the boxes, scores and labels of each picture, and their counts."""
-    places, by_class = _read_head(step, head)
+    places, by_class = _read_head(step, [array[None] if array.ndim == 2 else array for array in head])
     corners = np.concatenate([places[..., :2] - places[..., 2:] / 2, places[..., :2] + places[..., 2:] / 2], -1)
     if step.image and step.layout.startswith("detr"):
         height, width = (step.picture and step.picture.size) or from_layout(

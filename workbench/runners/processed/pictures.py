@@ -47,8 +47,9 @@ def in_picture(boxes: Array, pictures: Array, step: Picture) -> Array:
     if step.size is None:
         return boxes
     sides = from_layout(pictures, step.layout).shape[1:3]
-    moved = np.clip(unclipped_in_picture(boxes, sides, step), 0, np.tile(sides[::-1], 2))
-    return np.where(boxes.any(-1, keepdims=True), moved, 0).astype(boxes.dtype)
+    corners = boxes[..., :4]
+    moved = np.clip(unclipped_in_picture(corners, sides, step), 0, np.tile(sides[::-1], 2))
+    return np.concatenate([np.where(corners.any(-1, keepdims=True), moved, 0), boxes[..., 4:]], -1).astype(boxes.dtype)
 
 
 def unclipped_in_picture(boxes: Array, sides: Sequence[int], step: Picture) -> Array:

@@ -22,9 +22,19 @@ Known = Sequence[tuple[Arrays, Arrays]]  # inputs, each with the reference's out
 
 
 def steps_beyond(own: Sequence[Step], others: Sequence[Step]) -> Sequence[Step]:
-    """Return the steps that follow those which the other side has too. None do if its steps are of other kinds."""
-    shared = len(others)
-    return own[shared:] if [step.kind for step in own[:shared]] == [step.kind for step in others] else ()
+    """Return the steps that the other side lacks. There are none if it has a kind of step that this side lacks."""
+    shared, beyond = [step.kind for step in others], list[Step]()
+    for step in own:
+        if step.kind not in shared[:1]:
+            beyond.append(step)
+            continue
+        del shared[0]
+        if (
+            isinstance(step, Boxes) and step.picture and step.picture in beyond
+        ):  # the other side's boxes have yet to be moved
+            names = (*step.picture.takes, step.gives[0])
+            beyond[beyond.index(step.picture)] = step.picture.model_copy(update={"takes": names, "gives": names})
+    return () if shared else beyond
 
 
 def processed_like(reference: Runner, candidate: Runner, known: Known = ()) -> Runner:

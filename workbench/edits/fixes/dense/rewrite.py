@@ -141,7 +141,7 @@ FIX = Fix(
     _change,
     cost=(
         "What was computed for the selected elements is now computed for all of them. "
-        "NonMaxSuppression has no limit on its candidates, and makes one pass over them for each box that it keeps."
+        "Any NonMaxSuppression has no limit on its candidates, and makes one pass over them for each box that it keeps."
     ),
     opset=TERMS_OPSET,
 )
