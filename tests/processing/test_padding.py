@@ -201,6 +201,13 @@ def test_torchvisions_detectors_reach_an_engine(kind):
         np.testing.assert_allclose(result[f"output.0.{name}"], values[:6].detach(), atol=1e-3)
 
 
+@pytest.mark.parametrize("dynamic", [None, {"images.0": {1: "h", 2: "w"}}])
+def test_a_side_that_python_rounds_down_is_rounded_down_in_the_graph(dynamic):
+    assert int(49 * (64 / 49)) == 63
+    model = wb.load(small_detector("retinanet").eval(), example=([torch.rand(3, 49, 49)],))
+    assert wb.export(model, exporter="legacy", workarounds="detection", dynamic=dynamic).comparison.verdict == "match"
+
+
 @pytest.mark.hub
 def test_detr_with_real_weights_gives_the_librarys_boxes():
     import transformers

@@ -27,6 +27,7 @@ from workbench.inputs.tensors import Array, Arrays, is_float
 from workbench.number_formats import FP32, NumberFormat
 
 _STILL_TELLING = 0.01  # a relative L2 error below this counts as agreement if rounding explains it
+_BY_ROUNDING = "is decided by rounding in the reference too"
 _NOTHING_DETECTED = Finding(
     "compare",
     f"No input gave a detection, so check with {mention('inputs')} that do, or lower the model's threshold.",
@@ -158,11 +159,24 @@ class Evidence:
             return result
         noise = self.reference_probe.noise_of(batch, precision.epsilon, result)
         if noise is None or not noise.explains(result):
-            return result
+            return (
+                self._allowing_for_close_calls(result, batch)
+                if noise and self._is_listed(result.name) and precision is FP32
+                else result
+            )
         if precision is not FP32 or (not noise.breaks and (result.relative_l2 or math.inf) < _STILL_TELLING):
             reason = "agrees, as far as the reference's own rounding allows"
             return dataclasses.replace(result, verdict="match", reason=reason, share_outside=0.0)
-        return dataclasses.replace(result, verdict="inconclusive", reason="is decided by rounding in the reference too")
+        return dataclasses.replace(result, verdict="inconclusive", reason=_BY_ROUNDING)
+
+    def _allowing_for_close_calls(self, result: OutputComparison, batch: Batch) -> OutputComparison:
+        """An item near a threshold is in or out, so here the margin has to widen the nudges, and not their effect."""
+        assert self.reference_probe is not None
+        noise = self.reference_probe.noise_of(batch, MARGIN * FP32.epsilon, result)
+        is_close_call = noise is not None and (
+            noise.breaks or noise.spread.max(initial=0) >= (result.max_error or 1) / 2
+        )
+        return _inconclusive(result, _BY_ROUNDING) if is_close_call else result
 
     def _by_channel(self, result: OutputComparison, batch: Batch, tolerance: float, atol: float) -> OutputComparison:
         """Judge a match again, with a bound for each channel. Noise tells a small channel from a cancellation."""

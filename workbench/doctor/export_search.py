@@ -137,7 +137,7 @@ class ExportSearch:
                 seen.append(following)
                 allowed = functools.partial(_keeps_everything, is_allowed) if is_stuck else is_allowed
                 route = self._search(following, (*steps, Step(remedy, solved)), allowed, seen)
-                if route.graph is not None:
+                if route.graph is not None or remedy.kind == "detection":  # no other way suits those models
                     return route
                 if further is None and remedy.removes_cause and not is_stuck and not remedy.switches_exporter:
                     further = route

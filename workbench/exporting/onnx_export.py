@@ -72,7 +72,8 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
 
     jobs.report("Exporting")
     frozen = workarounds.record_values(verifier.capture_inputs)
-    exported, limits = _run_exporter(exporter, workarounds.for_capture(frozen), verifier, frozen, axes, options.opset)
+    subject = workarounds.for_capture(frozen, has_fixed_sizes=not axes.inputs)
+    exported, limits = _run_exporter(exporter, subject, verifier, frozen, axes, options.opset)
     if "detection" in workarounds.names:
         stop_suppressions_early(exported)
     frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)

@@ -1,11 +1,12 @@
-"""Two parts of torchvision's detectors, written so that the graph is right for any number of boxes, even none."""
+"""Parts of torchvision's detectors, written so that the graph is right for any size and any number of boxes."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import PurePath
-from typing import Any
+from typing import Any, cast
 from unittest import mock
 
 import onnx_ir as ir
@@ -31,12 +32,13 @@ def is_written_for_the_tracer(line: SourceLine) -> bool:
 
 
 @contextlib.contextmanager
-def traceable_detection() -> Iterator[None]:
-    """While it is active, torchvision decodes boxes and pastes masks with the functions below."""
+def traceable_detection(*, has_fixed_sizes: bool) -> Iterator[None]:
+    """While it is active, torchvision resizes, decodes boxes and pastes masks with the functions below."""
     package = optional_package(_PACKAGE)
     with (
         mock.patch.object(package.rpn.det_utils.BoxCoder, "decode", _decode),
         mock.patch.object(package.transform, "paste_masks_in_image", _paste_masks),
+        mock.patch.object(package.transform, "_resize_image_and_masks", partial(_resize, has_fixed_sizes)),
     ):
         yield
 
@@ -53,6 +55,25 @@ def stop_suppressions_early(exported: ir.Model) -> None:
             limit.outputs[0].name = f"{node.name}_limit_out"
             node.graph.insert_before(node, limit)
             node.replace_input_with(2, limit.outputs[0])
+
+
+def _resize(
+    has_fixed_sizes: bool, image: Tensor, shortest: int, longest: int, target: None, fixed_size: Sequence[int] | None
+) -> tuple[Tensor, None]:
+    """Round the new sides as Python does. Traced, torchvision uses float32, and is off by a pixel for some sizes."""
+    size: list[Any]
+    if fixed_size:
+        size = list(fixed_size[::-1])
+    elif has_fixed_sizes:
+        sides = [int(side) for side in image.shape[-2:]]
+        size = [int(side * min(shortest / min(sides), longest / max(sides))) for side in sides]
+    else:
+        # All are vectors, since the exporter computes with scalars in float32.
+        both = torch.stack(cast("list[Tensor]", list(image.shape[-2:]))).double()
+        ends = torch.stack([both.min(), both.max()])
+        factor = (both.new_tensor([shortest, longest]) / ends).amin(0, keepdim=True)
+        size = list((both * factor).long().unbind())
+    return torch.nn.functional.interpolate(image[None], size, mode="bilinear", align_corners=False)[0], target
 
 
 def _decode(coder: Any, offsets: Tensor, boxes: Sequence[Tensor]) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -59,7 +60,7 @@ class Workarounds:
             return None
         return FrozenValues.from_run(self.subject, inputs, also_data="freeze_values" in self.names)
 
-    def for_capture(self, frozen: FrozenValues | None) -> Model:
+    def for_capture(self, frozen: FrozenValues | None, *, has_fixed_sizes: bool = True) -> Model:
         """Return the model as the exporter should see it. ``frozen`` comes from `record_values`."""
         wrappers = list(caller_of(self.subject).wrappers)
         if "translations" in self.names:
@@ -67,7 +68,7 @@ class Workarounds:
         if "eager_attention" in self.names:
             wrappers.append(EagerAttention)
         if "detection" in self.names:
-            wrappers.append(traceable_detection)
+            wrappers.append(partial(traceable_detection, has_fixed_sizes=has_fixed_sizes))
         if frozen:
             wrappers.append(frozen.replaying)
         return with_caller(self.subject, wrappers=tuple(wrappers))
