@@ -47,6 +47,7 @@ WRONG_ANSWERS = {
         "session.graph",
         "raw.apply(wb.edits.PrepareImage(resize='letterbox', layout='HWC'), wb.edits.DecodeBoxes('yolo', max_items=2))",
     ],
+    "10": ["raw", "quantized.release('op:Conv')", "quantized.release('op:Conv').pin(quantized.converted[-1])"],
 }
 SLOW_CELL = """
 import pathlib, time

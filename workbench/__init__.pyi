@@ -40,6 +40,8 @@ from .models.model import Model as Model
 from .outlines.block import Block as Block
 from .precision.change import find_precision as find_precision
 from .precision.mixed_precision import MixedPrecision as MixedPrecision
+from .precision.quantizing.quantize import quantize as quantize
+from .precision.quantizing.result import Quantized as Quantized
 from .profiling.latency import latency as latency
 from .profiling.profile import profile as profile
 from .recipes.recipe import Recipe as Recipe
@@ -48,6 +50,7 @@ from .reports.flops_plot import plot_flops as plot_flops
 from .reports.html_report import save_report as save_report
 from .reports.layer_plot import plot_layers as plot_layers
 from .reports.range_plot import plot_ranges as plot_ranges
+from .reports.sensitivity_plot import plot_sensitivity as plot_sensitivity
 from .reports.value_plots import plot_values as plot_values
 from .reports.value_plots import plot_weight as plot_weight
 from .session.session import Session as Session

@@ -136,6 +136,8 @@ Code = Literal[
     # Half precision
     "precision-summary",
     "precision-mismatch",
+    "other-weights",
+    "not-quantized-in-engine",
     "kept-in-fp32",
     "pinned-by-you",
     "precision-fixed",

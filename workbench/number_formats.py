@@ -52,12 +52,51 @@ HALF_FORMATS = {item.name: item for item in (FP16, BF16)}
 # The formats that an example or a new tensor can be given. PyTorch can't draw random values in FP8.
 INPUT_FORMATS = {name: item for name, item in FORMATS.items() if item is not FP8}
 
+
+@dataclass(frozen=True)
+class QuantizedFormat:
+    """A type whose values stand for floats, by way of a scale.
+
+    Attributes:
+        short: Its name in options and labels.
+        onnx: Its name in ONNX's ``TensorProto.DataType``.
+        lowest: Its lowest value.
+        most: Its highest.
+        opset: The first opset whose QuantizeLinear and DequantizeLinear take it as we use them.
+        tolerance: The relative L2 error that `quantize` aims at by default. A comparison allows twice as much.
+        is_for_weights_only: Whether activations stay floats.
+    """
+
+    short: str
+    onnx: str
+    lowest: float
+    most: float
+    opset: int
+    tolerance: float
+    is_for_weights_only: bool = False
+
+
+QUANTIZED_FORMATS = {
+    item.short: item
+    for item in (
+        QuantizedFormat(INT8.short, INT8.onnx, -128, 127, 13, 0.05),
+        QuantizedFormat(FP8.short, FP8.onnx, -448, 448, 21, 0.05),
+        QuantizedFormat("int4", "INT4", -8, 7, 21, 0.15, is_for_weights_only=True),
+    )
+}
+
 _BY_SPELLING = {word: item for item in INPUT_FORMATS.values() for word in (item.name, item.short, *item.aliases)}
 
 
 def format_named(text: str) -> NumberFormat | None:
     """Find the format that a person means by ``fp16``, ``half``, ``torch.float16`` and the like."""
     return _BY_SPELLING.get(text.strip().lower().removeprefix("torch."))
+
+
+def quantized_format_named(text: str) -> QuantizedFormat | None:
+    """Find the format that a person means by ``int8``, ``FP8``, ``float8_e4m3fn`` and the like."""
+    word = text.strip().lower().removeprefix("torch.")
+    return QUANTIZED_FORMATS.get(FP8.short if word in (FP8.name, "float8", "e4m3") else word)
 
 
 def name_from_tensorrt(tensorrt_name: str) -> str:
@@ -77,6 +116,7 @@ def least_precise(*dtypes: str) -> NumberFormat:
     )
 
 
-def precision_label(dtypes: Collection[str]) -> str:
-    """Name the precisions that a model computes in, as in ``fp32 and fp16``."""
-    return " and ".join(item.short for item in (FP64, FP32, FP16, BF16) if item.name in dtypes) or "no floats"
+def precision_label(dtypes: Collection[str], quantized: Collection[str] = ()) -> str:
+    """Name the precisions that a model computes in, as in ``fp32 and fp16`` or ``int8 and fp32``."""
+    floats = (item.short for item in (FP64, FP32, FP16, BF16) if item.name in dtypes)
+    return " and ".join([*sorted(quantized), *floats]) or "no floats"

@@ -118,7 +118,7 @@ def test_a_name_beats_a_glob_and_paths_start_at_the_config():
     [
         ('[defaults]\nprecison = "fp16"', "no key 'precison'. Did you mean 'precision'"),
         ('precision = "fp16"', r"belongs under \[defaults"),
-        ('[models.a]\nprecision = "int8"', r"models.a\]: precision can't be 'int8'"),
+        ('[models.a]\nprecision = "int3"', r"models.a\]: precision can't be 'int3'"),
         ("[models.a.onnx]\nskip = true", "needs quotes"),
         ("[models.a*]", "not valid TOML"),
         ('[models.a]\nshapes = "x:Nx3"', r"models.a\]: shapes can't be read"),

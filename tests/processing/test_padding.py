@@ -208,6 +208,14 @@ def test_a_side_that_python_rounds_down_is_rounded_down_in_the_graph(dynamic):
     assert wb.export(model, exporter="legacy", workarounds="detection", dynamic=dynamic).comparison.verdict == "match"
 
 
+def test_two_pictures_of_other_sizes_each_get_their_own_count():
+    model = wb.load(small_detector("mask_rcnn").eval(), example=([torch.rand(3, 48, 64), torch.rand(3, 40, 30)],))
+    graph = wb.export(model, exporter="legacy", workarounds="detection")
+    dense = graph.apply(PadOutputs(6), wb.edits.ApplyFix("dense"))
+    assert [tensor.name for tensor in dense.outputs[-2:]] == ["output.0.count", "output.1.count"]
+    assert (wb.compare(model, dense).verdict, SELECTIONS & set(ops(dense))) == ("match", set())
+
+
 @pytest.mark.hub
 def test_detr_with_real_weights_gives_the_librarys_boxes():
     import transformers

@@ -130,7 +130,7 @@ def test_a_replay_stops_where_a_name_has_passed_to_something_else(edit, other, c
 
 def test_version_1_opens_whole_and_holds_every_edit():
     recipe = wb.Recipe.open(SAMPLES / "recipe-1.json", trust=True)
-    steps = (*recipe.steps, *wb.Recipe.open(SAMPLES / "recipe-1-processing.json").steps)
+    steps = [step for file in SAMPLES.glob("recipe-1*.json") for step in wb.Recipe.open(file, trust=True).steps]
     assert {type(edit).__name__ for step in steps for edit in step.edits} == set(edits.__all__) - {"Edit"}
     assert recipe.export == {"dynamic": {"x": {0: "N"}}}
     graph = recipe.replay(open_text((SAMPLES / "recipe-1-model.txt").read_text()))

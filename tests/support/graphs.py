@@ -1,5 +1,6 @@
 """Small graphs, written in ONNX's text format."""
 
+import atexit
 import tempfile
 from pathlib import Path
 
@@ -13,6 +14,10 @@ import workbench as wb
 needs_tensorrt = pytest.mark.skipif(bool(wb.why_no_tensorrt()), reason=str(wb.why_no_tensorrt()))
 
 
+_scratch = tempfile.TemporaryDirectory()  # some graphs are made while the tests are collected, in the checkout
+atexit.register(_scratch.cleanup)
+
+
 def parse(text, *, opset=18, ir_version=10, imports="", **weights):
     model = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset} {imports}]> main {text}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
@@ -20,7 +25,7 @@ def parse(text, *, opset=18, ir_version=10, imports="", **weights):
 
 
 def open_proto(model):
-    path = Path(tempfile.mkdtemp(dir=".")) / "model.onnx"
+    path = Path(tempfile.mkdtemp(dir=_scratch.name)) / "model.onnx"
     onnx.save(model, path)
     return wb.load(path)
 
@@ -46,7 +51,7 @@ def run_file(path, **inputs):
 
 def run(graph, **inputs):
     """Save a graph, hold the file to the full checker, and run it."""
-    path = graph.save(Path(tempfile.mkdtemp(dir=".")) / "model.onnx")
+    path = graph.save(Path(tempfile.mkdtemp(dir=_scratch.name)) / "model.onnx")
     onnx.checker.check_model(path, full_check=True)
     return run_file(path, **inputs)
 

@@ -19,8 +19,11 @@ from ..markup import render
 from ..option_form import TextField
 from ..views.difference_view import DifferenceView
 from ..views.layer_view import LayerView
+from ..views.metric_choice import metric_choice, show_metric
 from ..views.run_view import RunView
 from .panel import GraphPanel
+
+_FIELDS = ("inputs", "tolerance", "metric")
 
 
 class ComparePanel(GraphPanel):
@@ -38,11 +41,13 @@ class ComparePanel(GraphPanel):
         self._layers_slot = ui.VBox()
         self._view = DifferenceView(self.activity)
         self._quiet = Quiet()
-        inputs = path_box("Inputs", placeholder="a .npz file or a folder, or empty", width="340px")
+        inputs = path_box("Inputs", placeholder="a .npz or .txt file, a folder, or empty", width="340px")
         tolerance = text_box("Tolerance", placeholder="1e-3, or OUTPUT=1e-3", width="260px").add_class("wb-own-enter")
         tolerance.continuous_update = False
         self._inputs, self._tolerance = TextField("inputs", inputs), TextField("tolerance", tolerance)
-        self._quiet.observe(inputs, lambda _: desk.redraw())
+        self._metric = metric_choice()
+        for field in (inputs, self._metric):
+            self._quiet.observe(field, lambda _: desk.redraw())
         self._quiet.observe(tolerance, lambda _: self._judge_again())
         button = self.activity.button
         actions = row(
@@ -52,7 +57,7 @@ class ComparePanel(GraphPanel):
             button("Time by module", partial(self._time, by_module=True)),
         )
         self._report = SaveRow(desk, ("Report", "Save report"), "report.html", self._save_report)
-        asking = [self._verdict_slot, row(inputs, tolerance), actions, self.activity]
+        asking = [self._verdict_slot, row(inputs, self._metric, tolerance), actions, self.activity]
         self._run = RunView(desk)
         results = [self._speed, self._layers_slot, self._view, self._figures, self._engine, self._report]
         self._lay_out([*asking, *results, ui.Accordion([self._run], titles=["A result from another machine"])])
@@ -90,6 +95,8 @@ class ComparePanel(GraphPanel):
             for name, field in (("inputs", self._inputs), ("tolerance", self._tolerance)):
                 if old is None or not is_same(old.get(name), state.compare_options.get(name)):
                     field.show(state.compare_options.get(name))
+            if old is None or old.get("metric") != state.compare_options.get("metric"):
+                show_metric(self._metric, state.compare_options.get("metric"))
 
     def _repeat_for_new_graph(self, state: sessions.SessionState) -> None:
         options = sessions.lasting_compare_options(state)
@@ -102,9 +109,8 @@ class ComparePanel(GraphPanel):
         verdict = render("verdict_or_not", result, self.desk.is_checking or self.activity.busy)
         asked = state.outcome("compare")
         used = asked.options if asked else {}
-        if result is None or is_same(
-            (self._inputs.value, self._tolerance.value), (used.get("inputs"), used.get("tolerance"))
-        ):
+        typed = self._given(*_FIELDS)
+        if result is None or all(is_same(typed.get(name), used.get(name)) for name in _FIELDS):
             return verdict
         text = "This verdict is not for what the fields below say. Press Compare outputs."
         return render("earlier", text, "", verdict)
@@ -118,11 +124,11 @@ class ComparePanel(GraphPanel):
         self.desk.redraw()
 
     def _given(self, *names: str) -> dict[str, Any]:
-        values = {"inputs": self._inputs.value, "tolerance": self._tolerance.value}
+        values = {"inputs": self._inputs.value, "tolerance": self._tolerance.value, "metric": self._metric.value}
         return {name: values[name] for name in names if values[name] is not None}
 
     def _start(self, *, layers: bool = False) -> None:
-        work = partial(self._session.compare, layers=layers, **self._given("inputs", "tolerance"))
+        work = partial(self._session.compare, layers=layers, **self._given(*_FIELDS))
         self.activity.run("Comparing", work, variant=layers)
 
     def _time(self, *, by_module: bool) -> None:

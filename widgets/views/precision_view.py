@@ -1,4 +1,4 @@
-"""A choice of precision: ranges along the depth, Netron in two colours, and why each node was kept."""
+"""A choice of precision: ranges or sensitivities along the depth, Netron in two colours, and why each node was kept."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class PrecisionView(ui.VBox):
     def __init__(self, desk: Desk, change: Callable[[str, str | list[str]], None]) -> None:
         self._activity = activity = Activity(desk)
         self._change = change
-        self._mixed: wb.MixedPrecision | None = None
+        self._mixed: wb.MixedPrecision | wb.Quantized | None = None
         self._quiet = Quiet()
         self._ranges = Plot()
         self._about = ui.HTML()
@@ -39,14 +39,14 @@ class PrecisionView(ui.VBox):
         super().__init__([self._ranges, self._kept, self._about, acting, activity, self._explorer])
         self.add_class("wb-panel")
 
-    def show(self, mixed: wb.MixedPrecision) -> None:
+    def show(self, mixed: wb.MixedPrecision | wb.Quantized) -> None:
         """Draw a choice."""
         if mixed is not self._mixed:
             self._mixed = mixed
             kept, half = exploring.Tint("fp32", "#a35a00", "6 2"), exploring.Tint(mixed.edit.dtype, "#1769aa")
             self._explorer.show(mixed.graph, exploring.Marks({kept: mixed.pinned, half: mixed.converted}))
             set_visible(self._kept, mixed.pinned)
-            if not self._explorer.selected:
+            if not self._explorer.selected or not self._explorer.graph_map.nodes(self._explorer.selected):
                 self._explorer.select(("node", (*mixed.pinned, *mixed.converted)[0]))
             self._describe()
 
@@ -58,7 +58,7 @@ class PrecisionView(ui.VBox):
             choosable = set(self._mixed.converted if verb == "pin" else self._mixed.edit.keep)
             queries = [name for name in queries if name in choosable]
         nodes = queries[0] if len(queries) == 1 else queries
-        self._activity.run("Simulating", partial(self._change, verb, nodes), variant=(verb, selection))
+        self._activity.run("Measuring", partial(self._change, verb, nodes), variant=(verb, selection))
 
     def _describe(self) -> None:
         mixed = self._mixed
@@ -71,7 +71,11 @@ class PrecisionView(ui.VBox):
         self._activity.allow(self._release, not set(nodes).isdisjoint(mixed.edit.keep))
         with self._quiet:
             offer(self._kept, [(f"{node}: {item.message}", node) for node, item in mixed.reasons.items()], name)
-        self._ranges.show(wb.plot_ranges(mixed, node=name))
+        self._ranges.show(
+            wb.plot_sensitivity(mixed, node=name)
+            if isinstance(mixed, wb.Quantized)
+            else wb.plot_ranges(mixed, node=name)
+        )
         if name:
             self._about.value = render("precision_of", mixed.graph.node(name), mixed)
         elif nodes:

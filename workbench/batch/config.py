@@ -12,28 +12,39 @@ from typing import Annotated, Any
 
 import pydantic
 
+from workbench.comparison.accuracy.goal import Goal
+from workbench.comparison.accuracy.task_metrics import METRICS
 from workbench.edits.arguments.types import Names
 from workbench.errors import InputError, first_line, listing, suggest
 from workbench.file_kinds import refuse_lfs_pointer
 from workbench.findings import Finding, mention
-from workbench.number_formats import FP32, HALF_FORMATS, format_named
+from workbench.number_formats import FP32, HALF_FORMATS, QUANTIZED_FORMATS, format_named, quantized_format_named
 from workbench.options.build import BuildSettings, read_path
 from workbench.options.checking import checked
 from workbench.options.definition import option, options_of
-from workbench.precision.change import DEFAULT_TOLERANCE
 
 VERSION = 1
 _MOST_BYTES = 1_000_000
-PRECISIONS = (FP32.short, *(item.short for item in HALF_FORMATS.values()))
+PRECISIONS = (FP32.short, *(item.short for item in HALF_FORMATS.values()), *QUANTIZED_FORMATS)
 
 Keys = Mapping[str, Any]  # some of a rule's fields, checked
 
 
 def _precision(given: Any) -> str:
-    found = format_named(str(given))
+    found = quantized_format_named(str(given)) or format_named(str(given))
     if found is None or found.short not in PRECISIONS:
         raise ValueError(f"it should be one of {listing(map(repr, PRECISIONS))}")
     return found.short
+
+
+def _metric(given: Any) -> str | None:
+    if given is None:
+        return None
+    try:
+        Goal(0, str(given))
+    except InputError as error:
+        raise ValueError(f"it should be one of {listing(map(repr, METRICS))}") from error
+    return str(given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +55,10 @@ class Rule(BuildSettings):
     precision: str = option(FP32.short, "The precision to convert to.", read=_precision)
     keep_fp32: Names = option((), "The operators, nodes or modules that stay in fp32.")
     inputs: Path | None = option(None, "Real inputs, with which the nodes that need fp32 are found.", read=read_path)
-    tolerance: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] = option(
-        DEFAULT_TOLERANCE, "The relative L2 error that the conversion may cause."
+    tolerance: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] | None = option(
+        None, "The relative L2 error that the conversion may cause, or the drop of the metric."
     )
+    metric: str | None = option(None, "The metric whose drop the tolerance bounds.", read=_metric)
 
 
 @dataclass(frozen=True)

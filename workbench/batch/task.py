@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,22 +11,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.batch.config import PRECISIONS, Rule
+from workbench.batch.conversion import conversion_key, convert, query_for
 from workbench.batch.folder_build import ModelBuild, Status
-from workbench.batch.half_precision import conversion_key, convert, query_for
 from workbench.engines.build import BuildRequest
 from workbench.engines.engine import Engine, record_of
 from workbench.engines.records import Record, engine_outputs
 from workbench.errors import CancelledError, LoadError, WorkbenchError, finding_from
 from workbench.findings import Finding
+from workbench.graphs.formats.quantization import quantized_formats
 from workbench.graphs.graph import Graph, graph_outputs, ir_of
 from workbench.loading.graph_files import as_graph
 from workbench.logs import ignoring
-from workbench.number_formats import FP32, HALF_FORMATS
+from workbench.number_formats import FP32, HALF_FORMATS, QUANTIZED_FORMATS
 from workbench.saving.rule import Output, check_outputs
 from workbench.saving.transaction import saving, write_errors
 
 _MARKER_FILE = "made-by-workbench.txt"  # in a folder of converted graphs, it allows replacing them
-_CONVERSION_KEYS = frozenset({"keep_fp32", "inputs", "tolerance"})
+_CONVERSION_KEYS = frozenset({"keep_fp32", "inputs", "tolerance", "metric"})
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,8 @@ def failure(task: Task, error: BaseException, seconds: float = 0.0) -> TaskResul
 def _fitted_rule(task: Task, graph: Graph) -> Rule:
     """Return the task's rule without what doesn't apply to this graph."""
     rule = task.rule
-    if FP32.name not in ir_of(graph).float_types:
+    is_quantized_already = rule.precision in ir_of(graph).lookup(quantized_formats)
+    if FP32.name not in ir_of(graph).float_types or is_quantized_already:
         rule = dataclasses.replace(rule, precision=FP32.short)  # there is nothing to convert
     if "shapes" not in task.own_keys:
         inputs = {tensor.name for tensor in graph.inputs}
@@ -130,7 +133,7 @@ def _ineffective_keys(task: Task, rule: Rule, names: Mapping[NameInRule, bool]) 
     """Yield a finding for each key that was set for this model alone, and has no effect on it."""
     if rule.precision == FP32.short:
         for key in sorted(task.own_keys & _CONVERSION_KEYS):
-            yield Finding("build", f"{key} does nothing without a precision of fp16 or bf16.", code="setting-ignored")
+            yield Finding("build", f"{key} does nothing without a lower precision than fp32.", code="setting-ignored")
     for (key, name), is_found in names.items():
         if key in task.own_keys and not is_found:
             yield Finding("build", f"{key} names {name!r}, which matches nothing.", code="setting-ignored")
@@ -189,5 +192,6 @@ def _mark_if_empty(folder: Path) -> None:
 
 def _own_precision(graph: Graph) -> str:
     """Return the precision for the file name of a graph that is built as it is."""
-    types = ir_of(graph).float_types
-    return next((item.short for item in HALF_FORMATS.values() if item.name in types), FP32.short)
+    quantized = (name for name in QUANTIZED_FORMATS if name in ir_of(graph).lookup(quantized_formats))
+    half = (item.short for item in HALF_FORMATS.values() if item.name in ir_of(graph).float_types)
+    return next(itertools.chain(quantized, half), FP32.short)

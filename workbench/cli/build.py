@@ -22,7 +22,7 @@ def build(
     source: Annotated[Path, typer.Argument(help="A folder of ONNX files, or one file.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the engines, or one .engine file.")],
     config: Annotated[Path | None, typer.Option(help="A TOML file of defaults, and of rules by model.")] = None,
-    precision: Annotated[str | None, typer.Option(help="fp32, fp16 or bf16.")] = None,
+    precision: Annotated[str | None, typer.Option(help="fp32, fp16, bf16, int8, fp8 or int4.")] = None,
     keep_fp32: Annotated[list[str] | None, typer.Option(help="Operators or nodes that stay fp32. Repeatable.")] = None,
     trust: flags.Trust = False,
     overwrite: flags.Overwrite = False,

@@ -32,6 +32,7 @@ def compare(
     layers: Annotated[bool, typer.Option("--layers", help="Find the node where an error begins.")] = False,
     tolerance: Annotated[list[str] | None, typer.Option(metavar=_BOUND, help="The relative bound.")] = None,
     atol: Annotated[list[str] | None, typer.Option(metavar=_BOUND, help="An absolute bound on top.")] = None,
+    metric: flags.Metric = None,
     provider: Annotated[str | None, typer.Option(help="Run the candidate with this ONNX Runtime provider.")] = None,
     latency: Annotated[bool, typer.Option("--latency", help="Time both sides.")] = False,
     report: Annotated[Path | None, typer.Option(help="Write an HTML report.")] = None,
@@ -53,7 +54,9 @@ def compare(
         first, second = flags.runnable([reference, candidate], flags.given(context, LoadOptions))
         if provider:
             second = wb.runners.OnnxRuntime(second, provider=provider)
-        result = wb.compare(first, second, inputs=inputs or None, layers=layers or bool(reproducer), **bounds)
+        result = wb.compare(
+            first, second, inputs=inputs or None, layers=layers or bool(reproducer), metric=metric, **bounds
+        )
         outcome.verdict(result)
         table = text_table("", *output_table(result.outputs)) if result.outputs else "No output was compared."
         outcome.say(table, **_json_fields(result))
@@ -76,6 +79,8 @@ def _json_fields(result: Comparison) -> dict[str, Any]:
     fields["outputs"] = [output_row(output) for output in result.outputs]
     fields["first_divergence"] = layer_row(result.first_divergence) if result.first_divergence else None
     fields["layers"] = [layer_row(layer) for layer in result.layers]
+    if result.metric:
+        fields["metric"] = dataclasses.asdict(result.metric)
     if result.ms is not None:
         fields |= {"ms": result.ms, "engine_layers": list(map(dataclasses.asdict, result.engine_layers))}
     return fields

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from workbench.doctor.results import Repair
     from workbench.session.session import Session
 
+_TOLERANCE_HELP = (
+    "The relative L2 error allowed: by default 0.01 for half precision, 0.05 for int8 and FP8, and 0.15 for int4. "
+    "With --metric, the drop allowed."
+)
 _NARROWING_HELP = (
     "Allow repairs after which the model accepts fewer inputs: those that give a dynamic axis one size, or turn a "
     "value that depends on the inputs into a constant."
@@ -36,7 +40,11 @@ def convert(
     keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
     fp16: Annotated[bool, typer.Option("--fp16", help="Convert to fp16, except for nodes that need fp32.")] = False,
     bf16: Annotated[bool, typer.Option("--bf16", help="The same with bfloat16.")] = False,
-    tolerance: Annotated[float | None, typer.Option(help="The relative L2 error allowed. By default 1e-2.")] = None,
+    int8: Annotated[bool, typer.Option("--int8", help="Quantize to int8, with scales from the --inputs.")] = False,
+    fp8: Annotated[bool, typer.Option("--fp8", help="The same with FP8.")] = False,
+    int4: Annotated[bool, typer.Option("--int4", help="Quantize only the weights, to int4.")] = False,
+    tolerance: Annotated[float | None, typer.Option(help=_TOLERANCE_HELP)] = None,
+    metric: flags.Metric = None,
     keep: Annotated[list[str] | None, typer.Option(help="Nodes to keep in fp32, as in op:Softmax. Repeatable.")] = None,
     allow_narrowing: Annotated[bool, typer.Option("--allow-narrowing", help=_NARROWING_HELP)] = False,
     overwrite: flags.Overwrite = False,
@@ -45,6 +53,7 @@ def convert(
     """Export a model, repair it, check it against the original, and build a TensorRT engine."""
     outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None, applied=[], skipped=[])
     folder = as_path(output)
+    formats = {"fp16": fp16, "bf16": bf16, "int8": int8, "fp8": fp8, "int4": int4}
 
     def work() -> int:
         from workbench.saving.rule import check_outputs
@@ -53,7 +62,7 @@ def convert(
 
         exporting = flags.given(context, ExportOptions)
         inputs = exporting.get("inputs")
-        half_precision = precision.PrecisionFlags.asked_for(fp16, bf16, inputs, tolerance, keep)
+        lower_precision = precision.PrecisionFlags.asked_for(formats, inputs, tolerance, metric, keep)
         settings = flags.given(context, BuildSettings)
         BuildSettings(**settings)  # a mistake shows before the slow work
         outputs = flags.given(context, OutputOptions)
@@ -73,8 +82,8 @@ def convert(
         comparison = None
         if has_original:
             comparison = session.compare(inputs=inputs) if inputs and not session.model else session.compare()
-        if half_precision:
-            status, comparison = half_precision.convert(session, outcome)
+        if lower_precision:
+            status, comparison = lower_precision.convert(session, outcome)
         if comparison:
             outcome.verdict(comparison)
         building = None if repair.remaining else flags.given(context, BuildOptions)
@@ -95,7 +104,7 @@ def convert(
     def work_with_one_build() -> int:
         from workbench.engines.kept_build import keeping_trial_builds
 
-        if fp16 or bf16:  # the graph that the doctor tries is not the one that is built
+        if any(formats.values()):  # the graph that the doctor tries is not the one that is built
             return work()
         is_rebuild = flags.given(context, BuildOptions).get("rebuild")
         with keeping_trial_builds(None if is_rebuild else folder / "model.engine"):

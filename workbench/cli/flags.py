@@ -27,7 +27,14 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace files that are not earlier outputs of the same kind.")
 ]
 Inputs = Annotated[
-    list[Path] | None, typer.Option(help="A .npz file of inputs by name, or a folder of them. Repeatable.")
+    list[Path] | None,
+    typer.Option(
+        help="A .npz file of inputs by name, a folder of those or of pictures or sounds, or a .txt file. Repeatable."
+    ),
+]
+Metric = Annotated[
+    str | None,
+    typer.Option(help="Judge by top1, accuracy, cosine, mask_iou or detections. --tolerance is then the drop allowed."),
 ]
 Command = Callable[..., None]
 

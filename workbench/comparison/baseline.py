@@ -61,6 +61,7 @@ class Baseline:
         self._tables = tables_of(reference)
         self._nudged = facts.nudged
         self._with_room = facts.with_room
+        self._own_error, self._is_graph = facts.allowed_error, facts.graph is not None
         self._probes: dict[str, NoiseProbe] = {}
         self.random_outputs = facts.random_outputs() if facts.random_outputs else self._unrepeatable_outputs(reference)
 
@@ -89,7 +90,8 @@ class Baseline:
         # A candidate whose axes were fixed is judged at the sizes that it still takes, unless there are none.
         trials = [trial for trial in self.trials if takes_batch(candidate, trial.batch.renamed(names))] or self.trials
         facts = facts_of(candidate)
-        if least_precise(*self._dtypes, *facts.dtypes()) is not FP32:
+        allowed = self._allowed_error(facts)
+        if allowed or least_precise(*self._dtypes, *facts.dtypes()) is not FP32:
             trials = [trial for trial in trials if not trial.batch.needs_fp32]
         with candidate:
             for index, trial in enumerate(trials):
@@ -112,6 +114,7 @@ class Baseline:
         tables = self._tables or [table.renamed(names) for table in tables_of(candidate)]
         evidence = Evidence(
             tables=tables,
+            allowed_error=allowed,
             longer=self._longer,
             processing=facts.processing,
             runs=runs,
@@ -127,6 +130,12 @@ class Baseline:
         sizes = _sizes_tried(candidate, [trial.batch.renamed(names) for trial, _ in runs])
         empty = Comparison("inconclusive", "", self.label, candidate.label, labels, (), sizes=sizes)
         return judged_again(empty, evidence, tolerances)
+
+    def _allowed_error(self, candidate: RunnerFacts) -> float | None:
+        """An edit of a quantized graph must agree with it as any other does. Another runtime rounds in its own way."""
+        if self._own_error and self._is_graph and candidate.graph is not None:
+            return None
+        return candidate.allowed_error or self._own_error
 
     def _longer(self, batch: Batch) -> Arrays:
         if self._with_room:

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from workbench import jobs
+from workbench.comparison.accuracy.goal import GivenMetric, goal_for
 from workbench.comparison.baseline import Baseline
 from workbench.comparison.checks.counts import with_all_counts
 from workbench.comparison.checks.cuts import cut_like
 from workbench.comparison.checks.freed_axes import FreedSizes, try_freed_axes
 from workbench.comparison.checks.thorough import judged_thoroughly
-from workbench.comparison.comparison import Comparison, evidence_of, failing_batch
+from workbench.comparison.comparison import Comparison, evidence_of, failing_batch, judged_by_metric
 from workbench.comparison.layers.divergence import find_divergence
 from workbench.comparison.layers.scan import LayerScan, scan_layers
 from workbench.comparison.tolerances import Bound, Tolerances
@@ -38,20 +39,27 @@ def compare(
     layers: bool = False,
     tolerance: Bound = None,
     atol: Bound = None,
+    metric: GivenMetric = None,
 ) -> Comparison:
     """Run two models on the same inputs, and compare the outputs that have the same name.
 
     Args:
         reference: The one that is taken to be right: a model, a graph, a runner, or the path of a file.
         candidate: The one to check.
-        inputs: A dict of arrays by input name, a .npz file of them, or a list or a folder of those. By default
+        inputs: A dict of arrays by input name, a .npz file of them, or a list or a folder of those; pictures, sounds
+            or lines of text for the model's own processor; or an iterable such as a DataLoader. By default,
             those that the export was verified on, or the model's example and fresh values like it, or seeded ones.
         layers: Compare the tensors inside too, and find the node where an error begins.
         tolerance: An element may be off by this share of the sum of its own size and the tensor's usual size.
             A number, or a dict by output. By default it follows the lowest precision on either side.
         atol: An absolute error that is allowed on top of that. A number, or a dict by output.
+        metric: Let the drop of a metric decide, which ``tolerance`` then bounds, by default at 0.01. It is ``top1``,
+            ``accuracy``, ``cosine``, ``mask_iou`` or ``detections``, with ``:OUTPUT`` to choose an output; or a
+            function of two dicts of outputs; or one of the outputs and ``labels``.
     """
     tolerances = Tolerances.read(tolerance, atol)
+    goal = None if metric is None else goal_for(metric, tolerances)
+    tolerances = Tolerances() if goal else tolerances
     first, second = runner_for(reference), runner_for(candidate)
     first = cut_like(first, second)
     first, second = processed_like(first, second), processed_like(second, first)
@@ -59,6 +67,7 @@ def compare(
         result = _layer_by_layer(first, second, inputs, tolerances)
     else:
         result, _ = _judged(first, second, inputs, tolerances)
+    result = judged_by_metric(result, goal) if goal else result
     if times := facts_of(second).recorded_times:
         result = dataclasses.replace(result, ms=statistics.median(times.calls), engine_layers=times.layers)
     return dataclasses.replace(result, findings=(*result.findings, *_fixed_axis_findings(first, second)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from workbench.comparison import tables
+from workbench.comparison.accuracy.goal import Goal, Score, goal_for
 from workbench.comparison.items.detections import PairedBoxes, paired_boxes
 from workbench.comparison.tensor_results import LayerComparison, OutputComparison, Verdict
 from workbench.comparison.tolerances import Bound, Tolerances
@@ -44,6 +45,7 @@ class Comparison:
         first_divergence: The first layer that introduces an error which reaches the outputs, if one does.
         ms: If the candidate is the result of a kit, the median milliseconds of a call there, on the first batch.
         engine_layers: The layers that ran there, with their times.
+        metric: If a metric has decided, both sides' scores, their ``drop``, and the number of ``samples``.
     """
 
     verdict: Verdict
@@ -58,6 +60,8 @@ class Comparison:
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, kw_only=True)
     ms: float | None = field(default=None, kw_only=True)
     engine_layers: tuple[FusedLayer, ...] = field(default=(), kw_only=True)
+    metric: Score | None = field(default=None, kw_only=True)
+    _goal: Goal | None = field(default=None, kw_only=True)
     _evidence: Evidence | None = field(default=None, kw_only=True)
     _scan: LayerScan | None = field(default=None, kw_only=True)
     _tolerances: Tolerances = field(default_factory=Tolerances, kw_only=True)
@@ -106,6 +110,8 @@ class Comparison:
         tolerances = Tolerances.read(tolerance, atol)
         if self._evidence is None:
             return self
+        if self._goal:
+            return judged_by_metric(self, goal_for(self._goal.metric, tolerances))
         return judged_again(self, self._evidence, tolerances)
 
     def save_reproducer(self, folder: StrPath, *, layer: str | None = None, overwrite: bool = False) -> Path:
@@ -197,12 +203,30 @@ def judged_again(result: Comparison, evidence: Evidence, tolerances: Tolerances)
     )
 
 
+def judged_by_metric(result: Comparison, goal: Goal) -> Comparison:
+    """Return a comparison whose verdict is that on a metric. A failure to run stays what it is."""
+    evidence = result._evidence
+    if evidence is None or evidence.failures or not evidence.runs:
+        return result
+    score = goal.score(
+        [goal.figures(trial.batch, trial.expected, actual, evidence.tables) for trial, actual in evidence.runs]
+    )
+    assert score is not None
+    verdict, clause = goal.verdict_on(score)
+    reason = f"{clause[0].upper()}{clause[1:]}."
+    if verdict == "match" and evidence.doubt:
+        verdict, reason = "inconclusive", f"{reason} {evidence.doubt}"
+    findings = (*(item for item in result.findings if item.code != "few-inputs"), *goal.few_samples(score, "compare"))
+    return dataclasses.replace(result, verdict=verdict, reason=reason, findings=findings, metric=score, _goal=goal)
+
+
 def with_doubt(result: Comparison, finding: Finding, reason: str) -> Comparison:
     """Return a comparison that can't be a match, for a reason that its outputs don't show."""
     result = dataclasses.replace(result, findings=(*result.findings, finding))
     if result._evidence is None:
         return result
-    return judged_again(result, dataclasses.replace(result._evidence, doubt=reason), result._tolerances)
+    result = judged_again(result, dataclasses.replace(result._evidence, doubt=reason), result._tolerances)
+    return judged_by_metric(result, result._goal) if result._goal else result
 
 
 def failing_batch(result: Comparison, batches: Sequence[Batch]) -> Batch | None:

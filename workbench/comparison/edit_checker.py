@@ -17,7 +17,8 @@ from workbench.comparison.exported_graph import export_baseline
 from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError, listing
 from workbench.findings import Finding
-from workbench.graphs.graph import Graph, metadata_of, processing_of, unverified_finding
+from workbench.graphs.formats.quantization import quantized_formats
+from workbench.graphs.graph import Graph, ir_of, metadata_of, processing_of, unverified_finding
 from workbench.graphs.processing.record import read_steps
 from workbench.inputs.batches import Batch
 from workbench.logs import log_ignored
@@ -66,6 +67,8 @@ class EditChecker:
         """Compare ``graph`` with a reference that computes what ``base`` does, also at sizes that edits have freed."""
         candidate = runner_for(graph)
         reference, baseline = self._baseline(base, reference, candidate)
+        if metadata_of(graph).batches and _is_newly_quantized(base, graph):  # its scales suit only inputs like its own
+            baseline = baseline_for(reference, candidate)
         trials = _without_removed_outputs(baseline, base, graph)
         findings = _new_output_findings(base, graph)
         freed = try_freed_axes(baseline, reference, base, graph, candidate)
@@ -110,6 +113,11 @@ def _base_index(graphs: Sequence[Graph]) -> int:
         if not _is_comparable(graphs[start], graph):
             start = index
     return start
+
+
+def _is_newly_quantized(base: Graph, graph: Graph) -> bool:
+    """Return whether an edit has quantized a graph."""
+    return bool(ir_of(graph).lookup(quantized_formats) - ir_of(base).lookup(quantized_formats))
 
 
 def _nothing_to_compare(graph: Graph, *, is_original: bool) -> Comparison:

@@ -47,6 +47,7 @@ def save_outputs(
         random_outputs=sorted(baseline.random_outputs),
         former_names=dict(facts.former_names),
         processing=facts.processing,
+        allowed_error=facts.allowed_error,
     )
     with replacing(saved_run_output(path), overwrite=overwrite) as scratch:
         writer = RunWriter(scratch)

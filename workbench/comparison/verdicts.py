@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.comparison.accuracy.errors import relative_error
 from workbench.comparison.channels import ChannelBound
 from workbench.comparison.informative import changed_inputs, why_uninformative, would_match
 from workbench.comparison.items.rows import in_line
@@ -60,6 +61,7 @@ class Evidence:
         runs: Each trial with the candidate's outputs.
         tables: The outputs that list items. Only their real rows count, and those with equal scores may swap.
         longer: Runs the reference with room for more items, if it has a limit.
+        allowed_error: If one side is quantized, the relative L2 error that takes the place of a bound on each element.
         processing: The steps before and after the model, as `steps_text` writes them.
         failures: Why the candidate didn't run on a further trial.
         findings: Why the reference didn't run on some batches, and whatever else limits the verdict.
@@ -74,6 +76,7 @@ class Evidence:
     runs: Sequence[tuple[Trial, Arrays]]
     tables: Sequence[Table] = ()
     longer: Callable[[Batch], Arrays] = lambda _: {}
+    allowed_error: float | None = None
     processing: str = ""
     failures: Sequence[Finding]
     findings: Sequence[Finding]
@@ -136,6 +139,8 @@ class Evidence:
             return result
         if counts := self._other_count(name, expected, actual[name]):
             result = dataclasses.replace(result, reason=counts)
+        if self.allowed_error and result.share_outside is not None and not tolerances.sets(name):
+            return _by_relative_error(result, self.allowed_error)
         if is_settled:
             return result
         if result.verdict == "mismatch" and not tolerances.sets(name):
@@ -265,7 +270,26 @@ class Evidence:
         agreeing = set.intersection(*({item.trial for item in batches_of(output)} for output in outputs))
         ignoring_some = {trial.batch.label for trial, _ in self.runs if trial.batch.ignored}
         sets = sum(trial.batch.label in agreeing | ignoring_some for trial, _ in self.runs)
+        if self.allowed_error and all(output.tolerance in (None, self.allowed_error) for output in outputs):
+            error = max(
+                relative_error(item.reference, item.candidate) for output in outputs for item in batches_of(output)
+            )
+            return "match", (
+                f"The relative L2 error on {count(sets, 'set')} of inputs is at most {error:.2g}, within the "
+                f"{self.allowed_error:g} allowed for this quantized model."
+            )
         return "match", f"All outputs agree on {count(sets, 'set')} of inputs, to within {largest:.2g}."
+
+
+def _by_relative_error(result: OutputComparison, allowed: float) -> OutputComparison:
+    """Quantization moves a few elements far, so the tensor is judged as a whole."""
+    error = relative_error(result.reference, result.candidate)
+    if error <= allowed:
+        return dataclasses.replace(result, verdict="match", reason="agrees", tolerance=allowed, share_outside=0.0)
+    if not is_float(result.reference) or error == math.inf:
+        return result
+    reason = f"has a relative L2 error of {error:.2g}, above the {allowed:g} allowed for this quantized model"
+    return dataclasses.replace(result, verdict="mismatch", reason=reason, tolerance=allowed)
 
 
 def _overall_error(result: OutputComparison) -> float:

@@ -27,6 +27,7 @@ from workbench.edits.processing.image import PrepareImage
 from workbench.edits.processing.joining import Append, Prepend
 from workbench.edits.processing.padding import PadOutputs
 from workbench.edits.processing.scores import DecodeScores
+from workbench.edits.quantization.quantize import Quantize
 from workbench.edits.simplify.attention import SimplifyAttention
 from workbench.edits.simplify.cleanup import FoldConstants, MergeDuplicates, RemoveDeadNodes, RepairShapes, Simplify
 from workbench.edits.weights import AddWeight, ReshapeWeight, ScaleWeight, SetWeight, TransposeWeight
@@ -54,6 +55,7 @@ __all__ = [
     "PadOutputs",
     "PrepareImage",
     "Prepend",
+    "Quantize",
     "RemoveDeadNodes",
     "RemoveInput",
     "RemoveNode",

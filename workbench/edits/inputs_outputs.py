@@ -13,7 +13,7 @@ from workbench.edits.builder.wiring import add_node, is_used
 from workbench.edits.edit import Edit, edit
 from workbench.errors import EditError, listing, suggest
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.dtypes import DTYPES
+from workbench.graphs.formats.dtypes import DTYPES
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.operators import is_custom, stored_tensor
 from workbench.graphs.processing.record import rename_in_steps

@@ -20,7 +20,7 @@ from workbench.edits.edit import Edit, edit
 from workbench.edits.new_nodes import uses_by
 from workbench.errors import EditError, first_line, listing, suggest
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.dtypes import DTYPES
+from workbench.graphs.formats.dtypes import DTYPES
 from workbench.graphs.operators import stored_tensor
 from workbench.graphs.traversal import all_values
 from workbench.inputs.tensors import Array, format_shape, is_float

@@ -13,6 +13,7 @@ from workbench.engines.attempts import run_build
 from workbench.engines.engine import Engine, engine_from_record
 from workbench.engines.explaining import silent_changes
 from workbench.engines.explaining.machine import remarks_on_machine
+from workbench.engines.explaining.quantized_layers import layers_left_in_floats
 from workbench.engines.installation import modules_for, why_no_tensorrt
 from workbench.engines.kept_build import FinishedBuild, current_keeper
 from workbench.engines.layers import planned_layers
@@ -35,9 +36,11 @@ from workbench.errors import BuildError, InputError, LoadError
 from workbench.file_kinds import refuse_lfs_pointer
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
+from workbench.graphs.formats.quantization import allowed_error, quantized_formats
 from workbench.graphs.graph import Graph, ir_of, processing_of, unverified_finding
 from workbench.loading.graph_files import as_graph
 from workbench.logs import ignoring, log_ignored
+from workbench.number_formats import FP8
 from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.checking import as_json
 from workbench.options.definition import takes_keywords
@@ -160,6 +163,8 @@ class BuildRequest:
         hardware = RTX_DEFAULT if built.ignores_gpu else builder.hardware_for(self.settings)
         inputs = silent_changes.as_tensors(parsed.inputs, graph.inputs)
         outputs = silent_changes.as_tensors(parsed.outputs, graph.outputs)
+        plans, quantized = transcript.of_kind(Planned), ir_of(graph).lookup(quantized_formats)
+        layers = planned_layers(plans[-1].layers, graph, len(profiles.complete)) if plans else ()
         all_findings = (
             *findings,
             *filter(None, [unverified_finding(graph)]),
@@ -168,8 +173,8 @@ class BuildRequest:
             *silent_changes.ignored_settings(self.settings, builder),
             *silent_changes.silent_changes(graph, inputs, outputs),
             *(Finding("build", event.text, code="setting-ignored") for event in transcript.of_kind(SettingIgnored)),
+            *layers_left_in_floats(graph, layers),
         )
-        plans = transcript.of_kind(Planned)
         record = Record(
             model=self.source.name,
             model_hash=model_hash,
@@ -185,12 +190,14 @@ class BuildRequest:
             findings=all_findings,
             log=transcript.log,
             shapes_compared=True,
-            hardware=hardware,
-            layers=planned_layers(plans[-1].layers, graph, len(profiles.complete)) if plans else (),
+            hardware=hardware.with_fp8 if FP8.short in quantized else hardware,
+            layers=layers,
             weight_memory=_memory(transcript, "Weights"),
             activation_memory=_memory(transcript, "Activation"),
             static_plugins=tuple(built.static_plugins),
             processing=processing_of(graph),
+            allowed_error=ir_of(graph).lookup(allowed_error),
+            quantized=tuple(sorted(quantized)),
         )
         return self._with_command(record)
 

@@ -126,7 +126,7 @@ def _from_log(text: str, profiles: int) -> list[Described]:
                 for side in (found[3], found[5])
             )
             layer = {"Name": found[1], "LayerType": found[2], "Inputs": inputs, "Outputs": outputs, "Metadata": line}
-            layers.append(layer | {"HasFloatWeights": _has_float_weights(found[4] or "")})
+            layers.append(layer | {"HasFloatWeights": _has_float_weights(found[4] or ""), "Constants": found[4] or ""})
     # Each profile repeats all regions, under further numbers.
     regions = list(dict.fromkeys(map(_region_of, layers)))
     first = regions[: max(len(regions) // max(profiles, 1), 1)]
@@ -162,6 +162,8 @@ def _layer(item: Described, nodes: tuple[str, ...], precisions: Mapping[str, str
     taken, given = [dtype for dtype, _ in inputs], [dtype for dtype, _ in outputs]
     inside = " ".join(precisions.get(node, "") for node in nodes).split()
     quantized = [] if item.get("HasFloatWeights") else taken  # or else the layer dequantizes its input first
+    if "Datatype: Int4" in str(item.get("Constants", "")):  # a format for weights alone
+        quantized = ["int4"]
     candidates = (
         (_QUANTIZED, quantized),
         (_FLOATS, inside),

@@ -107,6 +107,8 @@ class Record(pydantic.BaseModel, frozen=True):
         hardware: The GPUs that the engine is for. This and all that follows came with version 2.
         static_plugins: The names of the plugin libraries that are not inside the engine.
         processing: The steps that edits have put before and after the model, as the graph's metadata has them.
+        allowed_error: For a quantized model, the relative L2 error that it may have against the original.
+        quantized: The formats that it is quantized to.
     """
 
     format: str = FORMAT.name
@@ -131,6 +133,8 @@ class Record(pydantic.BaseModel, frozen=True):
     activation_memory: int | None = None
     static_plugins: tuple[str, ...] = ()
     processing: str = ""
+    allowed_error: float | None = None
+    quantized: tuple[str, ...] = ()
 
     @property
     def built_for(self) -> Hardware:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from workbench.graphs.dtypes import HOLDING_INTEGERS, LOSSLESS_CAST
+from workbench.graphs.formats.dtypes import HOLDING_INTEGERS, LOSSLESS_CAST
 from workbench.graphs.graph import Graph, ir_of
 
 

@@ -226,6 +226,8 @@ def _as_graph(
     exported.metadata_props.update(axes.limits.as_metadata())
     pictures = {new_names.get(name, name): settings for name, settings in checked_picture_settings(model).items()}
     exported.metadata_props.update(picture_settings.as_metadata(pictures))
+    processor = caller_of(model).processor
+    exported.metadata_props.update(processor.as_metadata() if processor else {})
     set_module_types(exported, {path: type(module).__name__ for path, module in model.module.named_modules()})
     findings = _state_findings(model)
     read = {value.name for value in exported.graph.inputs if value.uses() or value.is_graph_output()}
@@ -239,7 +241,7 @@ def _as_graph(
     fill_in_shapes(exported)
     annotate_fourier_lengths(exported)
     tell_tensors_apart(exported)
-    metadata = GraphMetadata(former_names={new: old for old, new in new_names.items()})
+    metadata = GraphMetadata(former_names={new: old for old, new in new_names.items()}, processor=processor)
     return Graph(exported, model.name, [*findings, *frozen_lines], metadata)
 
 

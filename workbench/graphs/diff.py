@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from workbench.display import card, count
 from workbench.errors import LoadError
-from workbench.graphs.dtypes import dtype_name
+from workbench.graphs.formats.dtypes import dtype_name
 from workbench.graphs.graph import Graph, ir_of, metadata_of
 from workbench.graphs.matching import Pairs, pair_by_name, pair_by_structure
 from workbench.graphs.nodes import Node, describe_node, describe_value

@@ -16,6 +16,7 @@ from workbench.errors import EditError, InputError
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 from workbench.graphs.draft import Change, Draft, Target
+from workbench.graphs.formats.quantization import quantized_formats
 from workbench.graphs.frozen_model import FrozenModel
 from workbench.graphs.io import preview, protos, writer
 from workbench.graphs.io.onnx_outputs import onnx_outputs
@@ -32,7 +33,9 @@ from workbench.graphs.traversal import all_nodes, all_values, named_bodies
 from workbench.graphs.validation import validate_draft
 from workbench.inputs.axis_limits import AxisLimits
 from workbench.inputs.batches import Batch
+from workbench.inputs.processor import Processor
 from workbench.inputs.tensors import TensorInfo, format_shape
+from workbench.number_formats import precision_label
 from workbench.outlines.block import Block
 from workbench.outlines.modules import outline_of
 from workbench.saving.rule import Output
@@ -59,6 +62,7 @@ class GraphMetadata:
         batches: The inputs that the export was checked on, the example first.
         former_names: The original name of each renamed input and output, which pairs it with the model's.
         parts: The models that were joined to it, by the keys that its steps of processing have for them.
+        processor: What the library of the exported model makes its inputs with.
         targets: The nodes and tensors that the last edits asked for by name. This is not inherited.
         made_for: The node that each node of the last edits was made for, both by name. Nor is this.
     """
@@ -68,6 +72,7 @@ class GraphMetadata:
     batches: tuple[Batch, ...] = ()
     former_names: Mapping[str, str] = field(default_factory=dict)
     parts: Mapping[str, object] = field(default_factory=dict)
+    processor: Processor | None = None
     targets: tuple[Target, ...] = ()
     made_for: Mapping[str, str] = field(default_factory=dict)
 
@@ -271,6 +276,11 @@ def metadata_of(graph: Graph) -> GraphMetadata:
 def processing_of(graph: Graph) -> str:
     """Return the steps that edits have put before and after a graph's model, as `steps_text` writes them."""
     return graph._processing
+
+
+def precision_of(graph: Graph) -> str:
+    """Name the number formats that a graph computes in, as in ``int8 and fp16``."""
+    return precision_label(ir_of(graph).float_types, ir_of(graph).lookup(quantized_formats))
 
 
 def graph_outputs(graph: Graph, path: Path, *, external_data: bool | None = None) -> list[Output]:

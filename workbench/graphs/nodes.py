@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from workbench.graphs.dtypes import dtype_name
+from workbench.graphs.formats.dtypes import dtype_name
 from workbench.graphs.io.protos import is_disguised
 from workbench.graphs.provenance import module_of, source_of
 from workbench.inputs.tensors import TensorInfo, format_shape

@@ -37,6 +37,15 @@ class PictureSettings(pydantic.BaseModel, frozen=True, extra="forbid", defer_bui
     mean: tuple[pydantic.FiniteFloat, ...] = pydantic.Field(default=(0,), min_length=1)
     std: tuple[pydantic.PositiveFloat, ...] = pydantic.Field(default=(1,), min_length=1)
 
+    def for_size(self, size: tuple[int, int] | None) -> PictureSettings:
+        """Return the settings for an input of another size than the library's, with the same share cropped."""
+        resize_to = None
+        if size and self.resize_to and self.size:
+            resize_to = tuple(
+                far * side // near for far, side, near in zip(self.resize_to, size, self.size, strict=True)
+            )
+        return self.model_copy(update={"resize_to": resize_to, "size": size})
+
 
 class _ByInput(pydantic.RootModel[dict[str, PictureSettings]], defer_build=True):
     pass

@@ -165,6 +165,7 @@ def check(options: argparse.Namespace) -> int:
     runner = (OnnxRuntime if options.runtime == "onnxruntime" else TensorRT)(kit, options)
     rounding = kit["with_tf32" if runner.tf32 else "without_tf32"]
     index.update(label=f"{runner.label}, {rounding['precision']}", dtypes=rounding["dtypes"], from_kit=True)
+    index["allowed_error"] = rounding.get("allowed_error")
     arrays, agreements = {}, []
     for number, (run, profile) in enumerate(zip(index["runs"], kit["profile_of_run"], strict=True)):
         print(f"On {run['label']}:")

@@ -10,6 +10,7 @@ from typing import Any
 
 import pydantic
 
+from workbench.comparison.tolerances import elementwise_tolerance
 from workbench.engines.explaining.build_errors import only_rtx_refuses
 from workbench.engines.installation import why_no_tensorrt
 from workbench.engines.layers import node_precisions
@@ -21,6 +22,7 @@ from workbench.errors import InputError, LoadError, suggest
 from workbench.file_formats import FileFormat
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
+from workbench.graphs.formats.quantization import allowed_error, quantized_formats
 from workbench.graphs.graph import Graph, GraphMetadata, ir_of, metadata_of
 from workbench.kits.expectations import Expectations
 from workbench.loading.graph_files import as_graph
@@ -54,11 +56,13 @@ class KitPlan:
         settings, dtypes = as_json(BuildSettings, self.settings), set(ir_of(self.graph).float_types)
         if FP64.name in dtypes:  # which TensorRT lacks
             dtypes = dtypes - {FP64.name} | {FP32.name}
-        precision = precision_label(dtypes)
+        allowed = ir_of(self.graph).lookup(allowed_error)
+        precision = precision_label(dtypes, ir_of(self.graph).lookup(quantized_formats))
 
         def rounding(label: str, own: set[str]) -> dict[str, Any]:
             tolerance = least_precise(*own, *expected.index.dtypes).tolerance
-            return {"precision": label, "dtypes": sorted(own), "tolerance": tolerance}
+            tolerance = max(tolerance, elementwise_tolerance(allowed or 0, FP32.name))
+            return {"precision": label, "dtypes": sorted(own), "tolerance": tolerance, "allowed_error": allowed}
 
         plain = rounding(precision, dtypes)
         has_fp32 = FP32.name in dtypes

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import posixpath
 from pathlib import Path
 
 from workbench.errors import LoadError, listing, similar_names
 from workbench.file_kinds import FileKind, kind_of
-from workbench.graphs.graph import Graph
+from workbench.graphs.graph import Graph, ir_of, metadata_of
+from workbench.inputs.processor import Processor
 from workbench.loading.onnx_file import open_graph
 from workbench.models.sources.hub import fetch, onnx_files_in
 
@@ -24,7 +26,9 @@ def open_hub_graph(place: str) -> Graph:
         raise LoadError(f"hf:{place} is {kind.value}, not an ONNX model.", code="wrong-file-kind")
     # The cache names a folder after the commit. The weights come from the same one, even if the branch moves on.
     commit = path.parents[file.count("/")].name
-    return open_graph(path, lambda location: _fetch_weights(repository, commit, file, location))
+    graph = open_graph(path, lambda location: _fetch_weights(repository, commit, file, location))
+    metadata = dataclasses.replace(metadata_of(graph), processor=Processor(repository))
+    return Graph(ir_of(graph), graph.name, graph.findings, metadata)
 
 
 def _fetch_weights(repository: str, commit: str, file: str, location: str) -> Path:

@@ -16,6 +16,7 @@ from workbench.errors import InputError
 from workbench.findings import Finding, mention
 from workbench.inputs.images import Preparation
 from workbench.inputs.picture_settings import PictureSettings
+from workbench.inputs.processor import Processor
 from workbench.inputs.tensors import TensorInfo
 from workbench.logs import ignoring
 from workbench.models.arrays import dtype_name
@@ -42,7 +43,8 @@ class Caller:
         free_axes: The axes that ``dynamic=True`` makes dynamic, by input.
         wrappers: Context managers that are entered around each call, such as an export's workarounds.
         files: The files that the module and its weights were read from, and what each is to the model.
-        pictures: The function with which the model's library prepares a picture, and its settings.
+        prepare_image: How the model's library prepares a picture.
+        picture: What that does, as numbers.
     """
 
     name: str
@@ -57,7 +59,15 @@ class Caller:
     free_axes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     wrappers: tuple[Wrapper, ...] = ()
     files: Mapping[Path, str] = field(default_factory=dict)
-    pictures: tuple[Preparation, PictureSettings] | None = None
+    prepare_image: Preparation | None = None
+    picture: PictureSettings | None = None
+
+    @property
+    def processor(self) -> Processor | None:
+        """What the model's library makes its inputs with, if it has one."""
+        sources = (getattr(part, "name_or_path", "") for part in self.module.modules())
+        source = next((name for name in sources if name and isinstance(name, str)), "")
+        return Processor(source, self.prepare_image) if source or self.prepare_image else None
 
     @property
     def function(self) -> Callable[..., Any]:

@@ -63,7 +63,7 @@ class ExportOptions:
     )
     inputs: Any = option(
         None,
-        "A .npz file of real inputs by name, or a folder of them, to check on in place of made-up values.",
+        "Real inputs to check on: a .npz file, a folder of those or of pictures or sounds, or a .txt file.",
         doc="Real batches to check on in place of made-up values, given as for `compare`.",
         label="Inputs",
         hint="to check on: a .npz file or a folder",

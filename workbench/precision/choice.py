@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping
 
 from workbench import jobs
+from workbench.comparison.accuracy.goal import Goal, largest_error
 from workbench.comparison.compare import baseline_for
 from workbench.comparison.verdicts import Trial
 from workbench.edits.precision.convert import ConvertPrecision
 from workbench.errors import InputError, RunError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
+from workbench.inputs.batches import distinct
 from workbench.precision.mixed_precision import (
     PINNED_BY_USER,
     KeepReason,
@@ -23,7 +24,7 @@ from workbench.precision.mixed_precision import (
 from workbench.precision.ranges import StatsByName, measure_tensors, merged
 from workbench.precision.risks import at_risk, headroom_for
 from workbench.precision.search import lossy_nodes
-from workbench.precision.simulator import PrecisionSimulator
+from workbench.precision.simulator import PrecisionSimulator, without_rounding
 from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs, inputs_for
 
@@ -31,11 +32,10 @@ _ENOUGH_BATCHES = 8
 _MORE_INPUTS = f"Give {_ENOUGH_BATCHES} or more batches of real inputs, as varied as the model will meet."
 
 
-def search_precision(
-    graph: Graph, edit: ConvertPrecision, inputs: GivenInputs | None, tolerance: float
-) -> MixedPrecision:
+def search_precision(graph: Graph, edit: ConvertPrecision, inputs: GivenInputs | None, goal: Goal) -> MixedPrecision:
     """Find the fewest nodes that must stay in fp32, besides those that ``edit`` keeps."""
-    simulator = PrecisionSimulator.prepare(graph, edit.dtype, _trials(graph, inputs))
+    simulator = PrecisionSimulator.prepare(graph, edit.dtype, _trials(without_rounding(graph), inputs), goal)
+    tolerance = goal.tolerance
     if not simulator.free and not simulator.fixed:
         raise InputError(f"{graph.name} has no fp32 nodes to convert.", code="no-match")
     kept = dict.fromkeys(chosen_nodes(simulator, edit.keep), PINNED_BY_USER)
@@ -50,10 +50,11 @@ def search_precision(
     if split:
         first_stats = {trial: stats[trial] for trial in trials[:split]}
         first_choice = _choose(simulator, first_stats, real_batches, tolerance, kept)
-        held_back_error = simulator.error(first_choice, trials[split:])
-        if held_back_error > tolerance:
-            findings.append(_inputs_vary(split, held_back_error))
-        elif held_back_error <= tolerance:
+        held_back = simulator.figures(first_choice, trials[split:])
+        held_back_error, loss = largest_error(held_back), goal.loss(held_back)
+        if loss > tolerance:
+            findings.append(_inputs_vary(split, loss))
+        elif loss <= tolerance:
             kept = first_choice
 
     reasons = _choose(simulator, stats, real_batches, tolerance, kept)
@@ -91,14 +92,8 @@ def _trials(graph: Graph, inputs: GivenInputs | None) -> list[Trial]:
         raise RunError(
             "No inputs could be made up that this graph runs on; give your own.", *baseline.findings, code="no-inputs"
         )
-    return list({_digest(trial): trial for trial in baseline.trials if not trial.batch.needs_fp32}.values())
-
-
-def _digest(trial: Trial) -> bytes:
-    digest = hashlib.sha256()
-    for name, array in sorted(trial.batch.arrays.items()):
-        digest.update(f"{name}{array.shape}".encode() + array.tobytes())
-    return digest.digest()
+    batches = set(distinct(trial.batch for trial in baseline.trials if not trial.batch.needs_fp32))
+    return [trial for trial in baseline.trials if trial.batch in batches]
 
 
 def _stats_by_batch(simulator: PrecisionSimulator) -> Iterator[StatsByName]:

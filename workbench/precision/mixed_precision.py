@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from workbench import jobs
+from workbench.comparison.accuracy.goal import Score, largest_error
 from workbench.comparison.informative import why_uninformative
 from workbench.comparison.tensor_results import Verdict
 from workbench.display import card, count
@@ -52,6 +53,7 @@ class MixedPrecision:
         reason: The verdict explained in a sentence.
         findings: Warnings about the inputs, and about constants that are too large or too small for half precision.
         edit: The edit that makes this graph, for `Session.apply` and recipes.
+        metric: The figures of the metric, if one was given.
     """
 
     graph: Graph
@@ -64,6 +66,7 @@ class MixedPrecision:
     reason: str
     findings: tuple[Finding, ...]
     edit: ConvertPrecision
+    metric: Score | None = field(default=None, kw_only=True)
     _analysis: PrecisionAnalysis = field(kw_only=True)
 
     @property
@@ -95,7 +98,17 @@ class MixedPrecision:
         return card(str(self), self.findings, *pinned_table(self))
 
 
-def pinned_table(mixed: MixedPrecision) -> tuple[list[str], list[list[str | None]]]:
+class Choice(Protocol):
+    """A result of `find_precision` or of `quantize`."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def reasons(self) -> Mapping[str, Finding]: ...
+
+
+def pinned_table(mixed: Choice) -> tuple[list[str], list[list[str | None]]]:
     """Return the column titles and the rows of a table of the nodes that stay in fp32."""
     rows = [
         [name, mixed.graph.node(name).op_type, item.module, str(item.source or ""), item.message]
@@ -124,12 +137,13 @@ class PrecisionAnalysis:
         """Convert all nodes but ``kept`` and those whose precision can't be chosen, and judge the result."""
         simulator = self.simulator
         jobs.report(f"Simulating {simulator.short}")
-        error = simulator.error(kept)
+        figures = simulator.figures(kept)
+        error, score = largest_error(figures), simulator.goal.score(figures)
         edit = simulator.edit(kept)
         graph = simulator.source.apply(edit)
         reasons = self._reasons(kept)
         converted = tuple(name for name in simulator.free if name not in kept)
-        verdict, reason = self._verdict(error, reasons, converted)
+        verdict, reason = self._verdict(error, score, reasons, converted)
         return MixedPrecision(
             graph=graph,
             pinned=tuple(reasons),
@@ -139,7 +153,13 @@ class PrecisionAnalysis:
             held_back_error=held_back_error,
             verdict=verdict,
             reason=reason,
-            findings=(*self._little_gain(kept, converted), *self.findings, *graph.findings),
+            findings=(
+                *self._little_gain(kept, converted),
+                *self.findings,
+                *simulator.goal.few_samples(score, "precision"),
+                *graph.findings,
+            ),
+            metric=score,
             edit=edit,
             _analysis=self,
         )
@@ -154,13 +174,18 @@ class PrecisionAnalysis:
             if name in reasons
         }
 
-    def _verdict(self, error: float, reasons: Mapping[str, Finding], converted: tuple[str, ...]) -> tuple[Verdict, str]:
+    def _verdict(
+        self, error: float, score: Score | None, reasons: Mapping[str, Finding], converted: tuple[str, ...]
+    ) -> tuple[Verdict, str]:
         if not converted:
             return "match", f"{self._why_none_converted(reasons)}, so the graph stays as it is."
         counts = f"{len(reasons):,} of {count(len(reasons) + len(converted), 'node')} kept in fp32"
         products = self._count_products([*reasons, *converted])
         if products:
             counts += f" ({self._count_products(reasons):,} of {count(products, 'product')})"
+        if score:
+            verdict, clause = self.simulator.goal.verdict_on(score)
+            return verdict, f"{counts}; in simulated {self.simulator.short}, {clause}."
         measured = f"relative L2 error {error:.2g} in simulated {self.simulator.short}"
         if error > self.tolerance:
             return "mismatch", f"{counts}; {measured}, above the tolerance of {self.tolerance:g}."
@@ -217,16 +242,9 @@ def source_graph_of(mixed: MixedPrecision) -> Graph:
 
 
 def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, releasing: bool = False) -> list[str]:
-    """Return the names of the nodes that some queries match, among those whose precision can be chosen.
-
-    A query that matches an If or a Loop also matches the nodes in its subgraphs.
-    """
-    draft = Draft(ir_of(simulator.graph).model, {}, annotated=True, cautious=False)
+    """Return the names of the nodes that some queries match, among those whose precision can be chosen."""
     names = []
-    for query, texts in _query_texts(queries):
-        nodes = [node for text in texts for node in draft.nodes(text)]
-        nodes += [inner for node in nodes for subgraph in subgraphs_of(node) for inner in nodes_in(subgraph)]
-        found = [node.name or "" for node in nodes]
+    for query, found in matching_nodes(simulator.graph, queries):
         free = [name for name in found if name in simulator.free]
         fixed = [name for name in found if name in simulator.fixed]
         if not free and fixed and releasing:
@@ -236,6 +254,15 @@ def chosen_nodes(simulator: PrecisionSimulator, queries: Iterable[str], *, relea
             raise InputError(message, code="precision-fixed")
         names += free
     return names
+
+
+def matching_nodes(graph: Graph, queries: Iterable[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield each query with the names of its nodes. One that matches an If or a Loop matches what is inside too."""
+    draft = Draft(ir_of(graph).model, {}, annotated=True, cautious=False)
+    for query, texts in _query_texts(queries):
+        nodes = [node for text in texts for node in draft.nodes(text)]
+        nodes += [inner for node in nodes for subgraph in subgraphs_of(node) for inner in nodes_in(subgraph)]
+        yield query, [node.name or "" for node in nodes]
 
 
 def _query_texts(queries: Iterable[Any]) -> Iterator[tuple[str, Sequence[str]]]:

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 
 from workbench import jobs
-from workbench.comparison.metrics import masked, measure
+from workbench.comparison.accuracy.goal import FAILED, Figures, Goal
 from workbench.comparison.verdicts import Trial
+from workbench.edits.builder.node_builder import replace_node
 from workbench.edits.precision.constants import Limits
 from workbench.edits.precision.convert import ConvertPrecision, make_ready
 from workbench.edits.precision.plan import HalfPlan
 from workbench.errors import RunError
-from workbench.graphs.dependence import random_outputs
+from workbench.graphs.dependence import data_values, random_outputs
 from workbench.graphs.draft import Change, Draft
-from workbench.graphs.dtypes import onnx_type, short_name
+from workbench.graphs.formats.dtypes import onnx_type, short_name
+from workbench.graphs.formats.quantization import quantized_formats
 from workbench.graphs.graph import Graph, ir_of
-from workbench.inputs.tensors import Array, Arrays
+from workbench.graphs.processing.steps import Table
+from workbench.inputs.tensors import Arrays
 from workbench.logs import log_ignored
 from workbench.runners.ort.simulated import Simulated
-from workbench.runners.runner import UnsupportedError
+from workbench.runners.runner import UnsupportedError, tables_of
+from workbench.runners.selection import runner_for
 from workbench.sampling.batches import inputs_for
 
 
@@ -46,6 +48,8 @@ class PrecisionSimulator:
         free: The nodes whose precision can be chosen, by name, in the graph's order.
         fixed: The names of the nodes that stay in fp32 in any case, each with the reason.
         random: The outputs that depend on random numbers.
+        goal: The accuracy that was asked for.
+        tables: The outputs that list items.
     """
 
     source: Graph
@@ -57,10 +61,12 @@ class PrecisionSimulator:
     free: dict[str, ir.Node]
     fixed: dict[str, str]
     random: frozenset[str]
-    _errors: dict[frozenset[str], list[float]] = field(default_factory=dict)  # by kept nodes, one for each trial
+    goal: Goal
+    tables: Sequence[Table]
+    _errors: dict[frozenset[str], list[Figures]] = field(default_factory=dict)  # by kept nodes, one for each trial
 
     @classmethod
-    def prepare(cls, source: Graph, dtype: str, trials: Sequence[Trial]) -> PrecisionSimulator:
+    def prepare(cls, source: Graph, dtype: str, trials: Sequence[Trial], goal: Goal) -> PrecisionSimulator:
         """Prepare a graph for the conversion, and find the nodes whose precision can be chosen."""
         graph = source.apply(_MakeReady())
         half_type = onnx_type(dtype)
@@ -75,6 +81,8 @@ class PrecisionSimulator:
             free={node.name or "": node for node in plan.slots},
             fixed={node.name or "": reason for node, reason in plan.fixed.items()},
             random=frozenset(random_outputs(ir_of(graph).model)),
+            goal=goal,
+            tables=tables_of(runner_for(source)),
         )
 
     @property
@@ -87,15 +95,19 @@ class PrecisionSimulator:
         names = set(kept)
         return ConvertPrecision(self.dtype, keep=tuple(name for name in self.free if name in names))
 
-    def error(self, kept: Iterable[str], trials: Iterable[Trial] | None = None) -> float:
-        """Return the largest relative L2 error of any output, on some of the batches or on all."""
+    def figures(self, kept: Iterable[str], trials: Iterable[Trial] | None = None) -> list[Figures]:
+        """Measure some of the batches, or all."""
         key = frozenset(kept)
         if key not in self._errors:
-            with Simulated(self.graph.apply(self.edit(key))) as runner:
-                self._errors[key] = [self._error_on(trial, runner) for trial in self.trials]
-        return max(self._errors[key][self.trials.index(trial)] for trial in trials or self.trials)
+            with Simulated(without_rounding(self.graph.apply(self.edit(key)))) as runner:
+                self._errors[key] = [self._figures_of(trial, runner) for trial in self.trials]
+        return [self._errors[key][self.trials.index(trial)] for trial in trials or self.trials]
 
-    def _error_on(self, trial: Trial, runner: Simulated) -> float:
+    def error(self, kept: Iterable[str], trials: Iterable[Trial] | None = None) -> float:
+        """Return what the goal bounds: the largest relative L2 error of any output, or the drop of a metric."""
+        return self.goal.loss(self.figures(kept, trials))
+
+    def _figures_of(self, trial: Trial, runner: Simulated) -> Figures:
         jobs.stop_if_cancelled()
         try:
             actual = runner.run(inputs_for(runner, trial.batch, {}))
@@ -103,23 +115,27 @@ class PrecisionSimulator:
             raise
         except RunError:  # a rounded value made a size or an index that doesn't fit
             log_ignored("The converted graph fails to run, so this choice of nodes counts as infinitely wrong.")
-            return math.inf
-        return max((_error(array, actual.get(name)) for name, array in self.judged(trial).items()), default=0.0)
+            return FAILED
+        return self.goal.figures(trial.batch, trial.expected, actual, self.tables, self.random | trial.batch.ignored)
 
     def judged(self, trial: Trial) -> Arrays:
         """Return the original's outputs on a batch, without those that are random or that the batch ignores."""
         return {name: array for name, array in trial.expected.items() if name not in self.random | trial.batch.ignored}
 
 
-def _error(expected: Array, actual: Array | None) -> float:
-    """Return the relative L2 error. For integers and booleans, return the share of elements that differ."""
-    figures = measure("", "", np.asarray(expected), actual, 0)
-    if figures.relative_l2 is None:
-        if figures.share_outside is not None:
-            return figures.share_outside
-        return 0.0 if figures.verdict == "match" else math.inf
-    if figures.relative_l2 and actual is not None:
-        is_mask = masked(expected)
-        if is_mask.any() and not is_mask.all():  # the huge values of a mask would hide the error of the rest
-            return max(figures.relative_l2, _error(expected[~is_mask], actual[~is_mask]))
-    return figures.relative_l2
+def without_rounding(graph: Graph) -> Graph:
+    """Return a quantized graph with activations that stay floats, and any other as it is.
+
+    The least change before a QuantizeLinear rounds some values the other way. That is no further loss, and would hide
+    what half precision really costs.
+    """
+    return graph.apply(_WithoutRounding()) if ir_of(graph).lookup(quantized_formats) else graph
+
+
+class _WithoutRounding(Change):
+    def _change(self, draft: Draft) -> None:
+        data = data_values(draft.model)
+        for node in list(draft.model.graph):
+            first = node.inputs[0].producer() if node.op_type == "DequantizeLinear" and node.inputs[0] else None
+            if first and first.op_type == "QuantizeLinear" and (source := first.inputs[0]) and source in data:
+                replace_node(draft, node, [source])

@@ -82,6 +82,7 @@ class Index(pydantic.BaseModel, defer_build=True):
     random_outputs: list[str] = []
     former_names: dict[str, str] = {}
     processing: str = ""
+    allowed_error: float | None = None
     runs: list[StoredRun] = []
     times: StoredTimes | None = None
 

@@ -16,6 +16,7 @@ from workbench.graphs.graph import Graph
 from workbench.graphs.processing.record import read_steps
 from workbench.graphs.processing.steps import Table
 from workbench.inputs.batches import Batch
+from workbench.inputs.processor import Processor
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.runners.layers import Layers
 
@@ -53,6 +54,8 @@ class RunnerFacts:
         processing: The steps that edits have put before and after the model, as `steps_text` writes them.
         parts: The models that those steps join to it, as far as they are at hand.
         open_tables: Returns the outputs whose length depends on the data.
+        processor: What the model's library makes its inputs with.
+        allowed_error: If it is quantized, the relative L2 error that it may have against the original.
         has_real_speed: Whether the time of a run says anything about the model.
         graph: The ONNX graph, if the runner runs one.
         example: Returns the model's example inputs. None if it has no example.
@@ -73,6 +76,8 @@ class RunnerFacts:
     processing: str = ""
     parts: Mapping[str, object] = field(default_factory=dict)
     open_tables: Callable[[], Sequence[Table]] = tuple
+    processor: Processor | None = None
+    allowed_error: float | None = None
     has_real_speed: bool = True
     graph: Graph | None = None
     example: Callable[[], Arrays] | None = None

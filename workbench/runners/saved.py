@@ -52,6 +52,7 @@ class Saved(Runner):
             random_outputs=lambda: set(self._index.random_outputs),
             former_names=self._index.former_names,
             processing=self._index.processing,
+            allowed_error=self._index.allowed_error,
             has_real_speed=self._recorded_times is not None,
             recorded_times=self._recorded_times,
             fixed_tf32=self._index.times.tf32 if self._index.times else None,

@@ -65,7 +65,7 @@ class TensorRT(Runner):
     @property
     def label(self) -> str:
         dtypes = set(record_of(self._engine).dtypes)
-        precision = precision_label(dtypes)
+        precision = precision_label(dtypes, record_of(self._engine).quantized)
         if self._engine.settings.get("tf32") and FP32.name in dtypes:
             precision += " with TF32"
         return f"{self._engine.builder}, {self._device}, {precision}"
@@ -90,8 +90,14 @@ class TensorRT(Runner):
         self._cleanup.close()
 
     def _facts(self) -> RunnerFacts:
-        tf32, processing = self._engine.settings.get("tf32"), record_of(self._engine).processing
-        return dataclasses.replace(super()._facts(), dtypes=self._dtypes, fixed_tf32=tf32, processing=processing)
+        tf32, record = self._engine.settings.get("tf32"), record_of(self._engine)
+        return dataclasses.replace(
+            super()._facts(),
+            dtypes=self._dtypes,
+            fixed_tf32=tf32,
+            processing=record.processing,
+            allowed_error=record.allowed_error,
+        )
 
     def _times(self, inputs: Arrays, plan: TimingPlan, *, tf32: bool) -> Times:
         with self._calling(inputs, plan) as (worker, _):

@@ -22,6 +22,8 @@ from .code import precision_search as precision_search
 from .code import repair_preview as repair_preview
 from .code import snippet as snippet
 from .exports import unused_options as unused_options
+from .precision import is_precision_applied as is_precision_applied
+from .precision import precision_of as precision_of
 from .session import check_graph as check_graph
 from .session import last_change as last_change
 from .session import replay_unchecked as replay_unchecked
@@ -29,7 +31,5 @@ from .session import state_of as state_of
 from .state import Outcome as Outcome
 from .state import SessionState as SessionState
 from .status import headline as headline
-from .status import is_precision_applied as is_precision_applied
-from .status import precision_of as precision_of
 from .status import standing as standing
 from .status import statuses as statuses

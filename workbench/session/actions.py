@@ -50,12 +50,12 @@ def discard_repair(session: Session) -> None:
     store_of(session).change(lambda state: state.without_outcomes("repair"))
 
 
-def change_precision(session: Session, verb: str, nodes: str | list[str]) -> None:
-    """``pin`` or ``release`` some nodes in the choice that `Session.find_precision` has found."""
+def change_precision(session: Session, verb: str, nodes: str | list[str], call: str = "precision") -> None:
+    """``pin`` or ``release`` some nodes in the choice that `Session.find_precision` or `Session.quantize` has found."""
     state = state_of(session)
-    found = _current(state, "precision")
+    found = _current(state, call)
     options = {**found.options, "changes": (*found.options.get("changes", ()), (verb, nodes))}
-    store_of(session).recorded("precision", options, lambda: getattr(found.result, verb)(nodes), state)
+    store_of(session).recorded(call, options, lambda: getattr(found.result, verb)(nodes), state)
 
 
 def judge_again(session: Session, tolerance: Any) -> None:
@@ -69,7 +69,9 @@ def judge_again(session: Session, tolerance: Any) -> None:
 
 def lasting_compare_options(state: SessionState) -> dict[str, Any]:
     """Return the options of the last comparison that hold for the next graph too."""
-    return {name: value for name, value in state.compare_options.items() if name in ("inputs", *TOLERANCE_OPTIONS)}
+    return {
+        name: value for name, value in state.compare_options.items() if name in ("inputs", "metric", *TOLERANCE_OPTIONS)
+    }
 
 
 def layers_of(session: Session, graph: Graph) -> Comparison:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.edits import Edit
 from workbench.errors import InputError, listing
 from workbench.logs import ignoring, log_ignored
 from workbench.options.export import axes_as_text
 from workbench.recipes.scripts import apply_line
+from workbench.session.precision import SEARCHES
 from workbench.session.state import FILE_EXPORTS, Outcome, SessionState
 
 
@@ -41,15 +43,16 @@ def file_export(state: SessionState, call: str) -> str:
     return call_of(call, "model", repr(str(outcome.result.path)), options=outcome.options)
 
 
-def precision_search(state: SessionState) -> str:
-    """Write the Python for the choice of precision that belongs to the graph, if there is one."""
-    outcome = state.outcome("precision")
+def precision_search(state: SessionState, call: str = "precision") -> str:
+    """Write the Python for the choice of precision, or of quantization, that belongs to the graph, if there is one."""
+    outcome = state.outcome(call)
     if outcome is None:
         return ""
-    options = {name: value for name, value in outcome.options.items() if value is not None}
-    changes = [f"mixed = mixed.{verb}({nodes!r})" for verb, nodes in options.pop("changes", ())]
-    finding = call_of("find_precision", "graph", options=options)
-    return "\n".join([f"mixed = {finding}", *changes, "graph = mixed.graph"])
+    name = "mixed" if call == "precision" else "quantized"
+    options = {key: value for key, value in outcome.options.items() if value is not None}
+    changes = [f"{name} = {name}.{verb}({nodes!r})" for verb, nodes in options.pop("changes", ())]
+    finding = call_of(SEARCHES[call], "graph", options=options)
+    return "\n".join([f"{name} = {finding}", *changes, f"graph = {name}.graph"])
 
 
 def repair_preview(state: SessionState) -> str:
@@ -70,7 +73,7 @@ def conversion_call(folder: str, options: Mapping[str, Any]) -> str:
 
 
 def _parts(state: SessionState) -> dict[str, str]:
-    editing = "\n".join(apply_line(step.edits) for step in state.history.steps[1:])
+    editing = "\n".join(_step_code(state, step.edits) for step in state.history.steps[1:])
     imports = "import numpy as np\nimport workbench as wb" if "np.array(" in editing else "import workbench as wb"
     loading = call_of("load", "source" if state.source is None else repr(state.source), options=state.load_options)
     if state.model:
@@ -93,6 +96,13 @@ def _parts(state: SessionState) -> dict[str, str]:
         "compare": f"result = {comparing}\nwb.plot_differences(result)",
         "doctor": f"diagnosis = {diagnosing}",
     }
+
+
+def _step_code(state: SessionState, edits: Sequence[Edit]) -> str:
+    """The scales of a quantization have no literal, so its step is written as the search that found them."""
+    search = state.outcomes.get("quantization")
+    is_search = search is not None and search.result is not None and tuple(edits) == (search.result.edit,)
+    return precision_search(state, "quantization") if is_search and state.outcome("quantization") else apply_line(edits)
 
 
 def _doctor_call(state: SessionState, function: str, last: Outcome | None) -> str:

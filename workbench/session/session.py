@@ -29,12 +29,14 @@ from workbench.graphs.diff import GraphDiff, diff_graphs
 from workbench.graphs.graph import Graph, unverified_finding
 from workbench.options.build import BuildOptions
 from workbench.options.sameness import chosen
-from workbench.precision.change import PrecisionChange, find_precision
-from workbench.precision.mixed_precision import MixedPrecision, source_graph_of
+from workbench.precision.change import find_precision
+from workbench.precision.mixed_precision import MixedPrecision
+from workbench.precision.quantizing.quantize import quantize
+from workbench.precision.quantizing.result import Quantized
 from workbench.recipes.recipe import Recipe
 from workbench.sampling.batches import GivenInputs
 from workbench.saving.rule import check_outputs
-from workbench.session import exports
+from workbench.session import exports, precision
 from workbench.session.code import script, snippet
 from workbench.session.conversion import convert_outputs, write_conversion
 from workbench.session.exports import pytorch_model
@@ -220,29 +222,28 @@ class Session:
         work = functools.partial(find_precision, state.before_conversion.graph, inputs, **options)
         return self._store.recorded("precision", {"inputs": inputs, **options}, work, state)
 
-    def apply_precision(self, mixed: MixedPrecision, *, check: bool = True) -> Comparison | None:
-        """Make a result of `find_precision` a step. If the last step is a conversion, the new one replaces it.
+    def quantize(self, inputs: GivenInputs | None = None, **options: Any) -> Quantized:
+        """Run `quantize` on the current graph, with its options. Nothing changes until `apply_precision`.
+
+        If the last steps are changes of precision, the graph before them is used.
+        """
+        state = self._exported()
+        work = functools.partial(quantize, state.before_quantization.graph, inputs, **options)
+        return self._store.recorded("quantization", {"inputs": inputs, **options}, work, state)
+
+    def apply_precision(self, mixed: MixedPrecision | Quantized, *, check: bool = True) -> Comparison | None:
+        """Make a result of `find_precision` or `quantize` a step. It replaces the last steps that it was found without.
 
         Returns:
             The comparison with the original model, on the inputs and at the tolerance that the result was found with.
             None with ``check=False``.
         """
-        if not isinstance(mixed, MixedPrecision):
-            raise InputError("apply_precision takes what find_precision returns.", code="wrong-argument-type")
-
-        def convert(history: History) -> History:
-            base = history if history.graph is source_graph_of(mixed) else self._state.before_conversion
-            if base.graph is not source_graph_of(mixed):
-                message = "This precision was found for another graph than the current one; find it again."
-                raise EditError(message, code="graph-changed")
-            return base.apply((mixed.edit,))
-
+        if not isinstance(mixed, MixedPrecision | Quantized):
+            message = "apply_precision takes what find_precision or quantize returns."
+            raise InputError(message, code="wrong-argument-type")
         self._exported()
-        state = self._change(convert)
-        if not check:
-            return None
-        change = PrecisionChange.behind(mixed)
-        return self._compare_afresh(state, {"inputs": change.inputs, "tolerance": change.element_tolerance})
+        state = self._change(lambda _: precision.with_choice(self._state, mixed))
+        return self._compare_afresh(state, precision.compare_options(mixed)) if check else None
 
     def undo(self) -> None:
         """Go back one step."""

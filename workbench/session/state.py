@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.doctor.results import Diagnosis, Repair, graphs_of
-from workbench.edits import ApplyFix, ConvertPrecision
+from workbench.edits import ApplyFix, ConvertPrecision, Quantize
 from workbench.errors import WorkbenchError
 from workbench.files import StrPath
 from workbench.graphs.graph import Graph
@@ -108,6 +108,13 @@ class SessionState:
         return self.history.undo() if len(edits) == 1 and isinstance(edits[0], ConvertPrecision) else self.history
 
     @property
+    def before_quantization(self) -> History:
+        """The same, and also without a quantization that then is the last step."""
+        history = self.before_conversion
+        edits = history.steps[-1].edits
+        return history.undo() if len(edits) == 1 and isinstance(edits[0], Quantize) else history
+
+    @property
     def current_build(self) -> tuple[StrPath, Keywords]:
         """The file and the options of the current graph's engine, or else those of the last build."""
         step = self.history.steps[-1] if self.history.steps else None
@@ -125,6 +132,8 @@ class SessionState:
         """Return what a kind of call would work on now."""
         if call in _OF_THE_MODEL:
             return self.model
+        if call == "quantization" and self.history.steps:
+            return self.before_quantization.graph
         return self.before_conversion.graph if call == "precision" and self.history.steps else self.subject
 
     def with_outcome(self, call: str, outcome: Outcome) -> SessionState:

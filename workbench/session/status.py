@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, cast
 from workbench.comparison.comparison import Comparison, limits_of
 from workbench.comparison.tensor_results import Verdict
 from workbench.display import count, model_summary
-from workbench.edits import ConvertPrecision
-from workbench.graphs.graph import Graph, ir_of
-from workbench.number_formats import precision_label
+from workbench.edits import ConvertPrecision, Quantize
+from workbench.graphs.graph import ir_of
+from workbench.session.precision import SEARCHES, is_precision_applied
 from workbench.session.state import TOLERANCE_OPTIONS, SessionState
 
 Status = Literal["open", "done", "failed", "unsure", "outdated"]
@@ -28,9 +28,8 @@ def standing(state: SessionState) -> Standing | None:
     """Return the current graph's verdict, if it is known. A mismatch on the person's own inputs outranks a match."""
     if not state.history.steps:
         return None
-    search = state.outcome("precision")
-    applied = search.result if search and is_precision_applied(state) else None
-    for other in (asked_mismatch(state), applied):
+    applied = [state.outcomes[call].result for call in SEARCHES if is_precision_applied(state, call)]
+    for other in (asked_mismatch(state), *applied):
         if other and other.verdict == "mismatch":
             return Standing(other.verdict, other.reason)
     own = state.history.steps[-1].comparison
@@ -43,17 +42,6 @@ def asked_mismatch(state: SessionState) -> Comparison | None:
     if asked and asked.result.verdict == "mismatch" and asked.options.keys().isdisjoint(TOLERANCE_OPTIONS):
         return cast("Comparison", asked.result)
     return None
-
-
-def is_precision_applied(state: SessionState) -> bool:
-    """Return whether the last step is the choice of precision that was last found."""
-    search = state.outcome("precision")
-    return search is not None and state.history.steps[-1].edits == (search.result.edit,)
-
-
-def precision_of(graph: Graph) -> str:
-    """Name the number formats that a graph computes in, as in ``fp16``."""
-    return precision_label(ir_of(graph).float_types)
 
 
 def headline(state: SessionState) -> str:
@@ -70,7 +58,7 @@ def statuses(state: SessionState) -> dict[str, Status]:
     verdict = standing(state)
     checked = _OF_VERDICT[verdict.verdict] if verdict else "open"
     asked, has_original = state.outcome("compare"), state.model or len(steps) > 1
-    is_converted = any(isinstance(edit, ConvertPrecision) for step in steps for edit in step.edits)
+    is_converted = any(isinstance(edit, ConvertPrecision | Quantize) for step in steps for edit in step.edits)
     return {
         "trace": "done" if state.outcome("trace") else _earlier(state, "trace"),
         "export": _export_status(state),

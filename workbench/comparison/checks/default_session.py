@@ -27,6 +27,7 @@ def failure_with_defaults(runner: Runner, runs: Sequence[tuple[Batch, Arrays]]) 
     if with_defaults is None:
         return None
     jobs.report("Checking with ONNX Runtime's default settings")
+    far_off = 2 * (facts_of(runner).allowed_error or 0) or _FAR_OFF  # integer kernels round other values up
     by_shapes = {
         tuple(array.shape for array in batch.arrays.values()): (batch, outputs) for batch, outputs in runs[::-1]
     }
@@ -45,7 +46,7 @@ def failure_with_defaults(runner: Runner, runs: Sequence[tuple[Batch, Arrays]]) 
                 return dataclasses.replace(cause, message=f"{lead} doesn't work. {cause.message}", fix=_ADVICE)
             for name, array in outputs.items():
                 result = measure(name, batch.label, array, results.get(name), 0)
-                if is_float(array) and array.size and _relative_error(result) > _FAR_OFF:
+                if is_float(array) and array.size and _relative_error(result) > far_off:
                     message = f"{lead} gives another {name} than one without the optimizer: it {result.reason}."
                     return Finding("compare", message, code="optimizer-differs")
     return None

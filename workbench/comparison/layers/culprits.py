@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from workbench.comparison.metrics import measure
-from workbench.graphs.dtypes import HALF_TYPES
+from workbench.graphs.formats.dtypes import HALF_TYPES
 from workbench.graphs.graph import ir_of
 from workbench.graphs.operators import stored_tensor
 from workbench.inputs.tensors import Array, Arrays, is_float

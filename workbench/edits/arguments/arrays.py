@@ -13,7 +13,7 @@ import onnx_ir as ir
 from workbench.edits.arguments.literals import Argument, json_for, python_for
 from workbench.errors import EditError
 from workbench.files import as_path
-from workbench.graphs.dtypes import DTYPES, dtype_name
+from workbench.graphs.formats.dtypes import DTYPES, dtype_name
 from workbench.inputs.array_files import SUFFIXES, read_arrays
 from workbench.inputs.parsing import dtype_named, parse_literal, unquoted
 from workbench.inputs.tensors import Array, is_float

@@ -12,7 +12,7 @@ from workbench.edits.arguments.arrays import Values, as_values
 from workbench.edits.builder.wiring import add_node, add_weight, visible_from
 from workbench.errors import EditError, suggest
 from workbench.graphs.draft import Draft
-from workbench.graphs.dtypes import DTYPES
+from workbench.graphs.formats.dtypes import DTYPES
 from workbench.graphs.operators import opset_of, schema_of, standard_operators
 from workbench.inputs.parsing import dtype_named, parse_literal
 

@@ -16,7 +16,7 @@ from workbench.edits.builder.node_builder import NodeBuilder
 from workbench.edits.fixes.fix import Fix
 from workbench.edits.fixes.retyping import restore_outputs, retype_inputs
 from workbench.graphs.draft import Draft, refusal
-from workbench.graphs.dtypes import HOLDING_INTEGERS, LOSSLESS_CAST
+from workbench.graphs.formats.dtypes import HOLDING_INTEGERS, LOSSLESS_CAST
 from workbench.graphs.io.lazy_weights import converted
 from workbench.graphs.operators import constant_of
 from workbench.graphs.shapes.symbolic import SymbolicShapeInference

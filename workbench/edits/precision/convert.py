@@ -19,7 +19,7 @@ from workbench.edits.precision.exact_nodes import exact_inputs
 from workbench.edits.precision.plan import FOLLOW_READERS, FULL, TAKE_ANY_TYPE, HalfPlan, Slots
 from workbench.errors import EditError, listing
 from workbench.graphs.draft import Draft
-from workbench.graphs.dtypes import onnx_type, short_name
+from workbench.graphs.formats.dtypes import onnx_type, short_name
 from workbench.graphs.operators import constant_of, opset_of, schema_of
 from workbench.graphs.provenance import inherit_origin
 from workbench.graphs.queries import select

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from workbench.edits.precision.exact_nodes import exact_inputs, exact_nodes
-from workbench.graphs.dtypes import short_name
+from workbench.graphs.formats.dtypes import short_name
 from workbench.graphs.operators import opset_of, schema_of
 from workbench.graphs.traversal import all_nodes, subgraphs_of
 

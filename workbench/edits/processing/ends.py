@@ -15,7 +15,7 @@ from workbench.edits.fixes.lowering import TERMS_OPSET
 from workbench.edits.opsets import ConvertOpset
 from workbench.errors import EditError, listing, suggest
 from workbench.graphs.draft import Draft
-from workbench.graphs.dtypes import dtype_name
+from workbench.graphs.formats.dtypes import dtype_name
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.operators import opset_of
 from workbench.graphs.processing.pictures import layout_of_shape

@@ -20,7 +20,7 @@ from workbench.edits.inputs_outputs import SetDimension
 from workbench.edits.processing import ends, placement
 from workbench.errors import EditError, listing
 from workbench.graphs.draft import Draft
-from workbench.graphs.dtypes import DTYPES, dtype_name
+from workbench.graphs.formats.dtypes import DTYPES, dtype_name
 from workbench.graphs.nodes import describe_value
 from workbench.graphs.processing.pictures import as_pictures
 from workbench.graphs.processing.record import add_step, steps_of
@@ -136,11 +136,6 @@ class PrepareImage(Edit):
             )
             raise EditError(message, code="bad-edit-argument")
         size = self._size(draft, image, model_layout, settings)
-        resize_to = None
-        if size and base.resize_to and base.size and settings.resize == base.resize:
-            resize_to = tuple(
-                far * side // near for far, side, near in zip(base.resize_to, size, base.size, strict=True)
-            )
         names = (name, *(self._box_outputs(draft, image) if size else ()))
         return Picture(
             takes=names,
@@ -150,7 +145,7 @@ class PrepareImage(Edit):
             model_layout=model_layout,
             dtype=cast(ImageType, dtype_name(image.dtype)),
             size=size,
-            settings=settings.model_copy(update={"resize_to": resize_to}),
+            settings=settings.for_size(size if settings.resize == base.resize else None),
         )
 
     def _size(

@@ -22,6 +22,7 @@ _EXAMPLES = {
     110: "Jetson Thor",
     120: "RTX 50 series",
 }
+_FIRST_WITH_FP8 = 89
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,18 @@ class Hardware:
         is_later = capability > max(self.capabilities, default=0) and capability not in _JETSON
         return capability in self.capabilities or (self.and_later and is_later)
 
+    @property
+    def with_fp8(self) -> Hardware:
+        """Those of them that compute in FP8."""
+        return (
+            Hardware(
+                tuple(item for item in self.capabilities if item >= _FIRST_WITH_FP8) or (_FIRST_WITH_FP8,),
+                self.and_later,
+            )
+            if self.capabilities
+            else self
+        )
+
     def __str__(self) -> str:
         if not self.capabilities:
             return "the kind of GPU that built it"
@@ -43,7 +56,8 @@ class Hardware:
             return "compute capability 8.0 and later (any GPU from Ampere on; not T4 or Jetson)"
         if self == RTX_DEFAULT:
             return "compute capability 8.6, 8.9, 12.0 and later (RTX 30 series and newer; not T4, A100, H100 or Jetson)"
-        return f"compute capability {', '.join(map(_with_examples, self.capabilities))}"
+        named = f"compute capability {', '.join(map(_with_examples, self.capabilities))}"
+        return f"{named} and later" if self.and_later else named
 
 
 AMPERE_PLUS = Hardware((AMPERE,), and_later=True)

@@ -18,11 +18,11 @@ _MOST_LEVELS = 2  # the mean error, of 255. Libraries round to whole levels afte
 
 def checked_picture_settings(model: Model) -> dict[str, PictureSettings]:
     """Return the settings under the name of the model's image input, unless they give other values than the library."""
-    pictures = caller_of(model).pictures
+    caller = caller_of(model)
     images = [item.name for item in model.inputs if "float" in item.dtype and len(item.shape or ()) in (3, 4)]
-    if pictures and images:
+    if caller.prepare_image and caller.picture and images:
         with ignoring(Exception, outcome="The library's settings for pictures are left out."):
-            settings = _with_size(*pictures)
+            settings = _with_size(caller.prepare_image, caller.picture)
             return {images[0]: settings} if settings else {}
     return {}
 

@@ -30,8 +30,13 @@ def with_example(caller: Caller, usage: Usage, example: Any) -> tuple[Caller, li
                     "The example holds no tensor; give tensors, arrays, files, or shapes such as '1x3x224x224'.",
                     code="bad-example",
                 )
-            pictures = (used.prepare_image, used.picture) if used.prepare_image and used.picture else None
-            candidate = dataclasses.replace(caller, example=arguments, free_axes=used.free_axes, pictures=pictures)
+            candidate = dataclasses.replace(
+                caller,
+                example=arguments,
+                free_axes=used.free_axes,
+                prepare_image=used.prepare_image,
+                picture=used.picture,
+            )
             try:
                 candidate = candidate.tried()
             except InputError:

@@ -13,11 +13,13 @@ from workbench.engines.worker.infer import wall_ms
 from workbench.engines.worker.protocol import TimingPlan
 from workbench.files import StrPath
 from workbench.graphs.dependence import float_types_behind, random_outputs
-from workbench.graphs.graph import Graph, ir_of, metadata_of, processing_of
+from workbench.graphs.formats.quantization import allowed_error
+from workbench.graphs.graph import Graph, ir_of, metadata_of, precision_of, processing_of
 from workbench.graphs.processing.open_lengths import open_tables
+from workbench.inputs.processor import Processor
 from workbench.inputs.tensors import Array, Arrays, TensorInfo
 from workbench.loading.graph_files import as_graph
-from workbench.number_formats import BF16, FP16, FP32, precision_label
+from workbench.number_formats import BF16, FP16, FP32
 from workbench.runners.layers import Layers
 from workbench.runners.ort import providers, sessions
 from workbench.runners.ort.execution import Execution
@@ -50,7 +52,7 @@ class OnnxRuntime(Runner):
         if self._nodes_on_cpu:
             device += f" ({self._nodes_on_cpu} nodes on the CPU)"
         dtypes = ir_of(execution.graph).float_types
-        precision = precision_label(dtypes)
+        precision = precision_of(execution.graph)
         if FP16.name in dtypes and execution.provider == providers.CPU:
             precision += " graph (the CPU may compute it in fp32)"
         if self._has_tf32:
@@ -104,6 +106,8 @@ class OnnxRuntime(Runner):
             processing=processing_of(graph),
             parts=metadata_of(graph).parts,
             open_tables=lambda: ir_of(graph).lookup(open_tables),
+            processor=metadata_of(graph).processor or Processor.from_metadata(ir_of(graph).model.metadata_props),
+            allowed_error=ir_of(graph).lookup(allowed_error),
             graph=graph,
             output_dtypes=lambda: float_types_behind(ir_of(graph).model) if has_mixed_types else {},
             fixed_tf32=True if providers.uses_tf32(self._execution.provider, wanted=False) else None,

@@ -10,11 +10,10 @@ import onnxruntime as ort
 
 from workbench.edits.opsets import InlineFunctions
 from workbench.files import StrPath
-from workbench.graphs.dtypes import HALF_TYPES
-from workbench.graphs.graph import Graph, ir_of
+from workbench.graphs.formats.dtypes import HALF_TYPES
+from workbench.graphs.graph import Graph, ir_of, precision_of
 from workbench.graphs.io.lazy_weights import converted, replace_tensors
 from workbench.graphs.traversal import all_nodes, all_values
-from workbench.number_formats import precision_label
 from workbench.runners.ort.execution import ROUNDING_MARK, Execution
 from workbench.runners.ort.onnx_runtime import OnnxRuntime
 from workbench.runners.ort.splicer import Splicer
@@ -36,7 +35,7 @@ class Simulated(OnnxRuntime):
 
     @property
     def label(self) -> str:
-        precision = precision_label(ir_of(self._execution.graph).float_types)
+        precision = precision_of(self._execution.graph)
         return f"simulated {precision} (ONNX Runtime {ort.__version__}, CPU)"
 
     def _facts(self) -> RunnerFacts:

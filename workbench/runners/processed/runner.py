@@ -180,6 +180,8 @@ class Processed(Runner):
             dtypes=lambda: {*inner.dtypes(), *(part.dtypes() if part else ())},
             former_names=inner.former_names,
             processing=as_text([*read_steps(inner.processing), self._step]),
+            processor=inner.processor,
+            allowed_error=inner.allowed_error,
             has_real_speed=False,
             example=self._example if inner.example and self._step.kind != "before" else None,
             recorded_batches=inner.recorded_batches,

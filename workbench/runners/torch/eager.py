@@ -104,6 +104,7 @@ class PyTorch(Runner):
             dtypes=self._dtypes,
             output_dtypes=self._output_dtypes,
             example=lambda: self._model.example,
+            processor=caller_of(self._model).processor,
             nudged=lambda amount: _Nudged(self._model, self._autocast, amount),
         )
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from workbench.edits.builder.formulas import minimum, product
-from workbench.edits.builder.terms import Size, as_term, vector
+from workbench.edits.builder.formulas import arange, minimum, product
+from workbench.edits.builder.terms import Size, Term, as_term, vector
 from workbench.edits.fixes.dense.lengths import real_size
-from workbench.edits.fixes.dense.padding import Counts, PaddedCall
+from workbench.edits.fixes.dense.padding import Counts, Length, PaddedCall
 from workbench.graphs.shapes import dimensions
 
 _ELEMENTWISE = (
@@ -163,12 +163,14 @@ def _tile(call: PaddedCall) -> Counts:
     return counts
 
 
-def _slice(call: PaddedCall) -> Counts:
+def _slice(call: PaddedCall) -> Counts | tuple[Term, Counts]:
     """The first elements of a selection can be taken, or as many of any axis as a selection has."""
     term, counts = call.input(0), dict(call.counts())
     starts, ends = call.lengths(1), call.lengths(2)
     axes = [axis % term.rank for axis in call.axes(3) or range(len(starts))]
     steps: list[Size] = call.sizes(4) if call.optional(4) else [1] * len(axes)
+    if steps == [1] and starts[0].real:
+        return _later_part(call, axes[0], starts[0], ends[0])
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if axis in counts or start.real or end.real:
             if start != (0, None) or step != 1 or (isinstance(end.padded, int) and end.padded < 0):
@@ -176,6 +178,17 @@ def _slice(call: PaddedCall) -> Counts:
             counts[axis] = as_term(call.builder, minimum(call.count(0, axis), _bounded(real_size(end)))).value
     call.set_input(2, vector(call.builder, [end.padded for end in ends]).cast(call.input(1).dtype))
     return counts
+
+
+def _later_part(call: PaddedCall, axis: int, start: Length, end: Length) -> tuple[Term, Counts]:
+    """Take one of several selections that were joined, as ``split`` does. Its end must be its start plus a length."""
+    total = end.real and end.real.value.producer()
+    if not (start.real and end.real and total and total.op_type == "Add" and start.real.value in total.inputs):
+        raise call.mixes()
+    term = call.input(0)
+    places = (arange(call.builder, end.padded - start.padded) + start.real).op("Min", term.shape[axis] - 1)
+    count = (end.real.op("Min", call.count(0, axis)) - start.real).op("Max", 0)
+    return term.take(places, axis), {**call.counts(), axis: count.value}
 
 
 def _bounded(size: Size) -> Size:
@@ -225,7 +238,7 @@ def _joined(*parts: Counts) -> Counts:
     return {axis: count for counts in reversed(parts) for axis, count in counts.items()}
 
 
-LAYOUTS: dict[str, Callable[[PaddedCall], Counts]] = {
+LAYOUTS: dict[str, Callable[[PaddedCall], Counts | tuple[Term, Counts]]] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_PER_SAMPLE.split(), _per_sample),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization", "LpNormalization"), _along_other_axes),

@@ -1,0 +1,1 @@
+"""Putting QuantizeLinear and DequantizeLinear nodes where TensorRT fuses them with a layer."""
