@@ -22,9 +22,10 @@ def text_model(name: str, batches: int) -> tuple[wb.Graph, Batches]:
 
     tokenizer, module = transformers.AutoTokenizer.from_pretrained(name), transformers.AutoModel.from_pretrained(name)
     parts = re.split(r"(?<=\.)\s+", " ".join(" ".join(topics.values()).split()))
-    sentences = sorted({part for part in parts if 60 < len(part) < 300 and part[0].isupper()})
+    # None is short enough to be padded, since ModelOpt's default calibration fails on a mask's huge values.
+    sentences = sorted({part for part in parts if part[0].isupper() and TOKENS <= len(part.split()) < 80})
     np.random.default_rng(0).shuffle(sentences)
-    options = {"padding": "max_length", "truncation": True, "max_length": TOKENS, "return_token_type_ids": False}
+    options = {"truncation": True, "max_length": TOKENS, "return_token_type_ids": False}
     groups = (sentences[at * TEXTS : (at + 1) * TEXTS] for at in range(batches))
     data = [dict(tokenizer(group, return_tensors="np", **options)) for group in groups]
     return wb.export(wb.load(module.eval(), example=data[0]), inputs=data[:1]), data

@@ -136,7 +136,7 @@ Code = Literal[
     # Half precision
     "precision-summary",
     "precision-mismatch",
-    "other-weights",
+    "stale-scales",
     "not-quantized-in-engine",
     "kept-in-fp32",
     "pinned-by-you",

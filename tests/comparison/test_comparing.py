@@ -89,7 +89,13 @@ def test_generated_ids_stay_inside_their_tables():
 
 @pytest.mark.parametrize(
     ("inputs", "cause"),
-    [({"z": noise(1, 4)}, "No input is named 'z'"), ({}, "lacks x"), ({"x": noise(4)}, "doesn't fit"), ([], "dict of")],
+    [
+        ({"z": noise(1, 4)}, "No input is named 'z'"),
+        ({}, "lacks x"),
+        ({"x": noise(4)}, "doesn't fit"),
+        ([], "no batch"),
+        (3, "dict of"),
+    ],
 )
 def test_wrong_inputs_are_refused(chain, inputs, cause):
     with pytest.raises(wb.InputError, match=cause):

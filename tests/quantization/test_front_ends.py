@@ -49,7 +49,7 @@ def test_convert_refuses(flags, status):
 def test_a_config_quantizes_once():
     Path("build.toml").write_text('[defaults]\nprecision = "INT8"\ninputs = "data"\nmetric = "cosine"')
     first, again = (wb.build_folder("onnx", "engines", config="build.toml").models[0] for _ in range(2))
-    assert (first.status, first.verdict, again.status) == ("built", "match", "cached")
+    assert (first.status, first.verdict, again.status) == ("built", "match", "up to date")
     assert "int8" in {layer.precision for layer in wb.Engine.open("engines/net_int8.engine").layers}
 
 

@@ -150,8 +150,8 @@ def test_the_recipe_holds_the_scales_and_notices_other_weights():
     session.recipe.save_script("script.py")
     subprocess.run([sys.executable, "script.py", graph.save("in.onnx"), "out.onnx"], check=True)
     for again in (recipe.replay(graph), wb.load("out.onnx"), wb.Session.open(session.save("work")).graph):
-        assert (error_on(session.graph, again, data[:1]), "other-weights" in codes(again)) == (0, False)
-    assert "other-weights" in codes(recipe.replay(graph.apply(wb.edits.ScaleWeight("w1", 2))))
+        assert (error_on(session.graph, again, data[:1]), "stale-scales" in codes(again)) == (0, False)
+    assert "stale-scales" in codes(recipe.replay(graph.apply(wb.edits.ScaleWeight("w1", 2))))
     with pytest.raises(wb.EditError, match="don't fit this graph"):
         graph.apply(wb.edits.RenameNode("last", "other"), recipe.steps[0].edits[0])
 

@@ -29,7 +29,7 @@ def test_every_edit_has_a_form_whose_fields_are_its_arguments(classifier_graph):
     forms = [
         form for selection in [*selections, ("query", "op:Conv")] for form in forms_for(GraphMap(graph), selection)
     ]
-    assert {form.edit for form in forms} == set(EDITS.values())
+    assert {form.edit for form in forms} == set(EDITS.values()) - {wb.edits.Quantize}  # made by the Precision step
     for form in forms:
         assert {*form.fixed, *(field.argument for field in form.fields({}))} <= form.edit.__dataclass_fields__.keys()
 

@@ -61,7 +61,7 @@ class Quantize(Edit):
         calibrated = {name: layers[name] for name in self.calibration.layers}
         if hash_of(calibrated.values()) != self.calibration.weights:
             message = "These scales were measured with other weights, so they may clip values or waste levels."
-            draft.remark(message, fix="Call wb.quantize again on this graph.", code="other-weights")
+            draft.remark(message, fix="Call wb.quantize again on this graph.", code="stale-scales")
         kept = {node.name for query in self.keep for node in draft.nodes(query)}
         chosen = {name: layer for name, layer in calibrated.items() if name not in kept}
         Rewriter(draft, form, self.calibration).rewrite(chosen, residuals=self.residuals)
