@@ -38,6 +38,8 @@ from .loading.load import load as load
 from .machine import environment as environment
 from .models.model import Model as Model
 from .outlines.block import Block as Block
+from .pipelines.convert import convert_parts as convert_parts
+from .pipelines.pipeline import Pipeline as Pipeline
 from .precision.change import find_precision as find_precision
 from .precision.mixed_precision import MixedPrecision as MixedPrecision
 from .precision.quantizing.quantize import quantize as quantize

@@ -3,22 +3,56 @@
 from __future__ import annotations
 
 import codecs
+import dataclasses
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
 from workbench.errors import LoadError
+from workbench.findings import Finding
 from workbench.logs import log_ignored
+from workbench.source_lines import SourceLine
 
 Stored = TypeVar("Stored", bound=pydantic.BaseModel)
 PairsHook = Callable[[list[tuple[str, Any]]], Any]
 
 _OPENING_BYTES = 1024
+
+
+class _FindingFields(pydantic.BaseModel, from_attributes=True, defer_build=True):
+    """A finding as a record holds it. Records from before findings had codes lack ``code``."""
+
+    stage: str
+    message: str
+    node: str | None = None
+    module: str | None = None
+    source: SourceLine | None = None
+    fix: str | None = None
+    details: str = ""
+    op_type: str | None = None
+    code: str | None = None
+
+
+def _read_finding(given: Any) -> Finding:
+    if isinstance(given, Finding):
+        return given
+    stored = _FindingFields.model_validate(given)
+    return Finding(**{name: value for name, value in stored if value is not None})
+
+
+def _write_finding(finding: Finding) -> dict[str, Any]:
+    stored = _FindingFields.model_validate(finding)
+    if finding.source:  # its folders would reveal paths on the user's machine
+        stored.source = dataclasses.replace(finding.source, file=Path(finding.source.file).name)
+    return stored.model_dump(mode="json", exclude={"code"} if finding.code == "other" else None)
+
+
+StoredFinding = Annotated[Finding, pydantic.PlainValidator(_read_finding), pydantic.PlainSerializer(_write_finding)]
 
 
 class _Anything(pydantic.BaseModel, defer_build=True):

@@ -175,4 +175,10 @@ Code = Literal[
     "other-gpu",
     "compatibility-cost",
     "plugin-not-embedded",
+    # Models in parts
+    "no-parts",
+    "has-parts",
+    "part-fixed",
+    "part-differs",
+    "near-tie",
 ]

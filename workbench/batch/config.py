@@ -30,7 +30,8 @@ PRECISIONS = (FP32.short, *(item.short for item in HALF_FORMATS.values()), *QUAN
 Keys = Mapping[str, Any]  # some of a rule's fields, checked
 
 
-def _precision(given: Any) -> str:
+def read_precision(given: Any) -> str:
+    """Return a precision's short name, or raise ValueError."""
     found = quantized_format_named(str(given)) or format_named(str(given))
     if found is None or found.short not in PRECISIONS:
         raise ValueError(f"it should be one of {listing(map(repr, PRECISIONS))}")
@@ -52,7 +53,7 @@ class Rule(BuildSettings):
     """All that a config can say about one model: the settings of its build, and the conversion that comes first."""
 
     skip: bool = option(False, "Leave the model out.")
-    precision: str = option(FP32.short, "The precision to convert to.", read=_precision)
+    precision: str = option(FP32.short, "The precision to convert to.", read=read_precision)
     keep_fp32: Names = option((), "The operators, nodes or modules that stay in fp32.")
     inputs: Path | None = option(None, "Real inputs, with which the nodes that need fp32 are found.", read=read_path)
     tolerance: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] | None = option(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workbench.cli import flags, precision
+from workbench.cli import flags, parts, precision
 from workbench.cli.exit_status import GOOD, STATUS_OF_VERDICT, status_of_failure
 from workbench.cli.output import Outcome, finding_as_data, quoting_findings
 from workbench.display import count, model_summary
@@ -17,6 +17,7 @@ from workbench.options.build import BuildOptions, BuildSettings
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
 from workbench.options.outputs import OutputOptions
+from workbench.options.parts import PartsChoice
 
 if TYPE_CHECKING:
     from workbench.doctor.results import Repair
@@ -26,17 +27,19 @@ _TOLERANCE_HELP = (
     "The relative L2 error allowed: by default 0.01 for half precision, 0.05 for int8 and FP8, and 0.15 for int4. "
     "With --metric, the drop allowed."
 )
+_PARTS_HELP = "Convert a language model, an encoder-decoder or a pipeline as several graphs, and check them together."
 _NARROWING_HELP = (
     "Allow repairs after which the model accepts fewer inputs: those that give a dynamic axis one size, or turn a "
     "value that depends on the inputs into a constant."
 )
 
 
-@flags.with_flags(LoadOptions, ExportOptions, OutputOptions, BuildOptions)
+@flags.with_flags(LoadOptions, ExportOptions, OutputOptions, BuildOptions, PartsChoice)
 def convert(
     context: typer.Context,
     source: flags.Source,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for model.onnx and model.engine.")],
+    in_parts: Annotated[bool, typer.Option("--parts", help=_PARTS_HELP)] = False,
     keep_paths: Annotated[bool, typer.Option("--keep-paths", help="Keep source folders in the ONNX file.")] = False,
     fp16: Annotated[bool, typer.Option("--fp16", help="Convert to fp16, except for nodes that need fp32.")] = False,
     bf16: Annotated[bool, typer.Option("--bf16", help="The same with bfloat16.")] = False,
@@ -51,13 +54,15 @@ def convert(
     as_json: flags.AsJson = False,
 ) -> None:
     """Export a model, repair it, check it against the original, and build a TensorRT engine."""
-    outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None, applied=[], skipped=[])
     folder = as_path(output)
     formats = {"fp16": fp16, "bf16": bf16, "int8": int8, "fp8": fp8, "int4": int4}
+    if in_parts or flags.given(context, PartsChoice):
+        parts.convert_in_parts(context, source, folder, [name for name, is_set in formats.items() if is_set])
+    outcome = Outcome(as_json, source=source, verdict=None, onnx=None, engine=None, applied=[], skipped=[])
 
     def work() -> int:
         from workbench.saving.rule import check_outputs
-        from workbench.session.conversion import convert_outputs, why_no_engine, write_conversion
+        from workbench.session.conversion import ConversionFiles, convert_outputs, why_no_engine, write_conversion
         from workbench.session.session import Session
 
         exporting = flags.given(context, ExportOptions)
@@ -67,10 +72,12 @@ def convert(
         BuildSettings(**settings)  # a mistake shows before the slow work
         outputs = flags.given(context, OutputOptions)
         OutputOptions(**outputs)
-        check_outputs(convert_outputs(folder, source), overwrite=overwrite)
+        files = ConversionFiles.of(folder)
+        check_outputs(convert_outputs(files, source), overwrite=overwrite)
         session = Session(source, **flags.given(context, LoadOptions))
         outcome.say(f"Loaded   {model_summary(session.model) if session.model else session.graph.name}")
         outcome.remark((session.model or session.graph).findings)
+        outcome.remark(parts.advice_for(session.model))
         if not session.model:
             exporting.pop("inputs", None)  # they still serve the comparison below
         repair = session.repair(allow_narrowing=allow_narrowing, **exporting, **outputs, **settings)
@@ -90,7 +97,7 @@ def convert(
         if building is not None:
             outcome.skipped(filter(None, [why_no_engine(building)]))
         build_error = write_conversion(
-            session, folder, source, comparison, building, keep_paths=keep_paths, overwrite=overwrite
+            session, files, source, comparison, building, keep_paths=keep_paths, overwrite=overwrite
         )
         _report_files(session, folder, outcome)
         if build_error:

@@ -27,6 +27,7 @@ from workbench.options.build import BuildOptions
 from workbench.options.definition import options_of
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
+from workbench.options.parts import PartsChoice
 
 if TYPE_CHECKING:
     from workbench.comparison.comparison import Comparison
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 # The flags that are not simply their option's name.
 _SPECIAL_FLAGS = {
     name: option.flag
-    for options in (LoadOptions, ExportOptions, BuildOptions)
+    for options in (LoadOptions, ExportOptions, BuildOptions, PartsChoice)
     for name, option in options_of(options).items()
     if option.flag
 }

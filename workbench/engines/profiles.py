@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 
 import onnx_ir as ir
 
+from workbench.engines.proposed_ranges import RangeProposer
 from workbench.errors import InputError, suggest
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, axis_limits_of, ir_of, typical_shapes_of
@@ -85,10 +86,8 @@ class Profiles:
         for given in self._given:
             known = _ranges_by_axis_name(given, self._inputs)
             left_out = [item for item in self._inputs.values() if _is_dynamic(item) and item.name not in given]
-            proposed = {
-                item.name: _proposed(item, self._usual[item.name], known, narrowed, self._limits) for item in left_out
-            }
-            profiles.append(given | proposed)
+            proposer = RangeProposer(left_out, self._usual, known, narrowed, self._limits)
+            profiles.append(given | {item.name: proposer.range_of(item) for item in left_out})
         has_dynamic_input = any(map(_is_dynamic, self._inputs.values()))
         has_value_range = any(
             _may_be_values(self._inputs[name], shapes) for profile in profiles for name, shapes in profile.items()
@@ -201,42 +200,6 @@ def _ranges_by_axis_name(profile: Profile, inputs: Mapping[str, TensorInfo]) -> 
                     code="bad-shapes",
                 )
     return known
-
-
-def _proposed(
-    tensor: TensorInfo, usual: Shape, known: dict[str, tuple[int, ...]], narrowed: Set[str], limits: AxisLimits
-) -> ShapeRange:
-    """Propose a range for an input. Named axes take their sizes from ``known``, or are added to it."""
-    axes: list[tuple[int, ...]] = []
-    for position, (axis, size) in enumerate(zip(tensor.shape or (), usual, strict=True)):
-        if isinstance(axis, int):
-            sizes: tuple[int, ...] = (axis, axis, axis)
-        elif position == 0:
-            sizes = (1, size, max(8, size if len(usual) > 1 else 4 * size))
-        else:
-            # Convolutions and pooling fail on tiny sizes, so lengths and image sides go down by half only.
-            least = 1 if len(usual) == 2 and tensor.dtype.startswith("int") else max(size // 2, 1)
-            sizes = (size if "min" in narrowed else least, size, size if "max" in narrowed else size * 4)
-        if isinstance(axis, str):
-            sizes = known.setdefault(axis, _within_limits(axis, sizes, known, limits))
-        axes.append(sizes)
-    smallest, middle, largest = zip(*axes, strict=True)
-    return smallest, middle, largest
-
-
-def _within_limits(
-    axis: str, sizes: tuple[int, ...], known: Mapping[str, tuple[int, ...]], limits: AxisLimits
-) -> tuple[int, ...]:
-    """Fit an axis's proposed sizes to its step and to the axes that it follows. Stated bounds are its ends."""
-    form = Form.of(axis)
-    for other, others_sizes in known.items():
-        if Form.of(other).symbol == form.symbol:
-            return tuple(form.size(Form.of(other).value(size)) for size in others_sizes)
-    (smallest, usual, largest), (low, high) = sizes, limits.of(axis)
-    usual = limits.nearest(axis, usual)
-    smallest = min(limits.nearest(axis, smallest), usual) if low is None else low
-    largest = max(limits.nearest(axis, largest, upwards=False), usual) if high is None else high
-    return smallest, usual, largest
 
 
 def _proposal_finding(name: str, shapes: ShapeRange, is_narrowed: bool) -> Finding:

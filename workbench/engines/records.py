@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import pydantic
 import xxhash
@@ -15,9 +15,8 @@ from workbench.engines.layers import FusedLayer
 from workbench.engines.worker.hardware import AMPERE, AMPERE_PLUS, RTX_DEFAULT, Hardware, hardware_for
 from workbench.engines.worker.protocol import Started
 from workbench.errors import LoadError
-from workbench.file_formats import FileFormat
+from workbench.file_formats import FileFormat, StoredFinding
 from workbench.file_kinds import head_of, refuse_lfs_pointer
-from workbench.findings import Finding
 from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.io.hashes import model_hash
 from workbench.inputs.tensors import TensorInfo
@@ -25,41 +24,9 @@ from workbench.logs import ignoring
 from workbench.options.build import BuildSettings
 from workbench.options.shape_ranges import Profile
 from workbench.saving.rule import Output, unless
-from workbench.source_lines import SourceLine
 
 FORMAT = FileFormat("onnx-workbench engine", 2, "record of an engine")
 _ENGINE_SIGNS = (b"ftrt", b"vtrt", b"ptrt")
-
-
-class _StoredFinding(pydantic.BaseModel, from_attributes=True):
-    """A finding as a record holds it. Records from before findings had codes lack ``code``."""
-
-    stage: str
-    message: str
-    node: str | None = None
-    module: str | None = None
-    source: SourceLine | None = None
-    fix: str | None = None
-    details: str = ""
-    op_type: str | None = None
-    code: str | None = None
-
-
-def _read_finding(given: Any) -> Finding:
-    if isinstance(given, Finding):
-        return given
-    stored = _StoredFinding.model_validate(given)
-    return Finding(**{name: value for name, value in stored if value is not None})
-
-
-def _write_finding(finding: Finding) -> dict[str, Any]:
-    stored = _StoredFinding.model_validate(finding)
-    if finding.source:  # its folders would reveal paths on the user's machine
-        stored.source = dataclasses.replace(finding.source, file=Path(finding.source.file).name)
-    return stored.model_dump(mode="json", exclude={"code"} if finding.code == "other" else None)
-
-
-_RecordedFinding = Annotated[Finding, pydantic.PlainValidator(_read_finding), pydantic.PlainSerializer(_write_finding)]
 
 
 class Gpu(pydantic.BaseModel, frozen=True):
@@ -124,7 +91,7 @@ class Record(pydantic.BaseModel, frozen=True):
     dtypes: tuple[str, ...]
     verdict: Literal["match", "mismatch", "inconclusive"] | None
     command: str
-    findings: tuple[_RecordedFinding, ...]
+    findings: tuple[StoredFinding, ...]
     log: str
     shapes_compared: bool = False
     hardware: Hardware | None = None

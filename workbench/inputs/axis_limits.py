@@ -17,6 +17,9 @@ METADATA_KEY = "onnx-workbench.axes.1"  # of an ONNX model; its value is the bou
 _SYMBOL = r"[^\W\d]\w*"
 _FORM = re.compile(rf"(?:(?P<step>[1-9]\d*)\*)?(?P<symbol>{_SYMBOL})(?:\*(?P<last_step>[1-9]\d*))?(?P<offset>[+-]\d+)?")
 _BOUNDS = re.compile(r"(?P<axis>.*?)\s*\[\s*(?P<low>\d*)\s*\.\.\s*(?P<high>\d*)\s*\]?\s*")
+_SUM = re.compile(r"\w+(\s*\+\s*\w+)+")
+_CACHE = re.compile("past|cache", re.IGNORECASE)
+_FILLED_ONCE = re.compile("encoder|cross", re.IGNORECASE)
 
 Bounds = tuple[int | None, int | None]
 
@@ -106,6 +109,18 @@ class AxisLimits:
         """Write an axis with its bounds."""
         low, high = ("" if bound is None else bound for bound in self.of(axis))
         return axis if low == high == "" else f"{axis}[{low}..{high}]"
+
+
+def terms_of(axis: str) -> list[str]:
+    """Return the terms of an axis such as ``past+sequence``. Other axes, and such as ``past+1``, have none."""
+    is_sum = _SUM.fullmatch(axis) and Form.of(axis).symbol == axis
+    return [term.strip() for term in axis.split("+")] if is_sum else []
+
+
+def is_cache_axis(axis: str, places: Iterable[tuple[str, int]]) -> bool:
+    """Return whether a cache grows along an axis, given the inputs that have it and its position in each."""
+    is_in_caches = all(at > 0 and _CACHE.search(name) and not _FILLED_ONCE.search(name) for name, at in places)
+    return "+" not in axis and bool(_CACHE.search(axis) or is_in_caches)
 
 
 def without_bounds(text: str) -> str:

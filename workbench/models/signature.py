@@ -43,8 +43,13 @@ class Arguments:
         repeated = positional.keys() & kwargs.keys()
         if repeated:
             raise InputError(f"The example gives {', '.join(repeated)} twice.", code="bad-example")
-        paths = [path for path, _ in leaves({**positional, **kwargs})]
-        return cls(positional, dict(kwargs), _input_names(paths))
+        return cls.named(positional, kwargs)
+
+    @classmethod
+    def named(cls, positional: Mapping[str, Any], keywords: Mapping[str, Any]) -> Arguments:
+        """Name the tensors of arguments whose parameters are known."""
+        paths = [path for path, _ in leaves({**positional, **keywords})]
+        return cls(dict(positional), dict(keywords), _input_names(paths))
 
     @property
     def by_name(self) -> dict[str, Any]:
@@ -141,11 +146,7 @@ def _short_input_name(path: TreePath) -> str:
 
 def name_outputs(result: Any, input_names: Collection[str], wanted: Sequence[str] | None) -> Tensors:
     """Return the tensors and numbers of a result by name: all of them, or the wanted ones in that order."""
-    found = {
-        path: leaf
-        for path, leaf in leaves(result, (torch.Tensor, *_NUMBERS))
-        if isinstance(leaf, torch.Tensor) or _is_plain_result(result, path)
-    }
+    found = _results_in(result)
     plain = {path: _output_name(path) for path in found}
     names = _distinct(plain, input_names)
     if not found:
@@ -154,6 +155,29 @@ def name_outputs(result: Any, input_names: Collection[str], wanted: Sequence[str
     if wanted is not None:
         chosen = [path for name in wanted for path in _select(name, plain, names)]
     return {names[path]: _as_real_tensor(found[path]) for path in chosen}
+
+
+def result_like(example: Any, input_names: Collection[str], outputs: Tensors) -> Any:
+    """Undo `name_outputs`: return a result with the structure of an example, and with other outputs in it."""
+    names = _distinct({path: _output_name(path) for path in _results_in(example)}, input_names)
+
+    def replaced(path: TreePath, old: Any) -> Any:
+        if path not in names:
+            return old
+        new = outputs[names[path]]
+        if not isinstance(old, torch.Tensor):
+            return type(old)(new.item())
+        return (torch.view_as_complex(new) if old.is_complex() else new).to(old.device, old.dtype)
+
+    return map_leaves(example, replaced, (torch.Tensor, *_NUMBERS))
+
+
+def _results_in(result: Any) -> dict[TreePath, Any]:
+    return {
+        path: leaf
+        for path, leaf in leaves(result, (torch.Tensor, *_NUMBERS))
+        if isinstance(leaf, torch.Tensor) or _is_plain_result(result, path)
+    }
 
 
 def _is_plain_result(result: Any, path: TreePath) -> bool:

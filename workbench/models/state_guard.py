@@ -56,6 +56,12 @@ def own_code_for_module(module: torch.nn.Module) -> OwnCode | None:
     return own_code_of[module]() if module in own_code_of else None
 
 
+def share_own_code(whole: object, part: torch.nn.Module) -> None:
+    """Let a part of a model find the person's files when it runs by itself."""
+    if isinstance(whole, torch.nn.Module) and whole in own_code_of:
+        own_code_of[part] = own_code_of[whole]
+
+
 def _with_own_code(module: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
     own_code = own_code_for_module(module)
     return own_code.active() if own_code else contextlib.nullcontext()

@@ -164,6 +164,11 @@ def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
     return module if inner is None else without_wrappers(inner)
 
 
+def replace_call(module: torch.nn.Module, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Put ``wrap(call)`` in the place of the call of one module, hooks included. `guarded_state` undoes it."""
+    vars(module)["_call_impl"] = wrap(module._call_impl)
+
+
 def is_constant(tensor: torch.Tensor) -> bool:
     """Return whether a capture knows the value of a fake tensor."""
     return getattr(tensor, "constant", None) is not None

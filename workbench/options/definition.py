@@ -74,7 +74,8 @@ def takes_keywords(options_class: type[Any]) -> Callable[[Callable[..., Result]]
         signature = inspect.signature(function)
         own = [parameter for name, parameter in signature.parameters.items() if name != "options"]
         added = inspect.signature(options_class).parameters.values()
-        call.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore[attr-defined]
+        in_order = sorted([*own, *added], key=lambda parameter: parameter.kind)  # **others come last
+        call.__signature__ = signature.replace(parameters=in_order)  # type: ignore[attr-defined]
         call.__doc__ = _with_options(inspect.getdoc(function) or "", options)
         return call
 

@@ -75,7 +75,7 @@ def checked_arrays(batch: Mapping[str, Any], reference: Runner, candidate: Runne
         raise InputError(f"inputs lacks {listing(missing)}.", code="bad-inputs")
     arrays = {name: as_array(value) for name, value in batch.items()}
     for tensor in reference.inputs:
-        arrays[tensor.name] = _checked_array(arrays[tensor.name], tensor)
+        arrays[tensor.name] = checked_array(arrays[tensor.name], tensor)
     return arrays
 
 
@@ -96,7 +96,8 @@ def inputs_for(candidate: Runner, batch: Batch, names: Mapping[str, str]) -> Arr
     return inputs
 
 
-def _checked_array(array: Array, tensor: TensorInfo) -> Array:
+def checked_array(array: Array, tensor: TensorInfo) -> Array:
+    """Convert an array to an input's type, or raise InputError if it doesn't fit."""
     if not tensor.accepts(array.shape):
         raise InputError(
             f"An array of shape {format_shape(array.shape)} doesn't fit the input {tensor}.", code="bad-inputs"

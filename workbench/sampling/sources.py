@@ -95,7 +95,7 @@ def _from_files(samples: Sequence[Sample], target: Target) -> Iterator[Batch]:
         if kind == _ARRAYS:
             yield from (_from_arrays(sample.content, target) for sample in alike)
         else:
-            yield from _filling(_MAKERS[kind](list(_lines_in(alike)) if kind == _TEXT else alike, target), target)
+            yield from _filling(_MAKERS[kind](_lines_as_samples(alike) if kind == _TEXT else alike, target), target)
 
 
 def _kind_of(path: Path) -> tuple[str, ...]:
@@ -119,17 +119,19 @@ def _labelled_files(path: Path) -> list[Sample]:
     return [Sample(file, labels[file.parent.name]) for _, file in sorted(ranked)]
 
 
-def _lines_in(files: Iterable[Sample]) -> Iterator[Sample]:
-    for path, label in files:
-        try:
-            lines = path.read_text("utf-8-sig").splitlines()
-        except OSError as error:
-            raise InputError(f"Can't read {path}: {error.strerror}.", code="unreadable-file") from error
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f"{path.name} is not UTF-8 text; save it with that encoding.", code="damaged-file"
-            ) from error
-        yield from (Sample(line.strip(), label) for line in lines if line.strip())
+def lines_in(path: Path) -> list[str]:
+    """Read the lines of a text file that are not blank."""
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.", code="unreadable-file") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path.name} is not UTF-8 text; save it with that encoding.", code="damaged-file") from error
+    return [line.strip() for line in lines if line.strip()]
+
+
+def _lines_as_samples(files: Iterable[Sample]) -> list[Sample]:
+    return [Sample(line, label) for path, label in files for line in lines_in(path)]
 
 
 def _from_arrays(path: Path, target: Target) -> Batch:

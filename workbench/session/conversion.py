@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from workbench.comparison.comparison import Comparison
 from workbench.engines.installation import why_no_tensorrt
@@ -25,13 +25,29 @@ from workbench.saving.rule import Output, written_with
 from workbench.saving.transaction import saving
 
 
-def convert_outputs(folder: Path, source: str | None, graph: Graph | None = None) -> list[Output]:
+class ConversionFiles(NamedTuple):
+    """Where a conversion's ``graph``, ``engine``, ``recipe`` and ``report`` go."""
+
+    graph: Path
+    engine: Path
+    recipe: Path
+    report: Path
+
+    @classmethod
+    def of(cls, folder: Path, part: str | None = None) -> ConversionFiles:
+        """Name the files of a whole model, or of one part of a pipeline."""
+        stem, prefix = (part, f"{part}.") if part else ("model", "")
+        names = f"{stem}.onnx", f"{stem}.engine", f"{prefix}recipe.json", f"{prefix}report.html"
+        return cls(*(folder / name for name in names))
+
+
+def convert_outputs(files: ConversionFiles, source: str | None, graph: Graph | None = None) -> list[Output]:
     """List the files of a conversion. Whether there is a weights file is known only with the ``graph``."""
-    path = folder / "model.onnx"
+    path = files.graph
     model, *weights = graph_outputs(graph, path) if graph else onnx_outputs(path, has_weights_file=False)
-    recipe = recipe_output(folder / "recipe.json")
-    report = report_output(folder / "report.html")
-    engine, record = engine_outputs(folder / "model.engine")
+    recipe = recipe_output(files.recipe)
+    report = report_output(files.report)
+    engine, record = engine_outputs(files.engine)
     # People save graphs and recipes under these names too. A conversion leaves both, and a report or an engine.
     role = "from an earlier conversion"
     model_of_ours = written_with(written_with(model, [recipe], role), [report, record], role)
@@ -64,7 +80,7 @@ class Converting(Protocol):
 
 def write_conversion(
     session: Converting,
-    folder: Path,
+    files: ConversionFiles,
     source: str | None,
     comparison: Comparison | None,
     build_options: Mapping[str, Any] | None,
@@ -79,12 +95,12 @@ def write_conversion(
     refusal, graph = None, session.graph
     if build_options is not None and why_no_engine(build_options):
         graph, build_options = with_unbuilt_settings(graph, BuildSettings(**chosen(BuildSettings, build_options))), None
-    with saving(convert_outputs(folder, source, graph), overwrite=overwrite):
-        graph.save(folder / "model.onnx", keep_paths=keep_paths)
-        session.recipe.save(folder / "recipe.json")
+    with saving(convert_outputs(files, source, graph), overwrite=overwrite):
+        graph.save(files.graph, keep_paths=keep_paths)
+        session.recipe.save(files.recipe)
         if build_options is not None:
-            refusal = _build(session, folder / "model.engine", build_options)
-        session.save_report(folder / "report.html", comparison=comparison)
+            refusal = _build(session, files.engine, build_options)
+        session.save_report(files.report, comparison=comparison)
     return refusal
 
 

@@ -57,10 +57,10 @@ def work_files(session: Session, folder: Path) -> list[Path]:
 
 def conversion_files(session: Session, folder: Path) -> list[Path]:
     """List the files of `Session.convert`."""
-    from workbench.session.conversion import convert_outputs
+    from workbench.session.conversion import ConversionFiles, convert_outputs
 
     graph = session.graph if session.history else None
-    return [output.path for output in convert_outputs(folder, None, graph)]
+    return [output.path for output in convert_outputs(ConversionFiles.of(folder), None, graph)]
 
 
 def kit_files(folder: Path) -> list[Path]:

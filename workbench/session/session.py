@@ -38,7 +38,7 @@ from workbench.sampling.batches import GivenInputs
 from workbench.saving.rule import check_outputs
 from workbench.session import exports, precision
 from workbench.session.code import script, snippet
-from workbench.session.conversion import convert_outputs, write_conversion
+from workbench.session.conversion import ConversionFiles, convert_outputs, write_conversion
 from workbench.session.exports import pytorch_model
 from workbench.session.history import History, Step
 from workbench.session.saved import reading, writing
@@ -195,19 +195,19 @@ class Session:
         Raises:
             BuildError: TensorRT refused the graph. The repair is kept, and the other files are written.
         """
-        folder, before = as_path(folder), self._state
-        check_outputs(convert_outputs(folder, before.source), overwrite=overwrite)
+        files, before = ConversionFiles.of(as_path(folder)), self._state
+        check_outputs(convert_outputs(files, before.source), overwrite=overwrite)
         building = chosen(BuildOptions, options)
         repairing = {name: value for name, value in options.items() if name != "rebuild"}
         draft = copy.copy(self)
         draft._store = Store(before)
         refusal = None
-        with keeping_trial_builds(None if building.get("rebuild") else folder / "model.engine"):
+        with keeping_trial_builds(None if building.get("rebuild") else files.engine):
             result = draft.repair(allow_narrowing=allow_narrowing, **repairing)
             if result.graph is not None:
                 settings = None if result.remaining else building
                 verdict = asked_mismatch(draft._state) or draft.compare()
-                refusal = write_conversion(draft, folder, before.source, verdict, settings, overwrite=overwrite)
+                refusal = write_conversion(draft, files, before.source, verdict, settings, overwrite=overwrite)
         self._store.change_from(before, lambda _: draft._state, "conversion")
         if refusal:
             raise refusal

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.exporting.checking.guards import Change, is_batch_axis
 from workbench.exporting.dynamic_axes import DynamicAxes
+from workbench.inputs.axis_limits import is_cache_axis
 
 # Tried in this order until the model takes one: odd sizes reveal most, and the others suit strides and patches.
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
@@ -15,7 +15,6 @@ _SHORT_AXIS = 32
 _USUAL_MULTIPLES = (8, 32)
 _FEW_IDS = 4
 _CROWD = 64
-_CACHE_NAME = re.compile("past|cache", re.IGNORECASE)
 _FEW_ELEMENTS = 100_000  # an end that nobody has stated is worth no more than this
 
 
@@ -66,9 +65,7 @@ def crowds(axes: DynamicAxes, id_inputs: Iterable[str]) -> Iterator[tuple[str, C
 def empty_caches(axes: DynamicAxes) -> Iterator[list[Change]]:
     """Yield the size 0 for each axis along which a cache grows, since that is how generating begins."""
     for axis, size in axes.sizes.items():
-        places = axes.places_of(axis)
-        is_in_caches = all(at > 0 and _CACHE_NAME.search(name) for name, at in places)
-        if size and (_CACHE_NAME.search(axis) or is_in_caches) and axes.limits.allows(axis, 0):
+        if size and is_cache_axis(axis, axes.places_of(axis)) and axes.limits.allows(axis, 0):
             yield [{axis: 0}]
 
 

@@ -31,6 +31,7 @@ SMALL_BYTES = 1024
 _SMALL_LIST_BYTES = 65536
 _SAMPLE_BYTES = 512
 _PIECE_BYTES = 4 << 20
+_LARGE_MODEL_BYTES, _BYTES_ON_DISK = 30_000_000, 100_000  # in such a model, weights from this size go to a file
 
 _keys = itertools.count()
 
@@ -75,9 +76,9 @@ class Weight(ir.ExternalTensor):
 class WeightsFile:
     """A file of weights. It stays open, so replacing it on disk does no harm, and a write into it is noticed."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stream: Any = None) -> None:
         self.path = path
-        self.stream: Any = path.open("rb")
+        self.stream: Any = stream or path.open("rb")
         weakref.finalize(self, self.stream.close)
         self._lock = threading.Lock()
         self._stamp = self._read_stamp()
@@ -162,7 +163,7 @@ def converted(
     def fetch() -> ir.TensorProtocol:
         return ir.Tensor(np.asarray(prepare(tensor.numpy())).astype(dtype.numpy()), dtype, name=name)
 
-    like = ir.Tensor(np.broadcast_to(np.zeros((), dtype.numpy()), tensor.shape.numpy()), dtype, name=name)
+    like = _stand_in(tensor, dtype, name)
     return Weight(fetch, like) if is_large(like) else fetch()
 
 
@@ -203,11 +204,35 @@ def copy_weights(model: ir.Model) -> None:
     """Copy a model's weights, so that it no longer depends on a file or a PyTorch module. Mutates the model."""
 
     def copied(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if tensor.dtype == ir.DataType.STRING:
+        if tensor.dtype == ir.DataType.STRING or isinstance(tensor, Weight):
             return tensor
         copy = ir.Tensor(tensor.numpy().copy(), tensor.dtype, name=tensor.name)
         if isinstance(tensor, ir.ExternalTensor):
             tensor.release()
         return copy
 
+    _move_large_weights_to_disk(model)
     replace_tensors(model, copied)
+
+
+def _move_large_weights_to_disk(model: ir.Model) -> None:
+    """Keep the copy of a large model's weights in a temporary file, since PyTorch has them in memory already."""
+    values = {value: tensor for value in model.graph.initializers.values() if (tensor := value.const_value) is not None}
+    large = {value: item for value, item in values.items() if item.nbytes > _BYTES_ON_DISK and item.dtype.bitwidth >= 8}
+    if sum(tensor.nbytes for tensor in large.values()) < _LARGE_MODEL_BYTES:
+        return
+    stream, offsets = tempfile.TemporaryFile(), []  # noqa: SIM115
+    for tensor in large.values():
+        offsets.append(stream.tell())
+        stream.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor.release()
+    stream.flush()
+    file = WeightsFile(Path("the export's copy of the weights"), stream)
+    for (value, tensor), offset in zip(large.items(), offsets, strict=True):
+        value.const_value = file.weight(offset, _stand_in(tensor, tensor.dtype, tensor.name))
+
+
+def _stand_in(like: ir.TensorProtocol, dtype: ir.DataType, name: str | None) -> ir.TensorProtocol:
+    """Return a tensor of the same shape that takes no memory."""
+    return ir.Tensor(np.broadcast_to(np.zeros((), dtype.numpy()), like.shape.numpy()), dtype, name=name)

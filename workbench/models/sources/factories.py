@@ -36,6 +36,11 @@ def load_named_factory(
     place: str, attribute: str, own_code: OwnCode, config: GivenConfig, checkpoint: Checkpoint | None
 ) -> Loaded:
     """Import a class or a function, and call it. ``own_code`` must be active."""
+    return call_factory(import_named(place, attribute, own_code), attribute, config, checkpoint)
+
+
+def import_named(place: str, attribute: str, own_code: OwnCode) -> Any:
+    """Import something from ``file.py`` or ``pkg.module``. ``own_code`` must be active."""
     file = _file_of(place)
     if file and not file.is_file():
         raise LoadError(f"There is no file {file}.", code="missing-file")
@@ -50,7 +55,7 @@ def load_named_factory(
             own = [key for key, value in vars(factory).items() if callable(value) and not key.startswith("_")]
             raise LoadError(f"{place} has nothing named {name!r}. {suggest(name, own)}", code="unknown-name")
         factory = getattr(factory, name)
-    return call_factory(factory, attribute, config, checkpoint)
+    return factory
 
 
 def call_factory(factory: Any, name: str, config: GivenConfig, checkpoint: Checkpoint | None) -> Loaded:

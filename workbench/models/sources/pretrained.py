@@ -71,6 +71,26 @@ def load_pretrained(
     return Loaded(result.module.eval(), name, missing=missing, findings=findings)
 
 
+def load_diffusion_pipeline(place: str | Path, *, trust: bool) -> Any:
+    """Load a whole pipeline of diffusers. Return None if the place holds none."""
+    index = (
+        None if str(place).count("/") > 1 and isinstance(place, str) else _read_json(place, None, "model_index.json")
+    )
+    if index is None:
+        return None
+    diffusers = optional_package("diffusers")
+    libraries = [entry[0] for entry in index.values() if isinstance(entry, list) and len(entry) == 2 and entry[0]]
+    is_known = [name in ("diffusers", "transformers") or hasattr(diffusers.pipelines, str(name)) for name in libraries]
+    if not trust:
+        if not (all(is_known) and hasattr(diffusers, str(index.get("_class_name")))):
+            message = f"{place} is no pipeline that diffusers knows, so it loads only with {mention('trust', True)}."
+            raise LoadError(message, code="needs-trust")
+        for part in (name for name, entry in index.items() if _is_model_part(name, entry)):
+            _refuse_hub_kernels(str(place), _read_json(place, part, "config.json") or {})
+    with load_errors(f"Can't load {place}", code="library-failed"), collected_output():
+        return diffusers.DiffusionPipeline.from_pretrained(str(place), dtype=torch.float32, trust_remote_code=trust)
+
+
 def _from_pretrained(cls: Any, place: str, **options: Any) -> _LibraryResult:
     module, info = cls.from_pretrained(place, output_loading_info=True, **options)
     return _LibraryResult(module, info.get("missing_keys", ()), info.get("unexpected_keys", ()))
@@ -158,10 +178,13 @@ def _why_no_config(place: str | Path, subfolder: str | None, name: str) -> str:
     if pipeline:
         parts = [part for part, entry in pipeline.items() if _is_model_part(part, entry)]
         problem = f"has no part {subfolder!r}" if subfolder else "is a pipeline of several models"
-        return f"{Path(place).name} {problem}; pick one with {mention('subfolder')}: {listing(parts)}."
+        whole = "Or convert them all, with wb.convert_parts or `workbench convert --parts`."
+        return f"{Path(place).name} {problem}; pick one with {mention('subfolder')}: {listing(parts)}. {whole}"
     part = _submodule_for(place, subfolder) if subfolder else None
     if part:
         return f"{name} is a part of the model, and not a folder; load it with {mention('method', part)}."
+    if isinstance(place, Path) and (place / "pipeline.json").is_file():
+        return f"{name} holds a model in parts. Open it with wb.Pipeline.open, or name one of its ONNX files."
     if isinstance(place, str):
         advice = _only_onnx(place)
         if advice:

@@ -1,0 +1,1 @@
+"""Models in parts: several graphs, and the loop that connects them."""
