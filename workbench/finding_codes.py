@@ -147,6 +147,7 @@ Code = Literal[
     "few-inputs",
     "inputs-vary",
     "little-gain",
+    "offset-hides-error",
     # The doctor's checks
     "stale-shapes",
     "mixed-floats",

@@ -75,3 +75,16 @@ def test_a_search_can_aim_at_a_metric(search):
     result = search(graph, data, metric="top1", tolerance=0.03)
     assert (result.verdict, len(result.converted), result.metric.samples) == ("match", 1, 1600)
     assert search(graph, data, metric=lambda a, b: (a["y"] == b["y"]).mean(), tolerance=0).converted == ()
+
+
+def test_labels_that_the_reference_never_meets_prove_nothing(chain):
+    x = np.float32([[1, 5, 5, 5]] * 4)  # the chain's best class for these is 0
+    assert wb.compare(chain, chain, inputs={"x": x, "labels": [2] * 4}, metric="accuracy").verdict == "inconclusive"
+    with pytest.raises(wb.InputError, match="classes are 0 to 3"):
+        wb.compare(chain, chain, inputs={"x": x, "labels": [4] * 4}, metric="accuracy")
+
+
+def test_an_output_that_the_metric_does_not_read_is_mentioned():
+    text = "(float[8,4] x) => (float[8,4] y, float[8,4] z) {{ y = Abs(x) z = {}(x) }}"
+    result = wb.compare(open_text(text.format("Tanh")), open_text(text.format("Neg")), metric="top1")
+    assert (result.verdict, "By its values, z" in str(result)) == ("match", True)

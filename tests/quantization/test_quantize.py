@@ -200,3 +200,20 @@ def test_mistakes_are_named(options, message):
 def test_a_graph_is_quantized_only_once():
     with pytest.raises(wb.EditError, match="quantized to int8 already"):
         wb.quantize(wb.quantize(sensitive(), tolerance=9).graph)
+
+
+def test_logits_with_a_large_offset_get_a_warning_that_is_printed():
+    text = "(float[N,64] x) => (float[N,200] y) { a = MatMul(x, w) y = Add(a, offset) }"
+    plain, shifted = (open_text(text, w=noise(64, 200) / 8, offset=np.float32(offset)) for offset in (0, -60))
+    assert "offset" not in str(wb.quantize(plain, batches(8, 16, 64)))
+    assert "an offset of" in str(wb.quantize(shifted, batches(8, 16, 64)))
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(1, "match"), (0.05, "inconclusive")])
+def test_a_replay_is_not_blamed_for_inputs_unlike_its_own(classifier, classifier_graph, scale, verdict):
+    session, image = wb.Session(classifier_graph), classifier.example["image"]
+    data = [{"image": scale * np.roll(image, shift, -1)} for shift in range(8)]
+    session.apply_precision(session.quantize(data), check=False)
+    replayed = wb.Session(classifier)
+    assert replayed.replay(wb.Recipe.open(session.recipe.save("recipe.json"))).verdict == verdict
+    assert replayed.compare(inputs=data).verdict == "match"

@@ -9,7 +9,7 @@ from workbench.comparison.accuracy.goal import Goal
 from workbench.edits.precision.convert import ConvertPrecision
 from workbench.edits.quantization.layers import OPERATORS
 from workbench.engines.records import hash_file
-from workbench.errors import InputError
+from workbench.errors import BuildError, InputError
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
 from workbench.graphs.queries import KINDS
@@ -44,6 +44,8 @@ def convert(graph: Graph, rule: Rule) -> Conversion:
     # Other nodes stay in floats in any case, and a rule for many models may name them.
     keep = tuple(query for query in keep if any(node.op_type in OPERATORS for node in graph.find(query)))
     result = quantize(graph, rule.inputs, dtype=rule.precision, tolerance=goal.tolerance, metric=goal.metric, keep=keep)
+    if not result.converted:  # an engine in floats must not get this precision's name
+        raise BuildError(Finding("precision", result.reason, code="precision-mismatch"), *result.findings)
     summary = Finding("precision", result.reason, code="precision-summary")
     return Conversion(result.graph, result.verdict, (summary, *result.findings))
 

@@ -88,7 +88,7 @@ def _report(choice: MixedPrecision | Quantized, title: str, outcome: Outcome, ke
     facts = {name: getattr(choice, name) for name in ("verdict", "reason", "error", "held_back_error")}
     facts |= {"dtype": choice.edit.dtype, "pinned": list(map(finding_as_data, choice.reasons.values())), **more}
     facts["metric"] = choice.metric and dataclasses.asdict(choice.metric)
-    outcome.say(f"{title} {choice}", **{key: facts})
+    outcome.say(f"{title} {choice.verdict}: {choice.reason}", **{key: facts})
     if choice.pinned:
         outcome.say(text_table("", *pinned_table(choice)))
     outcome.remark(choice.findings)

@@ -24,6 +24,7 @@ def replay(
     allow_mismatch: Annotated[
         bool, typer.Option("--allow-mismatch", help="Write the file although the edits change its results.")
     ] = False,
+    inputs: flags.Inputs = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
@@ -40,6 +41,8 @@ def replay(
         steps = Recipe.open(recipe, trust=context.params["trust"])
         session = Session(source, **flags.given(context, LoadOptions))
         result = session.replay(steps)
+        if inputs:
+            result = session.compare(inputs=inputs)
         outcome.facts["steps"] = [str(step) for step in session.history[1:]]
         for number, step in enumerate(session.history[1:], 1):
             outcome.say(f"Step {number:<4}{step}")

@@ -16,7 +16,7 @@ from workbench.comparison.tensor_results import LayerComparison, OutputCompariso
 from workbench.comparison.tolerances import Bound, Tolerances
 from workbench.display import card, format_ms
 from workbench.engines.layers import FusedLayer, layer_table
-from workbench.errors import InputError, suggest
+from workbench.errors import InputError, listing, suggest
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
@@ -216,8 +216,13 @@ def judged_by_metric(result: Comparison, goal: Goal) -> Comparison:
     reason = f"{clause[0].upper()}{clause[1:]}."
     if verdict == "match" and evidence.doubt:
         verdict, reason = "inconclusive", f"{reason} {evidence.doubt}"
-    findings = (*(item for item in result.findings if item.code != "few-inputs"), *goal.few_samples(score, "compare"))
-    return dataclasses.replace(result, verdict=verdict, reason=reason, findings=findings, metric=score, _goal=goal)
+    findings = [*(item for item in result.findings if item.code != "few-inputs"), *goal.few_samples(score, "compare")]
+    differing = [f"{item.name} {item.reason}" for item in result.outputs if item.verdict == "mismatch"]
+    if differing and len(result.outputs) > 1:
+        message = f"The metric decides, and it may not read every output. By its values, {listing(differing, 3, '; ')}."
+        findings.append(Finding("compare", message, code="not-compared"))
+    unique = tuple(dict.fromkeys(findings))
+    return dataclasses.replace(result, verdict=verdict, reason=reason, findings=unique, metric=score, _goal=goal)
 
 
 def with_doubt(result: Comparison, finding: Finding, reason: str) -> Comparison:

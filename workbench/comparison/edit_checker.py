@@ -16,7 +16,7 @@ from workbench.comparison.comparison import Comparison, with_doubt
 from workbench.comparison.exported_graph import export_baseline
 from workbench.comparison.verdicts import Trial
 from workbench.errors import RunError, listing
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.graphs.formats.quantization import quantized_formats
 from workbench.graphs.graph import Graph, ir_of, metadata_of, processing_of, unverified_finding
 from workbench.graphs.processing.record import read_steps
@@ -42,6 +42,11 @@ class EditChecker:
 
     def judge(self, graphs: Sequence[Graph]) -> Comparison:
         """Return the verdict on the last graph of a history."""
+        result = self._judge(graphs)
+        stale = [item for graph in graphs[1:] for item in graph.findings if item.code == "stale-scales"]
+        return dataclasses.replace(result, findings=(*result.findings, *stale)) if stale else result
+
+    def _judge(self, graphs: Sequence[Graph]) -> Comparison:
         start = _base_index(graphs)
         earlier = self._earlier_mismatch(graphs[:start])
         if earlier:
@@ -67,17 +72,22 @@ class EditChecker:
         """Compare ``graph`` with a reference that computes what ``base`` does, also at sizes that edits have freed."""
         candidate = runner_for(graph)
         reference, baseline = self._baseline(base, reference, candidate)
-        if metadata_of(graph).batches and _is_newly_quantized(base, graph):  # its scales suit only inputs like its own
+        is_quantized = _is_newly_quantized(base, graph)  # its scales suit only inputs like those they came from
+        has_own_inputs = metadata_of(graph).batches != metadata_of(base).batches
+        if is_quantized and has_own_inputs:
             baseline = baseline_for(reference, candidate)
+        elif is_quantized:
+            baseline = baseline.with_trials(baseline.trials[:1])
         trials = _without_removed_outputs(baseline, base, graph)
         findings = _new_output_findings(base, graph)
         freed = try_freed_axes(baseline, reference, base, graph, candidate)
         kept = trials[0].expected.keys() if trials else ()
         for trial in freed.trials:
             trials.append(Trial(trial.batch, {name: array for name, array in trial.expected.items() if name in kept}))
-        return judged_thoroughly(
+        result = judged_thoroughly(
             baseline.with_trials(trials, [*findings, *freed.findings]), candidate, base, failures=freed.failures
         )
+        return _without_calibration_inputs(result) if is_quantized and not has_own_inputs else result
 
     def _earlier_mismatch(self, graphs: Sequence[Graph]) -> Comparison | None:
         """Judge the steps before the base graph. Comparing only with the base would hide their errors."""
@@ -118,6 +128,17 @@ def _base_index(graphs: Sequence[Graph]) -> int:
 def _is_newly_quantized(base: Graph, graph: Graph) -> bool:
     """Return whether an edit has quantized a graph."""
     return bool(ir_of(graph).lookup(quantized_formats) - ir_of(base).lookup(quantized_formats))
+
+
+def _without_calibration_inputs(result: Comparison) -> Comparison:
+    """Don't blame scales from a recipe for clipping inputs that they were not made for."""
+    wrong = [output for output in result.outputs if output.verdict == "mismatch"]
+    if not wrong or any(output.relative_l2 is None and output.share_outside is None for output in wrong):
+        return result
+    message = "Stored scales suit only inputs like those that they were measured on, and none of those are at hand."
+    finding = Finding("compare", message, fix=f"Compare on real {mention('inputs')}.", code="no-inputs")
+    reason, findings = f"{result.reason} That may be the inputs' fault.", (*result.findings, finding)
+    return dataclasses.replace(result, verdict="inconclusive", reason=reason, findings=findings, _evidence=None)
 
 
 def _nothing_to_compare(graph: Graph, *, is_original: bool) -> Comparison:

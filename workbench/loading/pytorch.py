@@ -103,6 +103,7 @@ def _source_kind(source: Any) -> str:
     if callable(source):
         return "callable"
     hint = f"; name the model's code, and pass this as {mention('weights')}" if isinstance(source, dict) else ""
+    hint = "; pass its .graph" if hasattr(source, "graph") else hint
     raise LoadError(f"A {type(source).__name__} is not a model{hint}.", code="wrong-argument-type")
 
 

@@ -45,6 +45,5 @@ def runner_for(subject: Any, *, for_speed: bool = False) -> Runner:
 
         if isinstance(subject, Model):
             return PyTorch(subject)
-    raise InputError(
-        f"A {type(subject).__name__} can't be run; pass what wb.load or wb.export returns.", code="wrong-argument-type"
-    )
+    wanted = "its .graph" if hasattr(subject, "graph") else "what wb.load or wb.export returns"
+    raise InputError(f"A {type(subject).__name__} can't be run; pass {wanted}.", code="wrong-argument-type")

@@ -131,6 +131,8 @@ class Goal:
         """Judge a score, with the reason as a clause."""
         if not score.samples:
             return "inconclusive", f"{score.name} has no sample to rest on, so it proves nothing"
+        if self._built_in == "accuracy" and score.reference <= self.tolerance:
+            return "inconclusive", f"the reference's own accuracy is {score.reference:.2g}, so check the labels"
         if score.drop > self.tolerance:
             return "mismatch", f"{score}, above the tolerance of {self.tolerance:g}"
         return "match", f"{score}, within {self.tolerance:g}"

@@ -75,12 +75,16 @@ def top_1(case: Case) -> Scores:
 
 def accuracy(case: Case) -> Scores:
     """Whether each side chooses the labelled class. Negative labels are left out."""
-    labels, sides = labels_of(case.batch), [_best(side) for side in case.sides("scores of classes", _has_classes)]
+    labels, (scores, other) = labels_of(case.batch), case.sides("scores of classes", _has_classes)
+    sides = _best(scores), _best(other)
     if labels.size != sides[0].size or labels.dtype.kind not in "iub":
         message = (
             f"The labels of {case.batch.label} are {labels.dtype.name} {format_shape(labels.shape)}, and accuracy "
             f"needs whole numbers of the shape {format_shape(sides[0].shape)}."
         )
+        raise InputError(message, code="bad-inputs")
+    if is_float(scores) and labels.max(initial=0) >= (classes := scores.shape[_class_axis(scores)]):
+        message = f"A label in {case.batch.label} is {labels.max()}, and the model's classes are 0 to {classes - 1}."
         raise InputError(message, code="bad-inputs")
     return Scores(*((side.ravel() == labels.ravel())[labels.ravel() >= 0] for side in sides))
 

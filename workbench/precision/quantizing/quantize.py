@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+import numpy as np
+
 from workbench.comparison.accuracy.goal import USUAL_DROP, GivenMetric, Goal, largest_error
 from workbench.comparison.compare import required_baseline
 from workbench.errors import InputError, listing
 from workbench.files import StrPath
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.graphs.graph import Graph
 from workbench.inputs.batches import Batch
 from workbench.inputs.parsing import parse_list
+from workbench.inputs.tensors import is_float
 from workbench.loading.graph_files import as_graph
 from workbench.number_formats import INT8, QUANTIZED_FORMATS, quantized_format_named
 from workbench.precision.mixed_precision import PINNED_BY_USER, KeepReason
@@ -24,6 +27,7 @@ from workbench.runners.selection import runner_for
 from workbench.sampling.batches import GivenInputs, stream_batches
 
 _ENOUGH_BATCHES = 8
+_MANY_CLASSES, _LARGE_OFFSET = 100, 2
 
 
 def quantize(
@@ -59,7 +63,7 @@ def quantize(
         choice, held_back = _choose(study, [item for name, item in sensitivity.items() if name not in kept], run_with)
     has_residuals = sensitivity.pop(RESIDUALS, None) is None or RESIDUALS in choice
     left_out = {name: _reason(item) for name, item in sensitivity.items() if name not in choice}
-    findings = tuple(_about_inputs(study, held_back, are_made_up=inputs is None))
+    findings = (*_about_inputs(study, held_back, are_made_up=inputs is None), *_about_offsets(study))
     return Judge(study, sensitivity, findings, inputs, has_residuals).result(left_out | kept, held_back)
 
 
@@ -93,6 +97,20 @@ def _reason(item: Sensitivity) -> KeepReason:
         f"Quantizing it alone gives an error of {about}{item.error:.2g}, for {item.share:.1%} of the multiply-adds."
     )
     return KeepReason(message, "kept-in-fp32")
+
+
+def _about_offsets(study: Study) -> Iterator[Finding]:
+    """Warn of an output such as GPT-2's logits, whose norm is mostly a constant that a softmax ignores."""
+    for name, array in study.trials[0].expected.items():
+        if study.goal.metric is None and is_float(array) and array.size and array.shape[-1:] >= (_MANY_CLASSES,):
+            offset, spread = np.abs(array.mean(-1)).mean(), array.std(-1).mean()
+            if offset > _LARGE_OFFSET * spread > 0:
+                message = (
+                    f"The values of {name} share an offset of {offset / spread:.0f} times their spread, so a small "
+                    "relative L2 error can still change which of them is highest."
+                )
+                fix = f"If they are scores, judge with {mention('metric', 'top1')}."
+                yield Finding("precision", message, fix=fix, code="offset-hides-error")
 
 
 def _about_inputs(study: Study, held_back_error: float | None, *, are_made_up: bool) -> Iterator[Finding]:

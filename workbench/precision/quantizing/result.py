@@ -77,13 +77,13 @@ class Quantized:
         return {name: KeepReason(self.reasons[name].message, self.reasons[name].code) for name in self.edit.keep}
 
     def __str__(self) -> str:
-        return f"{self.verdict}: {self.reason}"
+        return "\n".join([f"{self.verdict}: {self.reason}", *map(str, self.findings)])
 
     def __repr__(self) -> str:
         return f"<Quantized {self}>"
 
     def _repr_html_(self) -> str:
-        return card(str(self), self.findings, *pinned_table(self))
+        return card(f"{self.verdict}: {self.reason}", self.findings, *pinned_table(self))
 
 
 @dataclass(frozen=True)
@@ -166,14 +166,16 @@ class Judge:
     def _why_none_converted(self, kept: Mapping[str, KeepReason]) -> str:
         study = self.study
         if not study.free:
-            return f"No layer can be {study.form.short}"
+            name, obstacle = next(iter(study.fixed.items()))
+            return f"No layer can be {study.form.short} ({name}: {obstacle.rstrip('.')})"
         if all(why.code == "pinned-by-you" for why in kept.values()):
             return "You pinned every layer"
+        unmet = f"The tolerance of {study.goal.tolerance:g} can't be met with any layer in {study.form.short}"
+        if study.goal.metric is not None:
+            return f"{unmet} (the metric drops by more, or is not finite)"
         least = min(item.error for item in self.sensitivity.values())
-        return (
-            f"The tolerance of {study.goal.tolerance:g} can't be met with any layer in {study.form.short} "
-            f"(the least sensitive alone gives a relative L2 error of {least:.2g})"
-        )
+        margin = ", which leaves no margin for new inputs" if least <= study.goal.tolerance else ""
+        return f"{unmet} (the least sensitive alone gives a relative L2 error of {least:.2g}{margin})"
 
     def _why_uninformative(self) -> str | None:
         study = self.study
@@ -194,6 +196,7 @@ class Judge:
             f"The tolerance leaves only {study.share_of(converted):.0%} of the multiply-adds in {study.form.short}."
         )
         fix = f"Allow more error, or say what matters with {mention('metric')}. Labels and boxes need a metric."
+        fix = fix if study.goal.metric is None else "Allow a larger drop, or give more samples."
         yield Finding("precision", message, fix=fix, code="little-gain")
 
 

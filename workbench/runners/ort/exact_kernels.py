@@ -45,7 +45,9 @@ def _is_float32_transform(node: ir.Node) -> bool:
 
 def _may_saturate(node: ir.Node) -> bool:
     places = _INTEGER_PRODUCTS.get(node.op_type)
-    return places is not None and _type_at(node, places[0]) == _INT8 and _type_at(node, 0) != _INT8
+    if places is None or _type_at(node, places[0]) != _INT8:
+        return False
+    return (_type_at(node, 0) or _type_at(node, 2)) != _INT8  # after a runtime's own operator, only a zero point tells
 
 
 def _type_at(node: ir.Node, position: int) -> ir.DataType | None:
