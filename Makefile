@@ -14,6 +14,7 @@ test: $(READY)  ## Run the tests
 
 zoo: $(READY)  ## Take real models to engines, and run the tests on large models
 	$(BIN)/python benchmarks/zoo.py
+	$(BIN)/python benchmarks/parts.py
 	$(BIN)/pytest -m zoo -v -n 0 $(ARGS)
 
 lint: $(READY)  ## Check style, types and layering

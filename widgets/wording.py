@@ -14,6 +14,7 @@ from workbench.options.definition import Option, options_of
 from workbench.options.export import ExportOptions
 from workbench.options.load import LoadOptions
 from workbench.options.outputs import OutputOptions
+from workbench.options.parts import PartsChoice
 
 _FORMS = {"Load": LoadOptions, "Export": ExportOptions, "Doctor": OutputOptions, "Build": BuildOptions}
 # The doctor and the header use the options of these steps too, so a message says where the field is.
@@ -25,7 +26,8 @@ def label_of(name: str, option: Option) -> str:
     return option.label or name.replace("_", " ").capitalize()
 
 
-LABELS = {name: label_of(name, option) for form in _FORMS.values() for name, option in options_of(form).items()} | {
+_ALL_FORMS = (*_FORMS.values(), PartsChoice)
+LABELS = {name: label_of(name, option) for form in _ALL_FORMS for name, option in options_of(form).items()} | {
     "allow_narrowing": "Allow fixes that narrow what the model accepts",
     "tolerance": "Tolerance",
 }

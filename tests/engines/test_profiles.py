@@ -4,6 +4,7 @@ import pytest
 
 import workbench as wb
 from support.graphs import needs_tensorrt, noise, open_text
+from workbench.engines.profiles import profiles_for
 from workbench.options.shape_ranges import read_profiles
 
 RANGE = {"audio": ((1, 10), (1, 20), (2, 40))}
@@ -115,3 +116,22 @@ def test_an_input_without_a_rank_gets_it_from_its_shapes():
     with pytest.raises(wb.InputError, match="how many axes"):
         wb.build(graph, "model.engine")
     assert wb.build(graph, "model.engine", shapes="x:4x8").inputs[0].shape == (None, None)
+
+
+CACHED = """(int64[batch, sequence] ids, int64[batch, "past+sequence"] mask, float[batch, 2, past, 4] cache) => (y) {
+    y = Identity(cache) }"""
+
+
+@pytest.mark.parametrize(
+    ("given", "lengths"),
+    [
+        (None, [(1, 64), (1, 128), (0, 64)]),
+        ("min=cache:1x2x0x4 opt=cache:1x2x8x4 max=cache:1x2x1024x4", [(1, 1024), (1, 2048), (0, 1024)]),
+        ("min=mask:1x1 opt=mask:1x21 max=mask:1x100", [(1, 40), (1, 100), (0, 60)]),
+    ],
+)
+def test_a_cache_may_be_empty_and_a_sum_follows_its_terms(given, lengths):
+    (profile,) = profiles_for(open_text(CACHED), read_profiles(given)).complete
+    sizes = [[shape[axis] for shape in profile[name]] for name, axis in (("ids", 1), ("mask", 1), ("cache", 2))]
+    assert [(low, high) for low, _, high in sizes] == lengths
+    assert [new + past for new, past in zip(sizes[0], sizes[2], strict=True)] == sizes[1]

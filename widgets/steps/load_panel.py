@@ -20,6 +20,7 @@ from ..desk import Desk
 from ..markup import render
 from ..option_form import OptionForm, TextField
 from ..path_box import PathBox
+from ..views.parts_view import PartsView
 from ..wording import LABELS
 from .panel import Panel
 
@@ -38,7 +39,7 @@ class LoadPanel(Panel):
     step = "load"
     purpose = (
         "Name a model: demo:classifier (built in); hf:ID, hf:ID/file.onnx, timm:NAME or torchvision:NAME (downloads); "
-        "your own code, as net.py:Net; a file; a from_pretrained folder; or a folder of saved work."
+        "your own code, as net.py:Net; a file; a from_pretrained folder; or a folder of saved work or of parts."
     )
 
     def __init__(self, desk: Desk, on_loaded: Callable[[wb.Session], None], *, exports: bool = False) -> None:
@@ -59,7 +60,11 @@ class LoadPanel(Panel):
         self._trust.tooltip = "Pickled modules, TorchScript and .pt2 files can run any code when they load."
         title = "Inputs, weights and other options"
         self._options = OptionForm(title, LoadOptions, own={"trust": self._trust}, on_typing=lambda _: desk.redraw())
-        self._lay_out([row(field, self._load, self._trust), self.activity, self._options, self._summary])
+        self._parts: PartsView | None = None  # made on first use, so that the first screen comes sooner
+        self._in_parts = ui.Accordion([ui.VBox()], titles=["A model in parts"])
+        self._in_parts.observe(lambda _: self._parts_view(), "selected_index")
+        asking = row(field, self._load, self._trust)
+        self._lay_out([asking, self.activity, self._options, self._in_parts, self._summary])
 
     @property
     def status(self) -> str:
@@ -75,6 +80,9 @@ class LoadPanel(Panel):
         self._fill(source, options)
         self._has_loaded_options = False
         text = self._source.widget.value
+        if _holds(source, "pipeline.json"):
+            self.activity.run("Loading", lambda: wb.Pipeline.open(source), self._show_parts, variant=text)
+            return
 
         def go_on(session: wb.Session) -> None:
             self._loaded, self._has_loaded_options = (text.strip(), options), True
@@ -91,6 +99,22 @@ class LoadPanel(Panel):
             self.activity.run("Exporting", lambda: session.graph, lambda _: self._on_loaded(session))
         else:
             self._on_loaded(session)
+
+    def _parts_view(self) -> PartsView:
+        if self._parts is None:
+            self._parts = PartsView(self.desk, lambda: (self._source.value or "", self._options.given), self._take_part)
+            self._in_parts.children[0].children = [self._parts]
+        return self._parts
+
+    def _show_parts(self, pipeline: wb.Pipeline) -> None:
+        self._parts_view().show_folder(pipeline)
+        self._in_parts.selected_index = 0
+
+    def _take_part(self, session: wb.Session) -> None:
+        """The fields go on naming the whole model, so that it can be converted again."""
+        self.activity.clear()
+        self._loaded, self._has_loaded_options = (self._source.widget.value.strip(), self._options.given), False
+        self._on_loaded(session)
 
     def _fill(self, source: Any, options: Mapping[str, Any]) -> None:
         with self._quiet:
@@ -111,8 +135,7 @@ class LoadPanel(Panel):
 
     def _open(self, source: Any, options: dict[str, Any]) -> wb.Session:
         try:
-            is_saved = isinstance(source, str | os.PathLike) and os.path.isfile(as_path(source) / "session.json")  # noqa: PTH113
-            if is_saved:
+            if _holds(source, "session.json"):
                 session = wb.Session.open(source, trust=options.get("trust", False))
             else:
                 session = wb.Session(source, **options)
@@ -122,6 +145,8 @@ class LoadPanel(Panel):
             named = {option.name for item in error.findings for option in mentions_of(item)}
             if named & self._options.fields.keys() - {"trust"}:
                 self._options.unfold()
+            if any(finding.code == "has-parts" for finding in error.findings):
+                self._in_parts.selected_index = 0
             raise
         if self._exports and not session.history:
             session.export(**self.desk.typed["export"])
@@ -155,3 +180,8 @@ class LoadPanel(Panel):
         elif self._source.widget.value.strip() != text or not is_as_loaded:
             summary = render("earlier", "This model is still open. Press Load for what the fields say.", "", summary)
         self._summary.value = summary
+
+
+def _holds(source: Any, name: str) -> bool:
+    """Return whether a source is a folder with some file."""
+    return isinstance(source, str | os.PathLike) and os.path.isfile(as_path(source) / name)  # noqa: PTH113

@@ -18,6 +18,7 @@ from workbench.engines.installation import why_no_tensorrt
 from workbench.errors import BuildError, InputError
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
+from workbench.loading.pipeline_file import PipelineFile, is_pipeline
 
 Update = Callable[[TaskResult], None]
 
@@ -39,7 +40,7 @@ def build_folder(
     """Build ``NAME_PRECISION.engine`` for each ONNX file, unless it is up to date. One failure stops no others.
 
     Args:
-        folder: The folder of models, or one file.
+        folder: The folder of models, or one file. The parts of a pipeline get their own profiles.
         output: The folder for the engines. For one file it may be the engine's own name.
         config: A TOML file of defaults, and of rules by model.
         trust: Let the config name plugin libraries, which run code.
@@ -53,7 +54,8 @@ def build_folder(
     output = as_path(output).absolute()
     rules = Config.open(as_path(config).absolute(), trust=trust) if config else Config()
     overrides = read_rule(defaults, "Options")
-    files = _onnx_files(folder)
+    part_shapes = PipelineFile.read(folder).shapes_by_graph(folder) if is_pipeline(folder) else {}
+    files = list(part_shapes) or _onnx_files(folder)
     if executor is None:  # an executor's workers may run on machines that have TensorRT
         reason = why_no_tensorrt(builder=overrides.get("builder", "auto"))
         if reason:
@@ -66,6 +68,8 @@ def build_folder(
     tasks = []
     for file in files:
         rule, own_keys = rules.rule_for(file, overrides) if folder.is_dir() else _only_rule(rules, file, overrides)
+        if file in part_shapes and not rule.shapes:
+            rule = dataclasses.replace(rule, shapes=part_shapes[file])
         tasks.append(Task(file, output, rule, own_keys, rebuild, overwrite, output_is_engine))
     findings = tuple(rules.unused_rules(files)) if folder.is_dir() else ()
     return _run_tasks(tasks, findings, executor, on_update)

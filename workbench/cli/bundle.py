@@ -30,19 +30,21 @@ def bundle(
     outcome = Outcome(as_json, source=source, kit=None)
 
     def work() -> int:
-        from workbench.kits.bundle import write_kit
+        from workbench.kits.bundle import write_kits
 
         model = reference and flags.runnable([reference], flags.given(context, LoadOptions))[0]
         settings, folder = flags.given(context, EngineSettings), as_path(output)
-        plan, expected = write_kit(source, folder, inputs or None, model, settings, overwrite=overwrite)
-        trials = [run.label for run in expected.runs]
-        outcome.say(f"Wrote    {folder}", kit=folder, shapes=plan.profiles)
-        outcome.say(f"Expects  the outputs of {expected.index.label}", reference=expected.index.label)
-        outcome.say(f"         on {listing(trials, 30, '; ')}", trials=trials)
-        outcome.remark(plan.findings)
-        if expected.doubt:
-            outcome.say(f"Doubt    {expected.doubt} Give real --inputs.", doubt=expected.doubt)
-        outcome.say("Copy it to a machine with a GPU, run `python check.py` there, and bring back result.npz.")
+        kits = write_kits(source, folder, inputs or None, model, settings, overwrite=overwrite)
+        for kit, (plan, expected) in kits.items():
+            trials = [run.label for run in expected.runs]
+            outcome.say(f"Wrote    {kit}", kit=folder, kits=list(kits), shapes=plan.profiles)
+            outcome.say(f"Expects  the outputs of {expected.index.label}", reference=expected.index.label)
+            outcome.say(f"         on {listing(trials, 30, '; ')}", trials=trials)
+            outcome.remark(plan.findings)
+            if expected.doubt:
+                outcome.say(f"Doubt    {expected.doubt} Give real --inputs.", doubt=expected.doubt)
+        which = "it" if len(kits) == 1 else "each"
+        outcome.say(f"Copy {which} to a machine with a GPU, run `python check.py` there, and bring back result.npz.")
         return GOOD
 
     outcome.run(work)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from workbench.comparison.exported_graph import ExportedGraph, export_baseline
 from workbench.doctor.blockers import Blocker
 from workbench.doctor.export_remedies import Options, Remedy, other_forms, remedies_for
-from workbench.errors import ExportError
+from workbench.errors import ExportError, InputError
 from workbench.exporting.onnx_export import export
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph
@@ -155,6 +155,10 @@ class ExportSearch:
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # the graph carries its verdict
                 graph = export(self._model, **options)
+        except InputError as error:
+            if not self._attempts:
+                raise
+            return _Attempt(options, None, _blockers_of(error.findings))  # a fix rules out the person's own inputs
         except ExportError as error:
             if error.graph:
                 self._wrong_exports.append(error.graph)

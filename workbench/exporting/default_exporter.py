@@ -24,7 +24,12 @@ from workbench.graphs.traversal import all_graphs, all_nodes, own_values, values
 from workbench.models.capture.context import capture_finding, capturing
 from workbench.models.capture.flat_module import flat_module, unwrapped
 from workbench.models.model import Model
-from workbench.models.torch_private import one_capture_attempt, translation_table_reused, untranslated_ops_listed
+from workbench.models.torch_private import (
+    forget_last_capture,
+    one_capture_attempt,
+    translation_table_reused,
+    untranslated_ops_listed,
+)
 from workbench.source_lines import SourceLine, authored_stack, own_line, parse_stack
 
 _MISSING_OP = re.compile(r"No ONNX function found for <OpOverload\(op='(.*?)'")
@@ -93,6 +98,7 @@ def _export(
         failure = _explain(model, error, log.getvalue())
         findings = _all_missing(model, missing, failure.details) or [failure]
         raise ExportError(*findings) from error
+    forget_last_capture()
     _promote_einsum_operands(program.model)
     _condense_metadata(program.model)
     # An input that is also returned gets the output's name, and then a made-up one.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import onnx
@@ -45,6 +46,7 @@ from workbench.runners.runner import Runner
 
 _Exporter = Callable[..., tuple[ir.Model, CaptureLimits]]
 
+_MANY_NODES = 1000
 _OLDEST_OPSET = 7
 _OLDEST_DEFAULT_OPSET = 18
 
@@ -74,6 +76,8 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     frozen = workarounds.record_values(verifier.capture_inputs)
     subject = workarounds.for_capture(frozen, has_fixed_sizes=not axes.inputs)
     exported, limits = _run_exporter(exporter, subject, verifier, frozen, axes, options.opset)
+    if len(exported.graph) > _MANY_NODES:
+        gc.collect()  # the capture's cycles take hundreds of MB, which the check is about to need
     if "detection" in workarounds.names:
         stop_suppressions_early(exported)
     frozen_lines = frozen_by_tracer(model, verifier.capture_inputs, limits.suspects)

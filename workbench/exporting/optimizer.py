@@ -7,6 +7,7 @@ from onnx_ir.passes import common as passes
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter.rules import common as rules
 
+from workbench.graphs.io.lazy_weights import move_large_weights_to_disk
 from workbench.graphs.provenance import inherit_origin
 from workbench.graphs.traversal import all_nodes
 
@@ -54,4 +55,5 @@ def tidy(model: ir.Model) -> ir.Model:
         replaced = origins.get(node.outputs[0].name)
         if replaced:
             inherit_origin([node], replaced)
+    move_large_weights_to_disk(model)  # folding has made transposed copies
     return model

@@ -12,6 +12,7 @@ import xxhash
 
 from workbench.engines.profiles import holds_sizes
 from workbench.engines.records import hash_file
+from workbench.errors import InputError
 from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 from workbench.graphs.graph import Graph, graph_outputs
@@ -21,6 +22,7 @@ from workbench.inputs.tensors import TensorInfo
 from workbench.kits import triton
 from workbench.kits.expectations import Expectations, expectations
 from workbench.kits.settings import FORMAT, KitPlan, plan_kit
+from workbench.loading.pipeline_file import PipelineFile, is_pipeline
 from workbench.runners.outputs_file import saved_run_output
 from workbench.sampling.batches import GivenInputs
 from workbench.saving.rule import Output, check_outputs, unless, written_with
@@ -49,18 +51,44 @@ def bundle(
     """Write a kit: a folder whose check.py builds, runs, compares and times a graph on a machine with a GPU.
 
     Args:
-        source: A graph, an ONNX file, or the folder of ``workbench convert``.
+        source: A graph, an ONNX file, or the folder of ``workbench convert``. Each part of a pipeline gets a kit in a
+            subfolder.
         folder: Where to write it.
         inputs: As for `compare`. By default generated ones, the first at the profile's usual shapes.
         reference: What computes the expected outputs, such as the PyTorch model. By default the graph itself.
         overwrite: Replace files that are not from an earlier kit too.
         **settings: The settings of `build` that shape an engine. By default those of the engine beside the file.
     """
-    write_kit(source, as_path(folder), inputs, reference, settings, overwrite=overwrite)
+    write_kits(source, as_path(folder), inputs, reference, settings, overwrite=overwrite)
     return as_path(folder)
 
 
-def write_kit(
+def write_kits(
+    source: Graph | StrPath,
+    folder: Path,
+    inputs: GivenInputs | None,
+    reference: Any,
+    settings: Mapping[str, Any],
+    *,
+    overwrite: bool,
+) -> dict[Path, tuple[KitPlan, Expectations]]:
+    """Do as `bundle` does, and return what went into each kit."""
+    if not (isinstance(source, str | Path) and is_pipeline(as_path(source))):
+        return {folder: _write_kit(source, folder, inputs, reference, settings, overwrite=overwrite)}
+    if inputs is not None or reference is not None or settings.get("shapes"):
+        message = "Inputs, a reference and shapes are for one graph. To give them, name the ONNX file of one part."
+        raise InputError(message, code="inapplicable-option")
+    parts = PipelineFile.read(as_path(source)).shapes_by_graph(as_path(source))
+    for file in parts:
+        check_outputs(kit_outputs(folder / file.stem), overwrite=overwrite)
+    kits = {}
+    for file, shapes in parts.items():
+        own = {**settings, "shapes": shapes}
+        kits[folder / file.stem] = _write_kit(file, folder / file.stem, None, None, own, overwrite=overwrite)
+    return kits
+
+
+def _write_kit(
     source: Graph | StrPath,
     folder: Path,
     inputs: GivenInputs | None,
@@ -69,7 +97,6 @@ def write_kit(
     *,
     overwrite: bool,
 ) -> tuple[KitPlan, Expectations]:
-    """Do as `bundle` does, and return what went into the kit."""
     check_outputs(kit_outputs(folder), overwrite=overwrite)  # before the slow part
     plan = plan_kit(source, settings, inputs)
     expected = expectations(plan.graph, reference, inputs, plan.profiles)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 import pydantic
 
-from workbench.errors import LoadError
+from workbench.errors import LoadError, listing
 from workbench.file_formats import FileFormat, StoredFinding
 from workbench.options.shape_ranges import Profile
 from workbench.saving.rule import Output
@@ -149,6 +149,14 @@ class PipelineFile(pydantic.BaseModel, frozen=True):
         """Write the file."""
         with replacing(pipeline_output(folder), overwrite=overwrite) as scratch:
             scratch.write_text(self.model_dump_json(indent=2), "utf-8")
+
+    def shapes_by_graph(self, folder: Path) -> dict[Path, list[Profile]]:
+        """Return the profiles of each part's ONNX file, or raise LoadError if a part has none."""
+        lacking = [part.name for part in self.parts if not part.has_graph]
+        if lacking:
+            message = f"{folder} has no graph of {listing(lacking)}. Convert the model again, or name one ONNX file."
+            raise LoadError(message, code="missing-file")
+        return {folder / f"{part.name}.onnx": list(part.shapes) for part in self.parts}
 
     def with_part(self, new: StoredPart) -> PipelineFile:
         """Return the same with another state of one part."""

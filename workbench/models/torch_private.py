@@ -149,6 +149,13 @@ def forget_recurrent_dispatch() -> None:
         op._dispatch_cache.clear()
 
 
+def forget_last_capture() -> None:
+    """Empty a table through which torch.export keeps all nodes of its last capture, and the model, in memory."""
+    from torch.fx.experimental import proxy_tensor
+
+    getattr(proxy_tensor, "_FAKE_TENSOR_ID_TO_PROXY_MAP_FOR_EXPORT", {}).clear()
+
+
 def sizes_of_one_allowed() -> contextlib.AbstractContextManager[Any]:
     """Keep a capture from assuming that a dynamic axis is at least 2, as the ONNX exporter does for its own."""
     from torch.fx.experimental import _config

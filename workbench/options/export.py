@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -106,7 +107,7 @@ def recordable(options: Mapping[str, Any]) -> dict[str, Any]:
     stored = {name: axes_as_text(value) if name == "dynamic" else value for name, value in options.items()}
     given = stored.get("inputs")
     batches = given if isinstance(given, list | tuple) else [given]
-    if any(isinstance(item, Mapping) for item in batches):
+    if not all(isinstance(item, str | os.PathLike | None) for item in batches):
         stored.pop("inputs", None)
     return stored
 

@@ -44,7 +44,14 @@ _TO_PYTHON = ("int", "index", "float", "item")
 def traced_guards(model: Model, inputs: Sequence[torch.Tensor], axes: DynamicAxes) -> list[Guard]:
     """Trace a model once more, and list the conditions on sizes that it tests."""
     shapes = {item.name: tuple(tensor.shape) for item, tensor in zip(model.inputs, inputs, strict=True)}
-    watcher = _Watcher(shapes, [(name, position) for name, named in axes.inputs.items() for position in named])
+    # One input stands for all that share an axis, such as the many of a cache.
+    places = [
+        (name, position)
+        for name, named in axes.inputs.items()
+        for position, axis in named.items()
+        if axes.places_of(axis)[0][0] == name
+    ]
+    watcher = _Watcher(shapes, places)
     flat = flat_module(model)
 
     outcome = "The guards that were seen until then are used."

@@ -211,13 +211,14 @@ def copy_weights(model: ir.Model) -> None:
             tensor.release()
         return copy
 
-    _move_large_weights_to_disk(model)
+    move_large_weights_to_disk(model)
     replace_tensors(model, copied)
 
 
-def _move_large_weights_to_disk(model: ir.Model) -> None:
-    """Keep the copy of a large model's weights in a temporary file, since PyTorch has them in memory already."""
-    values = {value: tensor for value in model.graph.initializers.values() if (tensor := value.const_value) is not None}
+def move_large_weights_to_disk(model: ir.Model) -> None:
+    """Keep a large export's weights in a temporary file, since PyTorch has them in memory. Mutates the model."""
+    stored = ((value, value.const_value) for value in model.graph.initializers.values())
+    values = {value: tensor for value, tensor in stored if tensor is not None and not isinstance(tensor, Weight)}
     large = {value: item for value, item in values.items() if item.nbytes > _BYTES_ON_DISK and item.dtype.bitwidth >= 8}
     if sum(tensor.nbytes for tensor in large.values()) < _LARGE_MODEL_BYTES:
         return

@@ -45,7 +45,11 @@ def load_pretrained(
         raise LoadError(_why_no_repository(place), code="unsupported-source")
     stored = _read_json(place, subfolder, "config.json")
     if stored is None:
-        raise LoadError(_why_no_config(place, subfolder, name), code="unsupported-source")
+        causes = [Finding("load", _why_no_config(place, subfolder, name), code="unsupported-source")]
+        if _read_json(place, None, "model_index.json"):
+            fix = "Use wb.convert_parts, `workbench convert --parts`, or “A model in parts” in the widget."
+            causes.append(Finding("load", "All its parts can be converted together.", fix=fix, code="has-parts"))
+        raise LoadError(*causes)
     if isinstance(place, Path) and pretrained:
         for pattern in ("*.safetensors", "*model*.bin"):
             for file in (place / (subfolder or "")).glob(pattern):
@@ -178,8 +182,7 @@ def _why_no_config(place: str | Path, subfolder: str | None, name: str) -> str:
     if pipeline:
         parts = [part for part, entry in pipeline.items() if _is_model_part(part, entry)]
         problem = f"has no part {subfolder!r}" if subfolder else "is a pipeline of several models"
-        whole = "Or convert them all, with wb.convert_parts or `workbench convert --parts`."
-        return f"{Path(place).name} {problem}; pick one with {mention('subfolder')}: {listing(parts)}. {whole}"
+        return f"{Path(place).name} {problem}; pick one with {mention('subfolder')}: {listing(parts)}."
     part = _submodule_for(place, subfolder) if subfolder else None
     if part:
         return f"{name} is a part of the model, and not a folder; load it with {mention('method', part)}."

@@ -18,7 +18,15 @@ from workbench.models.signature import Arguments
 from workbench.models.sources.source import indices
 from workbench.models.state_guard import guarded_state
 from workbench.pipelines.generating.prompts import LONG_PROMPT
-from workbench.pipelines.generating.steps import CACHE, decoding_step, encode, part_model, run_with_cache, takes
+from workbench.pipelines.generating.steps import (
+    CACHE,
+    ENCODED_MASK,
+    decoding_step,
+    encode,
+    part_model,
+    run_with_cache,
+    takes,
+)
 from workbench.pipelines.plans import AxisRange, PartPlan
 
 Axes = dict[str, dict[int, str]]
@@ -84,18 +92,22 @@ def encoder_decoder(whole: Model, prompts: Sequence[Batch], max_context: int) ->
     encoder = part_model(whole, "encoder", encode, source)
     with guarded_state(whole.module):
         _, cache = run_with_cache(whole.module, None, **source, **_tokens(whole, 1, 0, _PAST))
+        own_mask = encode(whole.module, **source)[ENCODED_MASK]
     mask = {name: tensor for name, tensor in source.items() if name == "attention_mask"}
+    mask = mask if own_mask is None else {ENCODED_MASK: own_mask}
     step = part_model(whole, "decoder", decoding_step, _tokens(whole, 1, _PAST, _NEW) | mask | {CACHE: cache})
     encoded_axes, encoded_range = _encoded_axes(encoder, source_axes, ranges)
     own, crossing = ([name for name in step.example if f".{side}." in name] for side in ("decoder", "encoder"))
     cache_axes = {name: {0: "batch", 2: "past"} for name in own}
-    axes = dict.fromkeys(("decoder_input_ids", "decoder_position_ids"), {0: "batch", 1: "decoded"})  # noqa: RUF024
+    axes = {name: {0: "batch", 1: "decoded"} for name in ("decoder_input_ids", "decoder_position_ids")}
+    axes[ENCODED_MASK] = dict(enumerate(encoded_axes.values()))
     axes |= source_axes | cache_axes | dict.fromkeys(crossing, encoded_axes)
+    encoded = crossing if own_mask is None else [*crossing, ENCODED_MASK]
     links = {
         "encoder": "encoder",
         "first_step": "decoder",
         "later_steps": "decoder",
-        "encoded": dict(zip(crossing, (tensor.name for tensor in encoder.outputs), strict=True)),
+        "encoded": dict(zip(encoded, (tensor.name for tensor in encoder.outputs), strict=True)),
         "cache": _cache_entries(step, cache_axes),
     }
     plans = [_plan("encoder", encoder, source_axes, ranges), _plan("decoder", step, axes, ranges | encoded_range)]

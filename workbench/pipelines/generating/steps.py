@@ -18,6 +18,7 @@ from workbench.models.signature import CACHE_PARAMETERS, Arguments, parameters_o
 from workbench.models.state_guard import share_own_code
 
 CACHE = "past_key_values"  # the name that ONNX users know
+ENCODED_MASK = "encoded_mask"
 _CACHE_NAMES = (*CACHE_PARAMETERS, "cache_params")
 
 
@@ -25,8 +26,11 @@ def encode(module: Any, **inputs: torch.Tensor) -> dict[str, Any]:
     """Return the keys and values of the cross-attention, which are all that the decoder needs of the encoder."""
     first = next(iter(inputs.values()))
     start = torch.zeros((first.shape[0], 1), dtype=torch.int64, device=first.device)
-    _, cache = run_with_cache(module, None, decoder_input_ids=start, **inputs)
-    return {"cross": cache.cross_attention_cache}  # an export drops the rest of the decoder
+    encoded = module.get_encoder()(**inputs, return_dict=True)
+    mask = {name: tensor for name, tensor in inputs.items() if name == "attention_mask"}
+    _, cache = run_with_cache(module, None, decoder_input_ids=start, encoder_outputs=encoded, **mask)
+    # An export drops the rest of the decoder. An encoder that shortens its input may make a mask of its own.
+    return {"cross": cache.cross_attention_cache, ENCODED_MASK: getattr(encoded, "attention_mask", None)}
 
 
 def decoding_step(module: Any, **inputs: Any) -> dict[str, Any]:
@@ -37,6 +41,7 @@ def decoding_step(module: Any, **inputs: Any) -> dict[str, Any]:
         # With the keys and values at hand, only the shape of the encoder's result is read.
         states = keys.new_zeros((keys.shape[0], keys.shape[2], module.get_encoder().config.hidden_size))
         inputs["encoder_outputs"] = optional_package("transformers.modeling_outputs").BaseModelOutput(states)
+        inputs["encoder_outputs"].attention_mask = inputs.pop(ENCODED_MASK, None)
     logits, cache = run_with_cache(module, cache, **inputs)
     return {"logits": logits[:, -1], "cache": getattr(cache, "self_attention_cache", cache)}
 

@@ -49,6 +49,7 @@ def start(
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
+        options.add_session_config_entry("session.disable_prepacking", "1")  # which would copy the mapped weights
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if ir_of(graph).lookup(_has_quantized_lstm):
         options.intra_op_num_threads = 1  # each thread would quantize its rows of the batch to a range of their own
