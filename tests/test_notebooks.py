@@ -48,6 +48,10 @@ WRONG_ANSWERS = {
         "raw.apply(wb.edits.PrepareImage(resize='letterbox', layout='HWC'), wb.edits.DecodeBoxes('yolo', max_items=2))",
     ],
     "10": ["raw", "quantized.release('op:Conv')", "quantized.release('op:Conv').pin(quantized.converted[-1])"],
+    "11": [
+        "{'input_ids': [[7, 21, 3], [0, 9, 4]]}",
+        "{'input_ids': [[7, 21, 3], [9, 4, 0]], 'attention_mask': [[1, 1, 1], [1, 1, 0]]}",
+    ],
 }
 SLOW_CELL = """
 import pathlib, time

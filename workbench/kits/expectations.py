@@ -30,6 +30,7 @@ from workbench.sampling.choosing import batch_choices
 
 _BOUNDS = ("smallest", "usual", "largest")
 _MOST_ELEMENTS = 500_000  # of the inputs at a profile's end. More would make the kit slow to write, and large
+_MOST_OUTPUT_ELEMENTS = 20_000_000  # of any made-up batch but the first
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,11 @@ def expectations(graph: Graph, reference: Any, inputs: GivenInputs | None, profi
     _check_same_names("output", graph.outputs, names, baseline.trials[0].expected.keys())
     graph_names = {theirs: ours for ours, theirs in names.items()}
     wanted = {tensor.name for tensor in graph.outputs}
-    runs = []
+    runs: list[ExpectedRun] = []
     for trial in baseline.trials:
+        is_huge = sum(array.size for array in trial.expected.values()) > _MOST_OUTPUT_ELEMENTS
+        if is_huge and runs and inputs is None:
+            continue
         arrays = _as_inputs(own, trial.batch, names)
         kept = {
             graph_names.get(name, name): item

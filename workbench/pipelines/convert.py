@@ -128,7 +128,8 @@ class _Conversion:
             verdict, reason, findings = self._judgement(task, state.parts)
         if no_engine := why_no_engine(self._building):
             findings += (Finding("build", f"No engines were built. {no_engine}", code="no-tensorrt"),)
-        state = state.model_copy(update={"verdict": verdict, "reason": reason, "findings": (*findings, *task.findings)})
+        findings += tuple(finding for finding in task.findings if finding.code != "weights-loaded")
+        state = state.model_copy(update={"verdict": verdict, "reason": reason, "findings": findings})
         state.write(self._folder, overwrite=self._overwrite)
         return self._publish(task, state)
 

@@ -22,7 +22,7 @@ from workbench.logs import ignoring
 from workbench.number_formats import FP32, QUANTIZED_FORMATS
 from workbench.pipelines.checking import error_in_call, tolerance_for
 from workbench.pipelines.fingerprints import fingerprint
-from workbench.pipelines.plans import PartPlan
+from workbench.pipelines.plans import Judgement, PartPlan
 from workbench.runners.selection import runner_for
 from workbench.saving.rule import check_outputs, refusal
 from workbench.session.conversion import ConversionFiles, convert_outputs, why_no_engine, write_conversion
@@ -78,10 +78,10 @@ class PartConversion:
         if graph and old.fingerprint == new_print:
             if is_edited:
                 comparison = compare(self.plan.model, graph, inputs=self.plan.few_batches)
-                edited = {name: getattr(comparison, name) for name in ("verdict", "reason", "findings")}
-                edited |= {"status": "edited", "checked_hash": graph_hash}
+                edited = self._judgement(graph, comparison)._asdict() | {"status": "edited", "checked_hash": graph_hash}
                 return self._with_engine(old.model_copy(update=edited), graph)
-            if old.status in ("converted", "up to date") and self._still_agrees(graph):
+            # No fingerprint shows a change to a helper function or to an attribute, so the graph is tried too.
+            if old.status in ("converted", "up to date") and self._agrees(graph):
                 return self._with_engine(old.model_copy(update={"status": "up to date"}), graph)
         if is_edited and not self.overwrite:
             raise refusal([f"{self.files.graph} is out of date, and has edits of yours."])
@@ -102,16 +102,17 @@ class PartConversion:
         refused = write_conversion(session, self.files, None, comparison, building, overwrite=self.overwrite)
         blockers = refused.findings if refused else repair.remaining
         saved_hash = hash_graph(as_graph(self.files.graph, "convert_parts"))
+        verdict, reason, remarks = self._judgement(session.graph, comparison)
         return StoredPart(
             name=plan.name,
             status="blocked" if blockers else "converted",
-            precision=self.precision,
+            precision=self.precision if _is_lowered(session.graph) else FP32.short,
             shapes=tuple(shapes),
             written_hash=saved_hash,
             checked_hash=saved_hash,
-            verdict=comparison.verdict,
-            reason=comparison.reason,
-            findings=(*blockers, *findings, *comparison.findings),
+            verdict=verdict,
+            reason=reason,
+            findings=(*blockers, *findings, *remarks),
         )
 
     def _lower_precision(self, session: Session, findings: list[Finding]) -> Comparison:
@@ -123,14 +124,20 @@ class PartConversion:
         assert comparison is not None
         return comparison
 
+    def _judgement(self, graph: Graph, comparison: Comparison) -> Judgement:
+        """Hold a lower precision to its relative L2 error. Single elements, as at padded tokens, may never be read."""
+        if comparison.verdict == "mismatch" and _is_lowered(graph) and self._agrees(graph):
+            remark = Finding("compare", f"Single elements differ more. {comparison.reason}", code="precision-summary")
+            return Judgement("match", "The relative L2 error of each output is within the tolerance.", (remark,))
+        return Judgement(comparison.verdict, comparison.reason, comparison.findings)
+
     def _earlier_graph(self) -> Graph | None:
         with ignoring(LoadError, outcome="The part's earlier graph can't be read, so it is made again."):
             return as_graph(self.files.graph, "convert_parts")
         return None
 
-    def _still_agrees(self, graph: Graph) -> bool:
-        """Catch the changes that no fingerprint shows, such as those to a helper function or to an attribute."""
-        with runner_for(graph) as runner, ignoring(RunError, outcome="The part's graph is made again."):
+    def _agrees(self, graph: Graph) -> bool:
+        with runner_for(graph) as runner, ignoring(RunError, outcome="A graph that fails does not agree."):
             calls = (batch.arrays for batch in self.plan.few_batches)
             errors = (error_in_call(self.plan, inputs, runner.run(inputs)) for inputs in calls)
             return all(error <= tolerance_for(runner, self.tolerance) for error in errors)
@@ -148,6 +155,10 @@ class PartConversion:
         except BuildError as error:
             return part.model_copy(update={"status": "blocked", "findings": error.findings})
         return part if engine.reused or part.status == "edited" else part.model_copy(update={"status": "converted"})
+
+
+def _is_lowered(graph: Graph) -> bool:
+    return tolerance_for(runner_for(graph), None) > FP32.tolerance
 
 
 def _failed(old: StoredPart, findings: Sequence[Finding]) -> StoredPart:
