@@ -72,7 +72,7 @@ class _Search:
         past = next((batch for batch in full[:2] if self._is_past_limit(batch)), None)
         if past:
             message = f"On {past.label} there are more than {self._limit:,} items, and the graph keeps only the first."
-            yield Finding("compare", message, fix=f"A larger {mention('max_items')} keeps more.", code="limit-reached")
+            yield Finding("compare", message, fix=f"To keep more, raise {mention('max_items')}.", code="limit-reached")
         wanted = {"no item": 0, "a single item": 1, f"{self._limit:,} items or more": self._limit}
         untried = [words for words, items in wanted.items() if not self._has(items)]
         if untried:

@@ -116,7 +116,7 @@ def _number_of_steps(generation: Generation, prompt: int, wanted: int | None) ->
     if wanted > room:
         message = (
             f"A prompt of {prompt:,} tokens and {wanted:,} new ones are past this pipeline's longest context of "
-            f"{generation.max_context:,}. Ask for fewer, or convert it with a larger {mention('max_context')}."
+            f"{generation.max_context:,}. Ask for fewer, or raise {mention('max_context')} and convert again."
         )
         raise InputError(message, code="past-limit")
     return wanted

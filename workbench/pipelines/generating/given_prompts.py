@@ -52,6 +52,6 @@ def _check_sizes(arrays: Mapping[str, Array], max_context: int) -> None:
         raise InputError(f"The inputs are empty, or their shapes don't fit together: {shapes}.", code="bad-inputs")
     if ids is not None and ids.shape[1] > max_context:
         message = f"{ids.shape[1]:,} tokens are past this pipeline's longest context of {max_context:,}."
-        raise InputError(f"{message} Convert it with a larger {mention('max_context')}.", code="past-limit")
+        raise InputError(f"{message} Raise {mention('max_context')} and convert again.", code="past-limit")
     if any((array < 0).any() for name, array in arrays.items() if name.endswith("input_ids")):
         raise InputError("A token id is negative.", code="bad-inputs")

@@ -170,5 +170,5 @@ def _steps_for(module: Any, batch: Batch, context: int) -> int:
     room = context - (_DECODER_PROMPT if module.config.is_encoder_decoder else length)
     if length > context or room < 1:
         message = f"The {length:,} tokens of {batch.label} leave no room in a context of {context:,}."
-        raise InputError(f"{message} Give a larger {mention('max_context')}.", code="past-limit")
+        raise InputError(f"{message} Raise {mention('max_context')}.", code="past-limit")
     return min(_STEPS if length < LONG_PROMPT else 2, room)  # each step's cache is kept

@@ -25,8 +25,10 @@ def strain(goal: Goal, figures: Sequence[Figures]) -> float:
     loss = goal.loss(figures)
     if goal.metric is None and 0 < loss < math.inf:
         errors = [item.error for item in figures]
-        if len(errors) > 1:  # roughly Student's t, and wide, since errors have a long tail
-            loss = max(loss, (statistics.mean(errors) + (3 + 8 / len(errors)) * statistics.stdev(errors)) / NEW_INPUTS)
+        if len(errors) > 1:
+            mean, spread = statistics.mean(errors), statistics.stdev(errors)
+            rare = mean + (3 + 8 / len(errors)) * spread  # roughly Student's t, and wide, since errors have a long tail
+            loss = max(loss, mean + 2 * spread, rare / NEW_INPUTS)
         loss *= 1 + 0.3 / len(errors) ** 2
     return loss / goal.tolerance if goal.tolerance else math.inf if loss > 0 else 0
 
