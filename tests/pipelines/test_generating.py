@@ -15,6 +15,7 @@ from support.cli import report_of
 from support.graphs import needs_tensorrt, noise
 from support.parts import encoder_decoder, language_model
 from workbench.loading.pipeline_file import PipelineFile
+from workbench.pipelines.fingerprints import fingerprint
 from workbench.pipelines.generating.reference import Reference
 from workbench.pipelines.generating.task import _Follower
 
@@ -30,7 +31,8 @@ def expected(module, inputs, tokens):
 
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
-    module = language_model("mistral", sliding_window=6)
+    module = language_model("mistral", sliding_window=6, num_hidden_layers=2)
+    module.generation_config.update(repetition_penalty=1.5, pad_token_id=2)
     return module, wb.convert_parts(module, tmp_path_factory.mktemp("parts"), max_context=40)
 
 
@@ -64,13 +66,25 @@ def test_every_way_to_an_engine_has_room_from_an_empty_cache_to_the_longest_cont
 @shared
 def test_a_mismatch_names_the_part_the_step_and_the_layer(converted, folder):
     graph = wb.load(folder / "decoder.onnx")
-    (node,) = (node for node in graph.find("module:*down_proj") if node.op_type == "MatMul")
+    (node,) = (node for node in graph.find("module:*0.mlp.down_proj") if node.op_type == "MatMul")
     graph.apply(wb.edits.ScaleWeight(node.inputs[1], 1.5)).save(folder / "decoder.onnx")
     assert wb.Pipeline.open(folder).verdict == "inconclusive"
     again = wb.convert_parts(converted[0], folder, max_context=40)
     assert (again.verdict, again.parts[0].status) == ("mismatch", "edited")
     assert "the part decoder, at step 1" in again.reason
     assert again.findings[0].module.endswith("down_proj")
+
+
+@shared
+def test_other_prompts_leave_a_part_up_to_date_and_another_config_does_not(folder):
+    module = language_model("mistral", sliding_window=6, num_hidden_layers=2)
+    options = {"inputs": {"input_ids": IDS, "attention_mask": MASK}, "max_context": 40}
+    (part,) = wb.convert_parts(module, folder, **options).parts
+    assert part.status == "up to date"
+    plan = part._plan
+    before = fingerprint(plan, None, with_values=False)
+    module.config.sliding_window = 300
+    assert fingerprint(plan, None, with_values=False) != before
 
 
 @shared

@@ -48,21 +48,42 @@ def test_shapes_and_numbers_come_from_the_call_and_a_rerun_does_only_what_is_sta
     assert statuses(convert(model)) == ["converted", "up to date"]
 
 
-def test_a_change_that_no_fingerprint_shows_is_noticed_and_a_persons_edit_is_kept():
-    class Scaled(nn.Module):
-        gain = 2.0
-
-        def forward(self, x):
-            return x * self.gain
-
-    model, options = nn.Sequential(Scaled()), {"parts": "0"}
+def test_a_limit_that_no_recorded_input_reaches_is_noticed_and_a_persons_edit_is_kept():
+    model, options = nn.Sequential(nn.Hardtanh(-5, 5), nn.Tanh()), {"parts": "0"}
     convert(model, **options)
-    model[0].gain = 3.0
-    assert (statuses(result := convert(model, **options)), result.verdict) == (["converted"], "match")
+    model[0].max_val = 6.0
+    assert statuses(convert(model, **options)) == ["converted"]
     graph = wb.load("out/0.onnx")
     mine = graph.apply(wb.edits.InsertNode(graph.outputs[0].name, "Identity")).save("out/0.onnx").read_bytes()
-    refused = convert(model, **options, precision="fp16")
-    assert (refused.parts[0].findings[0].code, Path("out/0.onnx").read_bytes()) == ("would-overwrite", mine)
+    assert "files of 0 are left" in str(convert(model, parts="1"))
+    assert statuses(convert(model, **options)) == ["edited"]
+    assert convert(model, **options, precision="fp16").parts[0].findings[0].code == "would-overwrite"
+    Path("out/pipeline.json").unlink()
+    assert (statuses(convert(model, **options)), Path("out/0.onnx").read_bytes()) == (["failed"], mine)
+
+
+def test_an_attribute_that_changes_between_calls_is_a_mismatch_though_the_result_hides_it():
+    def call(held):
+        classes = []
+        for slope in (0.5, 0.25):
+            held["nets"][0].negative_slope = slope
+            classes.append(held["nets"][0](X.flip(0) * X).argmax(-1))
+        return classes
+
+    result = convert({"nets": [nn.LeakyReLU(0.5)]}, parts="nets.0", call=call)
+    assert (result.verdict, "at call 2" in result.reason) == ("mismatch", True)
+
+
+def test_a_graph_that_no_longer_agrees_is_made_again():
+    gains = torch.ones(3)
+
+    class Scaled(nn.Module):
+        def forward(self, x):
+            return x * gains
+
+    convert(model := nn.Sequential(Scaled()), parts="0")
+    gains += 1  # which is neither a weight nor an attribute
+    assert (statuses(result := convert(model, parts="0")), result.verdict) == (["converted"], "match")
 
 
 def test_a_failed_part_loses_no_other_and_opens_for_the_doctor():
@@ -104,13 +125,11 @@ def test_each_way_of_calling_gets_a_graph_of_its_own():
 
 
 def test_axes_that_follow_from_others_are_named_so():
-    calls = [{"ids": (1, new), "cache": (1, past), "mask": (1, past + new), "wide": (4 * new,)} for past, new in STEPS]
+    steps = [(0, 5), (5, 1), (6, 1), (7, 1)]
+    calls = [{"ids": (1, new), "cache": (1, past), "mask": (1, past + new), "wide": (4 * new,)} for past, new in steps]
     axes, ranges = axes_from(calls)
     assert axes == {"ids": {1: "ids_1"}, "cache": {1: "cache_1"}, "mask": {1: "ids_1+cache_1"}, "wide": {0: "4*ids_1"}}
     assert (ranges["cache_1"][::2], ranges["ids_1"][::2]) == ((0, 7), (1, 5))
-
-
-STEPS = [(0, 5), (5, 1), (6, 1), (7, 1)]
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def _engine(task: Task, graph: Graph, rule: Rule) -> Engine:
         path = task.engine_path(rule.precision)
         onnx_file = path.parent / "converted" / f"{path.stem}.onnx"
     else:
-        path = task.engine_path(_own_precision(graph))
+        path = task.engine_path(own_precision(graph))
         onnx_file = task.source
     request = BuildRequest(graph, path, rule, str(onnx_file), conversion_key(rule), task.overwrite)
     existing = None if task.rebuild else request.up_to_date()
@@ -190,8 +190,8 @@ def _mark_if_empty(folder: Path) -> None:
             (folder / _MARKER_FILE).write_text("workbench build writes converted graphs here, and replaces them.\n")
 
 
-def _own_precision(graph: Graph) -> str:
-    """Return the precision for the file name of a graph that is built as it is."""
+def own_precision(graph: Graph) -> str:
+    """Name the least precise format that a graph has, as in the file name of its engine."""
     quantized = (name for name in QUANTIZED_FORMATS if name in ir_of(graph).lookup(quantized_formats))
     half = (item.short for item in HALF_FORMATS.values() if item.name in ir_of(graph).float_types)
     return next(itertools.chain(quantized, half), FP32.short)

@@ -136,7 +136,9 @@ def _without_calibration_inputs(result: Comparison) -> Comparison:
     if not wrong or any(output.relative_l2 is None and output.share_outside is None for output in wrong):
         return result
     message = "Stored scales suit only inputs like those that they were measured on, and none of those are at hand."
-    finding = Finding("compare", message, fix=f"Compare with real data, given as {mention('inputs')}.", code="no-inputs")
+    finding = Finding(
+        "compare", message, fix=f"Compare with real data, given as {mention('inputs')}.", code="no-inputs"
+    )
     reason, findings = f"{result.reason} That may be the inputs' fault.", (*result.findings, finding)
     return dataclasses.replace(result, verdict="inconclusive", reason=reason, findings=findings, _evidence=None)
 

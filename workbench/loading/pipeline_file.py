@@ -114,7 +114,10 @@ class Calls(pydantic.BaseModel, frozen=True):
 
 
 class PipelineFile(pydantic.BaseModel, frozen=True):
-    """The file. A model that generates tokens has ``generation``, and any other the first of its ``calls``."""
+    """The file. A model that generates tokens has ``generation``, and any other the first of its ``calls``.
+
+    The parts that are ``left_over`` are those of earlier conversions, whose files are still in the folder.
+    """
 
     format: str = FORMAT.name
     version: Literal[1] = 1
@@ -125,6 +128,7 @@ class PipelineFile(pydantic.BaseModel, frozen=True):
     parts: tuple[StoredPart, ...]
     generation: Generation | None = None
     calls: tuple[Calls, ...] = ()
+    left_over: tuple[StoredPart, ...] = ()
 
     @pydantic.model_validator(mode="after")
     def _has_the_parts_that_generate(self) -> Self:

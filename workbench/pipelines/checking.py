@@ -49,12 +49,12 @@ def judge_whole(task: Task, graphs: Mapping[str, Graph], given_tolerance: float 
             return Judgement("mismatch", f"The run with the graphs fails. {error.findings[0].message}", error.findings)
         labels = "; ".join(dict.fromkeys(runner.label for runner in runners.values()))
         reason = f"{judgement.reason} The graphs ran in {labels}."
-        if judgement.verdict != "mismatch":
+        if judgement.verdict != "mismatch" or judgement.findings:  # which then have the cause
             return Judgement(judgement.verdict, reason, judgement.findings)
         jobs.report("Looking for the part that differs")
         worst = _first_difference(task, parts, tolerances)
     cause = _cause(task, graphs, worst, tolerances)
-    return Judgement("mismatch", f"{reason} {cause.message}", (cause, *judgement.findings))
+    return Judgement("mismatch", f"{reason} {cause.message}", (cause,))
 
 
 def tolerance_for(runner: Runner, given: float | None) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,16 +106,19 @@ class _Conversion:
     def convert_all(self, task: Task) -> PipelineFile:
         """Convert each part. The file is written after each that has changed, so an interruption loses no other."""
         old = self._earlier()
-        earlier = {part.name: part for part in old.parts} if old else {}
-        parts = tuple(earlier.get(plan.name) or StoredPart(name=plan.name) for plan in task.plans)
-        stored = PipelineFile(model=task.name, parts=parts, generation=task.generation, calls=task.calls)
+        earlier = {part.name: part for part in (*old.left_over, *old.parts)} if old else {}
+        parts = tuple(earlier.pop(plan.name, StoredPart(name=plan.name)) for plan in task.plans)
+        left_over = tuple(part for part in earlier.values() if self._graph_file(part).is_file())
+        stored = PipelineFile(
+            model=task.name, parts=parts, generation=task.generation, calls=task.calls, left_over=left_over
+        )
         shown = stored.model_copy(update={"parts": tuple(StoredPart(name=part.name) for part in parts)})
         for index, (plan, before) in enumerate(zip(task.plans, parts, strict=True)):
             self._publish(task, shown.with_part(StoredPart(name=plan.name, status="converting")))
             precision = self._precisions.get(plan.name) or self._precisions.get(_ALL_PARTS, FP32.short)
             settings = precision, self._tolerance, self._repairing, self._building, self._overwrite
             with jobs.stage(f"Converting {plan.name}", index, len(parts)):
-                after = PartConversion(plan, self._folder, *settings).run(before)
+                after = PartConversion(plan, self._folder, *settings).run(before, partial(self._note, stored))
             gc.collect()  # an export leaves its weights in cycles
             stored, shown = stored.with_part(after), shown.with_part(after)
             if after.status != "up to date":
@@ -128,6 +132,11 @@ class _Conversion:
             verdict, reason, findings = self._judgement(task, state.parts)
         if no_engine := why_no_engine(self._building):
             findings += (Finding("build", f"No engines were built. {no_engine}", code="no-tensorrt"),)
+        if state.left_over:
+            message = (
+                f"The files of {listing(part.name for part in state.left_over)} are left from an earlier conversion."
+            )
+            findings += (Finding("build", message, code="stale-engine"),)
         findings += tuple(finding for finding in task.findings if finding.code != "weights-loaded")
         state = state.model_copy(update={"verdict": verdict, "reason": reason, "findings": findings})
         state.write(self._folder, overwrite=self._overwrite)
@@ -137,13 +146,19 @@ class _Conversion:
         lacking = [part.name for part in parts if not part.has_graph]
         if lacking:
             return Judgement("inconclusive", f"There is no graph of {listing(lacking)}, so the whole was not run.")
-        files = {part.name: ConversionFiles.of(self._folder, part.name).graph for part in parts}
-        judgement = judge_whole(task, {name: as_graph(file, "") for name, file in files.items()}, self._tolerance)
+        graphs = {part.name: as_graph(self._graph_file(part), "convert_parts") for part in parts}
+        judgement = judge_whole(task, graphs, self._tolerance)
         wrong = next((part for part in parts if part.verdict == "mismatch"), None)
         if wrong and judgement.verdict != "mismatch":
             reason = f"The part {wrong.name} differs by itself: {wrong.reason} The whole run doesn't show that."
             return Judgement("mismatch", reason, judgement.findings)
         return judgement
+
+    def _note(self, state: PipelineFile, part: StoredPart) -> None:
+        state.with_part(part).write(self._folder, overwrite=self._overwrite)
+
+    def _graph_file(self, part: StoredPart) -> Path:
+        return ConversionFiles.of(self._folder, part.name).graph
 
     def _earlier(self) -> PipelineFile | None:
         with ignoring(LoadError, outcome="The earlier pipeline.json can't be read, so all parts are made again."):

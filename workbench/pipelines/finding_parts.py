@@ -34,6 +34,8 @@ def task_for(source: Any, options: PartsOptions, loading: Mapping[str, Any]) -> 
     model = loaded if isinstance(loaded, Model) else None
     whole = model.module if model else loaded
     paths = parse_list(options.parts) if isinstance(options.parts, str) else list(options.parts or ())
+    if not all(isinstance(path, str) for path in paths):
+        raise InputError("parts takes names, such as 'encoder' or 'vae.decode'.", code="wrong-argument-type")
     if model and not paths and options.call is None and _can_generate(whole):
         return generating_task(model, options.inputs, options.max_context)
     if options.max_context is not None:
@@ -44,7 +46,7 @@ def task_for(source: Any, options: PartsOptions, loading: Mapping[str, Any]) -> 
     if not (paths or is_diffusion):
         fix = f"Name them with {mention('parts')}. Its modules are: {listing(modules_in(whole)) or 'none'}."
         raise InputError(Finding("input", f"The parts of {name} are not known.", fix=fix, code="no-parts"))
-    sites = [site_at(whole, str(path).strip()) for path in dict.fromkeys(paths or diffusion.usual_parts(whole))]
+    sites = [site_at(whole, path.strip()) for path in dict.fromkeys(paths or diffusion.usual_parts(whole))]
     task = RecordedTask(name, whole, sites, _call_for(whole, model, options), are_named=bool(paths))
     task.findings = model.findings if model else ()
     return task

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench.batch.task import own_precision
 from workbench.comparison.compare import compare
 from workbench.comparison.comparison import Comparison
 from workbench.engines.build import build
@@ -56,10 +57,13 @@ class PartConversion:
         """The part's files."""
         return ConversionFiles.of(self.folder, self.plan.name)
 
-    def run(self, old: StoredPart) -> StoredPart:
-        """Return the part's new state. Every error but a cancellation becomes a state."""
+    def run(self, old: StoredPart, note: Callable[[StoredPart], None]) -> StoredPart:
+        """Return the part's new state. Every error but a cancellation becomes a state.
+
+        ``note`` stores that the files are being replaced, so that after an interruption they aren't taken for edits.
+        """
         try:
-            return self._run(old)
+            return self._run(old, lambda: note(old.model_copy(update={"status": "converting"})))
         except CancelledError:
             raise
         except WorkbenchError as error:
@@ -68,11 +72,11 @@ class PartConversion:
             lead = f"Unexpected {type(error).__name__}"
             return _failed(old, [finding_from(error, "export", lead, code="unexpected-error")])
 
-    def _run(self, old: StoredPart) -> StoredPart:
+    def _run(self, old: StoredPart, before_writing: Callable[[], None]) -> StoredPart:
         is_lowered = self.precision != FP32.short
         settings = self.precision, self.tolerance if is_lowered else None, sorted(self.repairing.items())
         new_print = fingerprint(self.plan, settings, with_values=is_lowered)
-        graph = self._earlier_graph() if old.written_hash else None
+        graph = self._earlier_graph() if self.files.graph.is_file() and old.status != "converting" else None
         graph_hash = hash_graph(graph) if graph else old.written_hash
         is_edited = graph_hash != old.written_hash
         if graph and old.fingerprint == new_print:
@@ -84,12 +88,13 @@ class PartConversion:
             if old.status in ("converted", "up to date") and self._agrees(graph):
                 return self._with_engine(old.model_copy(update={"status": "up to date"}), graph)
         if is_edited and not self.overwrite:
-            raise refusal([f"{self.files.graph} is out of date, and has edits of yours."])
+            why = "is out of date, and has edits of yours" if old.written_hash else "is not listed in pipeline.json"
+            raise refusal([f"{self.files.graph} {why}."])
         check_outputs(convert_outputs(self.files, None), overwrite=self.overwrite)
         with contextlib.nullcontext() if is_lowered else keeping_trial_builds(None):
-            return self._convert(old).model_copy(update={"fingerprint": new_print})
+            return self._convert(old, before_writing).model_copy(update={"fingerprint": new_print})
 
-    def _convert(self, old: StoredPart) -> StoredPart:
+    def _convert(self, old: StoredPart, before_writing: Callable[[], None]) -> StoredPart:
         plan, session = self.plan, Session(self.plan.model)
         settings = {name: value for name, value in self.building.items() if name != "rebuild"}
         repair = session.repair(**plan.export_options, **self.repairing, **settings, shapes=plan.profiles())
@@ -99,6 +104,7 @@ class PartConversion:
         comparison = session.compare() if self.precision == FP32.short else self._lower_precision(session, findings)
         shapes = plan.profiles(session.graph.inputs)
         building = None if repair.remaining else {**self.building, "shapes": shapes}
+        before_writing()
         refused = write_conversion(session, self.files, None, comparison, building, overwrite=self.overwrite)
         blockers = refused.findings if refused else repair.remaining
         saved_hash = hash_graph(as_graph(self.files.graph, "convert_parts"))
@@ -106,7 +112,7 @@ class PartConversion:
         return StoredPart(
             name=plan.name,
             status="blocked" if blockers else "converted",
-            precision=self.precision if _is_lowered(session.graph) else FP32.short,
+            precision=own_precision(session.graph),
             shapes=tuple(shapes),
             written_hash=saved_hash,
             checked_hash=saved_hash,

@@ -16,7 +16,7 @@ from workbench.files import StrPath, as_path
 from workbench.findings import Finding
 from workbench.inputs.tensors import Array
 from workbench.loading.graph_files import as_graph
-from workbench.loading.pipeline_file import PipelineFile, StoredPart
+from workbench.loading.pipeline_file import FILE_NAME, PipelineFile, StoredPart
 from workbench.pipelines.generating.decoding import decode
 from workbench.pipelines.generating.given_prompts import checked_prompts
 from workbench.pipelines.part import Part, part_of, why_no_engines
@@ -62,6 +62,7 @@ class Pipeline:
             trust: Allow engines that hold plugin libraries, which are code.
         """
         folder = as_path(folder)
+        folder = folder.parent if folder.name == FILE_NAME and folder.is_file() else folder
         file = PipelineFile.read(folder)
         changed = list(filter(None, (_changed_part(folder, part) for part in file.parts if part.has_graph)))
         for part in changed:

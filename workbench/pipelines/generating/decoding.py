@@ -11,7 +11,7 @@ from workbench.errors import InputError
 from workbench.findings import mention
 from workbench.inputs.tensors import Array, Arrays
 from workbench.loading.pipeline_file import Generation, Rules
-from workbench.pipelines.generating.scores import adjusted
+from workbench.pipelines.generating.scores import Scoring, adjusted
 from workbench.pipelines.plans import RunPart
 
 Choose = Callable[[int, Array, Array], Array]  # gets the step, the scores, and which rows have not ended yet
@@ -33,15 +33,15 @@ def decode(
     if generation.encoder:
         encoded = _encode(generation, run, inputs)
         prompt = _decoder_prompt(generation, run, inputs, encoded)
-        stepper = _Stepper(generation, run, np.ones_like(prompt), encoded)
+        mask = np.ones_like(prompt)
     else:
-        prompt = inputs["input_ids"]
-        stepper = _Stepper(generation, run, inputs["attention_mask"], {})
+        encoded, prompt, mask = {}, inputs["input_ids"], inputs["attention_mask"]
     steps = _number_of_steps(generation, prompt.shape[1], max_new_tokens)
+    stepper, scoring = _Stepper(generation, run, mask, encoded), Scoring(rules, steps, (mask != 0).argmax(1), source)
     tokens, new, is_open = prompt, prompt, np.ones(len(prompt), bool)
     for step in range(steps):
         jobs.report("Generating", step / steps)
-        scores = adjusted(stepper.logits_after(new, f"step {step + 1}"), tokens, source, rules, step, steps)
+        scores = adjusted(stepper.logits_after(new, f"step {step + 1}"), tokens, step, scoring)
         new = np.where(is_open, choose(step, scores, is_open), padding_of(rules))[:, None]
         tokens = np.hstack([tokens, new])
         is_open &= ~np.isin(new[:, 0], rules.eos_token_id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,9 @@ def checked_prompts(inputs: Any, generation: Generation, first_inputs: Sequence[
         raise InputError(f"inputs lacks {listing(sorted(missing))}.", code="bad-inputs")
     arrays = {name: checked_array(_rectangular(name, inputs[name]), known[name]) for name in known if name in inputs}
     _check_sizes(arrays, generation.max_context)
+    if not generation.encoder and "attention_mask" in arrays and not arrays["attention_mask"][:, -1].all():
+        message = "A prompt is padded on the right, so its new tokens follow the padding. Pad on the left."
+        warnings.warn(message, stacklevel=3)
     return arrays
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from workbench.findings import Finding
+from workbench.findings import Finding, mention
 from workbench.inputs.batches import Batch
 from workbench.inputs.tensors import Array
 from workbench.loading.pipeline_file import Rules
@@ -24,6 +25,7 @@ _GREEDY = {
     "num_return_sequences": 1,
     "guidance_scale": None,
     "sequence_bias": None,
+    "stop_strings": None,
     "encoder_repetition_penalty": 1.0,
     "exponential_decay_length_penalty": None,
     "watermarking_config": None,
@@ -55,7 +57,8 @@ def generated(whole: Model, batch: Batch, steps: int) -> Reference:
 
     tensors = {name: to_tensor(array).to(caller_of(whole).device) for name, array in batch.arrays.items()}
     watching = optional_package("transformers").LogitsProcessorList([watch])
-    failing = load_errors(f"generate fails on {batch.label}", code="example-failed")
+    advice = f"If the model takes fewer tokens, set {mention('max_context')}."
+    failing = load_errors(f"generate fails on {batch.label}", advice, code="example-failed")
     with guarded_state(module), collected_output(), failing:
         result = module.generate(**tensors, max_new_tokens=steps, logits_processor=watching, **_turned_off(module))
     return Reference(batch, steps, prompts[0], scores, to_array(getattr(result, "sequences", result)))
@@ -87,6 +90,23 @@ def settings_not_followed(module: Any) -> list[Finding]:
     names = ", ".join(_turned_off(module))
     message = f"The model's generation config sets {names}. The pipeline and its check decode greedily, without that."
     return [Finding("load", message, code="setting-ignored")] if names else []
+
+
+def limits_of_generating(module: Any, max_context: int) -> Iterator[Finding]:
+    """Say what ``generate`` does with this model, and a pipeline doesn't."""
+    config = module.config
+    if not config.is_encoder_decoder and any(getattr(config, name, None) for name in ("vision_config", "audio_config")):
+        message = "Only the model's text is converted. The pipeline takes no pictures or sounds."
+        fix = f"For those, name the submodules with {mention('parts')}, and give {mention('call')}."
+        yield Finding("load", message, fix=fix, code="not-compared")
+    rope = getattr(config, "rope_parameters", None) or {}
+    boundary = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
+    if boundary and boundary < max_context:
+        message = (
+            f"When a text grows past {boundary:,} tokens, transformers computes its cache again with other position "
+            "encodings. The pipeline doesn't, so its tokens differ from there on."
+        )
+        yield Finding("load", message, fix=f"Use {mention('max_context', boundary)}.", code="not-compared")
 
 
 def _turned_off(module: Any) -> dict[str, Any]:

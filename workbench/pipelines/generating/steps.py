@@ -7,6 +7,7 @@ import copy
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -52,7 +53,7 @@ def run_with_cache(module: Any, cache: Any, **inputs: Any) -> tuple[torch.Tensor
     if parameter is None:
         raise LoadError(f"{type(module).__name__} has no cache, so it can't be split into steps.", code="no-parts")
     inputs |= {parameter: _new_cache(module.config) if cache is None else cache, "use_cache": True}
-    with _last_position_only(module.get_output_embeddings()):
+    with _last_position_only(module.get_output_embeddings()), _masks_as_in_onnx():
         result = module(**inputs, return_dict=True)
     return result.logits, next(result[name] for name in _CACHE_NAMES if name in result)
 
@@ -81,6 +82,18 @@ def _last_position_only(head: torch.nn.Module | None) -> Iterator[None]:
         head.register_forward_hook(lambda _head, _states, logits: logits.unsqueeze(1)),
     ):
         yield
+
+
+def _masks_as_in_onnx() -> contextlib.AbstractContextManager[object]:
+    """A padded token sees no other. PyTorch's attention then gives zeros and ONNX's a mean, which the cache shows."""
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def with_added_mask(query: Any, key: Any, value: Any, attn_mask: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if attn_mask is not None and attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, query.new_zeros(()), torch.finfo(query.dtype).min)
+        return attend(query, key, value, attn_mask, *args, **kwargs)
+
+    return mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", with_added_mask)
 
 
 def _new_cache(config: Any) -> Any:

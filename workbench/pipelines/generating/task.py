@@ -24,6 +24,7 @@ from workbench.pipelines.generating.reference import (
     Reference,
     decoder_start,
     generated,
+    limits_of_generating,
     rules_of,
     settings_not_followed,
 )
@@ -52,7 +53,8 @@ def generating_task(whole: Model, inputs: GivenInputs | None, max_context: int |
 class _GeneratingTask(Task):
     def __init__(self, whole: Model, references: Sequence[Reference], context: int, *, is_split: bool) -> None:
         module: Any = whole.module
-        self.name, self.findings = whole.name, (*whole.findings, *settings_not_followed(module))
+        self.name = whole.name
+        self.findings = (*whole.findings, *settings_not_followed(module), *limits_of_generating(module, context))
         self._whole, self._references = whole, references
         prompts = [reference.batch for reference in references]
         jobs.report("Finding the parts")
@@ -155,8 +157,10 @@ class _Follower:
 
 def _context_for(module: Any, wanted: int | None) -> int:
     config = module.config.get_text_config(decoder=True)
-    limit = getattr(config, "max_target_positions", None) or getattr(config, "max_position_embeddings", None)
-    limit = limit if isinstance(limit, int) and limit > 0 else None
+    limits = (
+        getattr(config, name, None) for name in ("max_target_positions", "max_position_embeddings", "max_seq_len")
+    )
+    limit = next((size for size in limits if isinstance(size, int) and size > 0), None)
     if wanted is None:
         return min(_USUAL_CONTEXT, limit or _USUAL_CONTEXT)
     if type(wanted) is not int or not _LEAST_CONTEXT <= wanted <= (limit or wanted):

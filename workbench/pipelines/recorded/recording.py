@@ -4,27 +4,37 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from workbench import jobs
+from workbench.comparison.accuracy.errors import relative_error
 from workbench.errors import InputError, listing
 from workbench.inputs.batches import Batch, distinct
 from workbench.inputs.tensors import Arrays
 from workbench.models.arrays import to_array
 from workbench.models.caller import Caller
 from workbench.models.load_errors import load_errors
-from workbench.models.model import model_for
-from workbench.models.signature import Arguments
+from workbench.models.model import Model, model_for
+from workbench.models.signature import Arguments, name_outputs
 from workbench.models.trees import TreePath, leaves, map_leaves
 from workbench.pipelines.plans import PartPlan, Thinned
 from workbench.pipelines.recorded.axes import Shapes, axes_from
 from workbench.pipelines.recorded.sites import Site
+from workbench.runners.torch.eager import PyTorch
 
 _PLAIN = (int, float, str, type(None), enum.Enum, torch.dtype, np.ndarray, np.generic)
 _MOST_FORMS = 4
+
+
+class _Call(NamedTuple):
+    """The ``number`` of a call, with its ``arguments`` and its ``result``."""
+
+    number: int
+    arguments: Arguments
+    result: Any
 
 
 class Form:
@@ -43,14 +53,14 @@ class Form:
         self._numbers = _numbers_in(first)
         self._varying: set[TreePath] = set()
         self._shapes: list[dict[TreePath, tuple[int, ...]]] = []
-        self._kept = Thinned[tuple[int, Arguments]]()
+        self._kept = Thinned[_Call]()
 
-    def add(self, call: Arguments) -> None:
+    def add(self, call: Arguments, result: Any) -> None:
         """Note a call."""
         self.calls += 1
         self._varying |= {path for path, number in _numbers_in(call).items() if number != self._numbers[path]}
         self._shapes.append({path: tuple(tensor.shape) for path, tensor in leaves(call.by_name)})
-        self._kept.add((self.calls, call))
+        self._kept.add(_Call(self.calls, call, result))
 
     def inputs_of(self, call: Arguments) -> Arrays:
         """Return the graph's inputs for a call."""
@@ -58,7 +68,7 @@ class Form:
 
     def plan(self, model_name: str) -> PartPlan:
         """Work out the part's example, axes and batches."""
-        calls = [self._with_numbers_as_tensors(call) for _, call in self._kept.items]
+        calls = [self._with_numbers_as_tensors(call.arguments) for call in self._kept.items]
         names = calls[0].names
         shapes: list[Shapes] = [{names[path]: shape for path, shape in call.items()} for call in self._shapes]
         axes, ranges = axes_from(shapes)
@@ -70,8 +80,17 @@ class Form:
         caller = Caller(f"{model_name}/{self.name}", site.owner, site.method, max(calls, key=least_size))
         with load_errors(f"{site.path} can't be run by itself", self._advice, code="example-failed"):
             model = model_for(caller.tried())
-        batches = distinct(Batch(f"call {number}", self.inputs_of(call)) for number, call in self._kept.items)
+        batches = distinct(Batch(f"call {call.number}", self.inputs_of(call.arguments)) for call in self._kept.items)
         return PartPlan(self.name, model, list(batches), axes, ranges)
+
+    def call_that_differs(self, model: Model, tolerance: float) -> int | None:
+        """Find a call whose result doesn't follow from its arguments, so that no graph can give it."""
+        for call in self._kept.items:
+            inputs = self.inputs_of(call.arguments)
+            again, recorded = PyTorch(model).run(inputs), name_outputs(call.result, inputs, None)
+            if any(relative_error(to_array(item), again.get(name)) > tolerance for name, item in recorded.items()):
+                return call.number
+        return None
 
     @property
     def _advice(self) -> str | None:
@@ -98,9 +117,10 @@ class Recording:
         jobs.report(f"Recording {site.path}")
         key, before = form_key(site, call), _rebound(call, _copied(call.by_name))  # it may write into them
         result = proceed()
+        kept = _copied(result)
         if key not in self.forms:
-            self.forms[key] = Form(site, self._new_name(site, call), before, _copied(result))
-        self.forms[key].add(before)
+            self.forms[key] = Form(site, self._new_name(site, call), before, kept)
+        self.forms[key].add(before, kept)
         self.order.append(self.forms[key])
         return result
 

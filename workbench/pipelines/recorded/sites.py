@@ -6,7 +6,7 @@ import contextlib
 import functools
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,21 +42,31 @@ def part_name(path: str) -> str:
 
 
 def modules_in(whole: Any) -> dict[str, torch.nn.Module]:
-    """Return the submodules of a module, or the modules among the attributes of any other object."""
-    held = whole.named_children() if isinstance(whole, torch.nn.Module) else getattr(whole, "__dict__", {}).items()
-    return {name: item for name, item in held if isinstance(item, torch.nn.Module)}
+    """Return a module's submodules, or those that any other object holds, also in a dict or a list."""
+    if isinstance(whole, torch.nn.Module):
+        return dict(whole.named_children())
+    found: dict[str, Any] = {}
+    for name, item in _items_of(whole) or getattr(whole, "__dict__", {}).items():
+        found |= {str(name): item, **{f"{name}.{key}": inner for key, inner in _items_of(item)}}
+    return {path: item for path, item in found.items() if isinstance(item, torch.nn.Module)}
+
+
+def _items_of(holder: Any) -> list[tuple[Any, Any]]:
+    if isinstance(holder, Mapping):
+        return list(holder.items())
+    return list(enumerate(holder)) if isinstance(holder, list | tuple) else []
 
 
 def site_at(whole: Any, path: str) -> Site:
     """Find a submodule or a method by its dotted path."""
     root, rest = whole, path
     if not isinstance(whole, torch.nn.Module):
-        first, _, rest = path.partition(".")
         modules = modules_in(whole)
-        if first not in modules:
-            message = f"{type(whole).__name__} holds no module {first!r}. {suggest(first, modules)}"
+        first = next((name for name in modules if f"{path}.".startswith(f"{name}.")), None)
+        if first is None:
+            message = f"{type(whole).__name__} holds no module {path!r}. {suggest(path, modules)}"
             raise InputError(message, code="unknown-name")
-        root = modules[first]
+        root, rest = modules[first], path[len(first) + 1 :]
     owner, method = owner_of(root, rest or "forward")
     if without_wrappers(owner) is not owner:
         raise InputError(f"{path} is compiled or wrapped; give the model as it was before.", code="bad-option")

@@ -55,13 +55,23 @@ class RecordedTask(Task):
             raise InputError(message, code="no-tensor-output")
         unused = [site.path for site in sites if all(form.site is not site for form in recording.forms.values())]
         if not recording.forms or (unused and are_named):
-            fix = "If it uses a method, name that, as in vae.decode. A module inside another part belongs to that."
+            fix = (
+                "It must use the model that it is given. If it calls a method, name that, as in vae.decode. "
+                "A module inside another part belongs to that."
+            )
             raise InputError(Finding("input", f"The call never uses {listing(unused)}.", fix=fix, code="no-parts"))
         self.plans = [form.plan(name) for form in recording.forms.values()]
         runs = itertools.islice(itertools.groupby(recording.order), _MOST_CALLS_LISTED)
         self.calls = tuple(Calls(part=form.name, method=form.site.path, times=len(list(run))) for form, run in runs)
 
     def judge(self, run: RunPart, tolerance: float) -> Judgement:
+        for form, plan in zip(self._recording.forms.values(), self.plans, strict=True):
+            if number := form.call_that_differs(plan.model, tolerance):
+                message = f"By itself, {form.site.path} gives another result than it did at call {number}."
+                fix = (
+                    "It depends on more than its arguments, as on an attribute that changes. Pass that in as a tensor."
+                )
+                return Judgement("mismatch", message, (Finding("compare", message, fix=fix, code="part-differs"),))
         calls = Counter[str]()
 
         def stand_in(site: Site, call: Arguments, _: Callable[[], Any]) -> Any:
