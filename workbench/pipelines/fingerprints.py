@@ -23,7 +23,13 @@ from workbench.pipelines.recorded.recording import constants_of
 
 _PLAIN = (int, float, str)
 _MOST_VALUES = 10_000  # of one module, which may hold on to a whole data set
-_NO_PART_OF_A_GRAPH = {*vars(torch.nn.Module()), "generation_config", "name_or_path", "_name_or_path"}
+_NO_PART_OF_A_GRAPH = {
+    *vars(torch.nn.Module()),
+    "generation_config",
+    "name_or_path",
+    "_name_or_path",
+    "_use_default_values",
+}
 
 
 def fingerprint(plan: PartPlan, settings: object, *, with_values: bool) -> str:
