@@ -42,7 +42,7 @@ def test_a_loader_is_regrouped_to_a_fixed_batch_size(size, rows):
         (iter(()), "used up"),
         (3, "must be a dict"),
         ([3], "must be a dict"),
-        (["a line"], "not from transformers"),
+        (["a line"], "no model of transformers"),
         (Image.new("RGB", (4, 4)), "PrepareImage"),
     ],
 )

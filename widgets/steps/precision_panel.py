@@ -90,7 +90,7 @@ class PrecisionPanel(GraphPanel):
         self._applying.allow(self._apply, not is_applied)
         self._apply.button_style = "" if is_applied else "primary"
         self._apply.description = "Applied" if is_applied else "Apply"
-        set_visible(self._apply, found and found.result.converted)
+        set_visible(self._apply, found)
         if found and found is not self._drawn:
             self._verdict_slot.value = ""  # the details take a moment, and the two must not be of different choices
             self._show_options(found)

@@ -67,7 +67,7 @@ class ExportOptions:
         "Real inputs to check on: a .npz file, a folder of those or of pictures or sounds, or a .txt file.",
         doc="Real batches to check on in place of made-up values, given as for `compare`.",
         label="Inputs",
-        hint="to check on: a .npz file or a folder",
+        hint="to check on: a .npz or .txt file, or a folder",
         is_path=True,
         repeat="list",
     )
