@@ -154,3 +154,17 @@ def test_functions_count_at_each_call(last, limit):
     )
     with pytest.raises(wb.LoadError, match=limit):
         open_text("(float[1] x) => (float[1] y) { y = local.F0(x) }" + functions, imports=', "local": 1')
+
+
+def test_weights_that_an_export_keeps_on_disk_stay_as_they_were():
+    import torch
+
+    from workbench.memory import sparing_memory
+
+    layer = torch.nn.Linear(3000, 3000)
+    before = layer.weight.detach().numpy().copy()
+    with sparing_memory():
+        graph = wb.export(wb.load(layer, example="1x3000"))
+    layer.weight.data.zero_()
+    assert graph.comparison.verdict == "match"
+    assert (max(graph.weights, key=lambda item: item.values.size).values == before).all()

@@ -34,6 +34,7 @@ from workbench.graphs.shapes.fourier import annotate_fourier_lengths
 from workbench.graphs.traversal import all_nodes, own_values
 from workbench.inputs import picture_settings
 from workbench.logs import ignoring
+from workbench.memory import is_memory_spared
 from workbench.models.capture.flat_module import unwrapped
 from workbench.models.console_output import collected_output
 from workbench.models.model import Model, caller_of, require_model
@@ -46,7 +47,6 @@ from workbench.runners.runner import Runner
 
 _Exporter = Callable[..., tuple[ir.Model, CaptureLimits]]
 
-_MANY_NODES = 1000
 _OLDEST_OPSET = 7
 _OLDEST_DEFAULT_OPSET = 18
 
@@ -76,7 +76,7 @@ def export(model: Model, options: ExportOptions) -> ExportedGraph:
     frozen = workarounds.record_values(verifier.capture_inputs)
     subject = workarounds.for_capture(frozen, has_fixed_sizes=not axes.inputs)
     exported, limits = _run_exporter(exporter, subject, verifier, frozen, axes, options.opset)
-    if len(exported.graph) > _MANY_NODES:
+    if is_memory_spared():
         gc.collect()  # the capture's cycles take hundreds of MB, which the check is about to need
     if "detection" in workarounds.names:
         stop_suppressions_early(exported)

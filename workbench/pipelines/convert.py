@@ -18,6 +18,7 @@ from workbench.inputs.parsing import parse_list
 from workbench.loading.graph_files import as_graph
 from workbench.loading.pipeline_file import PipelineFile, StoredPart, is_pipeline, pipeline_output
 from workbench.logs import ignoring
+from workbench.memory import sparing_memory
 from workbench.number_formats import FP32
 from workbench.options.build import BuildOptions
 from workbench.options.definition import options_of, takes_keywords
@@ -65,10 +66,11 @@ def convert_parts(
     conversion.check_names(task)
     if conversion.had_more_parts(task):
         task = task.with_more_parts() or task
-    state = conversion.convert_all(task)
-    if any(_is_the_models_fault(part) for part in state.parts) and (other := task.with_more_parts()):
-        task, state = other, conversion.convert_all(other)
-    return conversion.finish(task, state)
+    with sparing_memory():
+        state = conversion.convert_all(task)
+        if any(_is_the_models_fault(part) for part in state.parts) and (other := task.with_more_parts()):
+            task, state = other, conversion.convert_all(other)
+        return conversion.finish(task, state)
 
 
 class _Conversion:

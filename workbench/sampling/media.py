@@ -143,7 +143,7 @@ def _read_sound(path: Path, rate: int) -> Array:
 def _stored(auto_class: str, what: str, target: Target) -> Any:
     source = target.processor.source
     if not source:
-        message = f"Nothing says how {what} becomes this model's inputs, since it names no model of transformers. Give arrays."
+        message = f"Nothing says how {what} becomes its inputs, since it names no model of transformers. Give arrays."
         raise InputError(message, code="bad-inputs")
     auto = getattr(optional_package("transformers"), auto_class)
     try:

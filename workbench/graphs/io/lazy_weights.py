@@ -24,6 +24,7 @@ import onnx_ir as ir
 from workbench.errors import LoadError
 from workbench.graphs.traversal import all_graphs, all_nodes
 from workbench.inputs.tensors import Array
+from workbench.memory import is_memory_spared
 from workbench.saving.open_files import holders
 
 SMALL_BYTES = 1024
@@ -216,7 +217,9 @@ def copy_weights(model: ir.Model) -> None:
 
 
 def move_large_weights_to_disk(model: ir.Model) -> None:
-    """Keep a large export's weights in a temporary file, since PyTorch has them in memory. Mutates the model."""
+    """If memory is to be spared, keep a large export's weights in a temporary file. Mutates the model."""
+    if not is_memory_spared():
+        return
     stored = ((value, value.const_value) for value in model.graph.initializers.values())
     values = {value: tensor for value, tensor in stored if tensor is not None and not isinstance(tensor, Weight)}
     large = {value: item for value, item in values.items() if item.nbytes > _BYTES_ON_DISK and item.dtype.bitwidth >= 8}

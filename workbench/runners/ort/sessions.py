@@ -21,6 +21,7 @@ from workbench.graphs.graph import Graph, ir_of
 from workbench.graphs.provenance import finding_at
 from workbench.graphs.traversal import all_nodes
 from workbench.inputs.tensors import Array
+from workbench.memory import is_memory_spared
 from workbench.runners.ort.providers import CPU, failure_of, is_nvidia, load_libraries, settings_for, short_name
 from workbench.runners.runner import ProviderError, UnsupportedError
 
@@ -49,8 +50,9 @@ def start(
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False
-        options.add_session_config_entry("session.disable_prepacking", "1")  # which would copy the mapped weights
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimize and is_memory_spared():
+        options.add_session_config_entry("session.disable_prepacking", "1")  # which would copy the mapped weights
     if ir_of(graph).lookup(_has_quantized_lstm):
         options.intra_op_num_threads = 1  # each thread would quantize its rows of the batch to a range of their own
     options.log_severity_level = _ONLY_FATAL_LOGS
